@@ -1,0 +1,1 @@
+"""Plants mistakes in real LibTorch programs, and scores what layerdiff says about them."""
