@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.22)
+project(layerdiff VERSION 0.1.0 LANGUAGES CXX)
+
+option(LAYERDIFF_TESTS "Build the tests, examples and benchmarks, which need LibTorch and GoogleTest" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(cmake/Dependencies.cmake)
+
+add_library(layerdiff_options INTERFACE)
+target_include_directories(layerdiff_options INTERFACE "${PROJECT_SOURCE_DIR}")
+target_compile_options(layerdiff_options INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers -fvisibility=hidden -fvisibility-inlines-hidden)
+target_compile_definitions(layerdiff_options INTERFACE LAYERDIFF_VERSION="${PROJECT_VERSION}")
+
+# The build tree has the layout of an installation, so that both find their files in the same way.
+set(LAYERDIFF_HOME "${PROJECT_BINARY_DIR}/lib/layerdiff")
+include(cmake/ShippedSources.cmake)
+
+add_subdirectory(recorder)
+add_subdirectory(common)
+add_subdirectory(hook)
+#add_subdirectory(analyzer)
+
+if(LAYERDIFF_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

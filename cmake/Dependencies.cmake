@@ -1,0 +1,24 @@
+# Each of these may also come from a prefix on CMAKE_PREFIX_PATH.
+find_package(Threads REQUIRED)
+find_package(nlohmann_json 3.10 QUIET)
+find_library(ZSTD_LIBRARY zstd)
+find_path(ZSTD_INCLUDE_DIR zstd.h)
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp)
+find_path(FMT_INCLUDE_DIR fmt/format.h)
+
+foreach(found nlohmann_json_FOUND ZSTD_LIBRARY ZSTD_INCLUDE_DIR XXHASH_INCLUDE_DIR CLI11_INCLUDE_DIR
+              FMT_INCLUDE_DIR)
+  if(NOT ${found})
+    message(FATAL_ERROR "A library that layerdiff needs is missing (${found}). On Debian or Ubuntu:\n"
+                        "  sudo apt-get install libzstd-dev libxxhash-dev nlohmann-json3-dev libcli11-dev libfmt-dev")
+  endif()
+endforeach()
+
+foreach(name zstd xxhash cli11 fmt)
+  string(TOUPPER ${name} upper)
+  add_library(layerdiff::${name} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(layerdiff::${name} INTERFACE "${${upper}_INCLUDE_DIR}")
+endforeach()
+target_link_libraries(layerdiff::zstd INTERFACE "${ZSTD_LIBRARY}")
+target_compile_definitions(layerdiff::fmt INTERFACE FMT_HEADER_ONLY)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "recorder/writer.h"
+
+namespace layerdiff {
+
+// What to record. The hook reads these from LAYERDIFF_* variables, which `layerdiff run` checks and sets.
+class RecordingOptions {
+ public:
+  // An empty string keeps the default. Throws Error for one that does not parse.
+  RecordingOptions(std::string_view modules, std::string_view runs, std::string_view max_size);
+
+  bool selects_every_module() const { return module_globs_.empty(); }
+  bool selects_module(const std::string& name) const;
+  bool selects_run(int64_t run) const;
+  WriterLimits limits() const { return limits_; }
+
+ private:
+  struct RunRange {
+    int64_t first;
+    int64_t last;
+  };
+
+  std::vector<std::string> module_globs_;
+  std::vector<RunRange> runs_;
+  WriterLimits limits_;
+};
+
+}  // namespace layerdiff

@@ -1,0 +1,147 @@
+// Describes LibTorch's values in the core's terms. Nothing here runs an operator or reads an element.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include "hook/backend_api.h"
+
+namespace layerdiff {
+
+constexpr int kMaxValueDepth = 8;
+
+inline LiveValue text_value(ValueKind kind, std::string_view text) {
+  LiveValue value;
+  value.kind = kind;
+  value.text = to_text(text);
+  return value;
+}
+
+inline const char* why_not_dense(const c10::TensorImpl& tensor) {
+  if (tensor.is_python_dispatch()) return "tensor subclass";
+  if (tensor.is_nested()) return "nested tensor";
+  if (tensor.is_quantized()) return "quantized tensor";
+  if (tensor.is_meta()) return "meta tensor";
+  if (tensor.is_mkldnn()) return "mkldnn tensor";
+  if (tensor.layout() != c10::kStrided) return "sparse tensor";
+  const c10::DispatchKeySet keys = tensor.key_set();
+  if (!tensor.has_storage() || tensor._is_zerotensor() || keys.has(c10::DispatchKey::Functionalize) ||
+      keys.has(c10::DispatchKey::FuncTorchBatched) || keys.has(c10::DispatchKey::FuncTorchGradWrapper) ||
+      !(tensor.is_cpu() || tensor.is_cuda())) {
+    return "tensor with no readable storage";
+  }
+  return nullptr;
+}
+
+inline LiveStorage describe_storage(const c10::StorageImpl& storage) {
+  const c10::DataPtr& memory = storage.data_ptr();
+  return {&storage, static_cast<const std::byte*>(memory.get()), storage.nbytes(),
+       static_cast<int8_t>(memory.device().type()), memory.device().index(), storage.resizable(),
+       memory.get() != nullptr && memory.get_context() == nullptr};
+}
+
+inline LiveValue describe_tensor(const c10::TensorImpl& tensor) {
+  if (const char* reason = why_not_dense(tensor)) return text_value(ValueKind::kOpaque, reason);
+  LiveValue value;
+  value.kind = ValueKind::kTensor;
+  value.tensor = {
+      &tensor,
+      describe_storage(*tensor.unsafe_storage().unsafeGetStorageImpl()),
+      {static_cast<DType>(c10::typeMetaToScalarType(tensor.dtype())), tensor.sizes().vec(),
+       tensor.strides().vec(), tensor.storage_offset()},
+      tensor.is_conj(),
+      tensor.is_neg()};
+  return value;
+}
+
+// Python passes a number where C++ passes a Scalar, but wrapped in a tensor.
+inline c10::IValue unwrap_number(const c10::TensorImpl& tensor) {
+  const void* data = tensor.data();
+  switch (c10::typeMetaToScalarType(tensor.dtype())) {
+    case c10::kDouble:
+      return *static_cast<const double*>(data);
+    case c10::kLong:
+      return *static_cast<const int64_t*>(data);
+    case c10::kBool:
+      return *static_cast<const bool*>(data);
+    case c10::kComplexDouble:
+      return *static_cast<const c10::complex<double>*>(data);
+    default:
+      return {};
+  }
+}
+
+inline c10::ArrayRef<c10::IValue> items_of(const c10::IValue& sequence) {
+  return sequence.isList() ? sequence.toListRef() : sequence.toTupleRef().elements().asArrayRef();
+}
+
+inline LiveValue describe_value(const c10::IValue& source, int depth = 0) {
+  LiveValue value;
+  if (source.isTensor()) {
+    if (!source.toTensor().defined()) return value;
+    const c10::TensorImpl& tensor = *source.unsafeToTensorImpl();
+    if (tensor.is_wrapped_number() && why_not_dense(tensor) == nullptr) {
+      if (const c10::IValue number = unwrap_number(tensor); !number.isNone()) return describe_value(number);
+    }
+    return describe_tensor(tensor);
+  }
+  if (source.isString()) return text_value(ValueKind::kString, source.toStringRef());
+  if (source.isDevice()) return text_value(ValueKind::kString, source.toDevice().str());
+  if (source.isBool()) {
+    value.kind = ValueKind::kBool;
+    value.integer = source.toBool() ? 1 : 0;
+  } else if (source.isInt()) {
+    value.kind = ValueKind::kInt;
+    value.integer = source.toInt();
+  } else if (source.isDouble()) {
+    value.kind = ValueKind::kFloat;
+    value.real = source.toDouble();
+  } else if (source.isComplexDouble()) {
+    value.kind = ValueKind::kComplex;
+    value.real = source.toComplexDouble().real();
+    value.imaginary = source.toComplexDouble().imag();
+  } else if ((source.isList() || source.isTuple()) && depth < kMaxValueDepth) {
+    value.kind = ValueKind::kList;
+    for (const c10::IValue& item : items_of(source)) {
+      value.items.push_back(describe_value(item, depth + 1));
+    }
+  } else if (!source.isNone()) {
+    return text_value(ValueKind::kOpaque, source.tagKind());
+  }
+  return value;
+}
+
+inline std::vector<LiveValue> describe_last(const auto& stack, size_t count) {
+  std::vector<LiveValue> values;
+  values.reserve(count);
+  for (size_t i = stack.size() - std::min(count, stack.size()); i < stack.size(); ++i) {
+    values.push_back(describe_value(stack[i]));
+  }
+  return values;
+}
+
+inline std::string dotted(const std::string& prefix, const std::string& name) {
+  return prefix.empty() ? name : prefix + "." + name;
+}
+
+// Collects the tensors in tuples, lists and dicts, named by their path.
+inline void flatten(const c10::IValue& source, const std::string& path, std::vector<LiveNamedTensor>& out,
+                    int depth = 0) {
+  if (depth >= kMaxValueDepth) return;
+  if (source.isTensor()) {
+    LiveValue value = describe_value(source);
+    if (value.kind == ValueKind::kTensor) out.push_back({to_text(path), std::move(value.tensor)});
+  } else if (source.isList() || source.isTuple()) {
+    const c10::ArrayRef<c10::IValue> items = items_of(source);
+    for (size_t i = 0; i < items.size(); ++i) flatten(items[i], dotted(path, std::to_string(i)), out, depth + 1);
+  } else if (source.isGenericDict()) {
+    size_t position = 0;
+    for (const auto& entry : source.toGenericDict()) {
+      const std::string key = entry.key().isString() ? entry.key().toStringRef() : std::to_string(position);
+      flatten(entry.value(), dotted(path, key), out, depth + 1);
+      ++position;
+    }
+  }
+}
+
+}  // namespace layerdiff

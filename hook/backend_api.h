@@ -1,0 +1,177 @@
+// The boundary between the core, which is built once, and the backend, which is built for each LibTorch.
+// The two may use different std::string ABIs, so no std::string crosses it.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "recorder/geometry.h"
+#include "recorder/value_kind.h"
+
+namespace layerdiff {
+
+using Text = std::vector<char>;
+inline Text to_text(std::string_view view) { return {view.begin(), view.end()}; }
+inline std::string_view view_of(const Text& text) { return {text.data(), text.size()}; }
+
+struct LiveStorage {
+  const void* identity = nullptr;  // the StorageImpl
+  const std::byte* data = nullptr;
+  uint64_t bytes = 0;
+  int8_t device_type = 0;
+  int8_t device_index = -1;
+  bool resizable = true;  // LibTorch clears this once it shares the memory, as with NumPy
+  bool borrowed = false;  // nothing keeps the memory alive
+  bool on_host() const { return device_type == 0; }
+};
+
+// A dense tensor, valid for as long as the call that delivers it.
+struct LiveTensor {
+  const void* identity = nullptr;  // the TensorImpl
+  LiveStorage storage;
+  Geometry geometry;
+  bool conjugated = false;
+  bool negated = false;
+};
+
+struct LiveValue {
+  ValueKind kind = ValueKind::kNone;
+  int64_t integer = 0;
+  double real = 0;
+  double imaginary = 0;
+  Text text;
+  LiveTensor tensor;
+  std::vector<LiveValue> items;
+};
+
+struct LiveNamedTensor {
+  Text name;
+  LiveTensor tensor;
+};
+
+struct LiveSchema {
+  struct Argument {
+    Text name;
+    bool written = false;
+    bool is_out = false;
+  };
+  Text name;
+  Text overload;
+  std::vector<Argument> arguments;
+  bool may_return_view = false;
+};
+
+// A model's modules, each after its parent.
+struct ModuleTree {
+  struct Node {
+    size_t parent = 0;
+    Text name;  // dotted, from the root
+    Text type;
+    bool operator==(const Node&) const = default;
+  };
+  struct Weight {
+    size_t node = 0;
+    bool is_buffer = false;
+    LiveNamedTensor named;
+  };
+  std::vector<Node> nodes;
+  std::vector<Weight> weights;
+};
+
+struct ScriptCall {
+  const void* object = nullptr;  // null for a free function
+  Text method;
+  std::vector<LiveNamedTensor> inputs;
+};
+
+struct SourceLine {
+  Text file;
+  Text function;
+  uint32_t line = 0;
+};
+
+struct NamedText {
+  std::string_view name;
+  Text text;
+};
+
+// An operator in progress.
+class LiveOperator {
+ public:
+  virtual const void* schema_identity() const = 0;
+  virtual LiveSchema schema() const = 0;
+  virtual std::vector<LiveValue> arguments() const = 0;  // at the start only
+  virtual std::vector<LiveValue> results() const = 0;    // at the end only
+  virtual bool threw() const = 0;
+
+ protected:
+  ~LiveOperator() = default;
+};
+
+// What the storage tracker needs of LibTorch.
+class StorageAccess {
+ public:
+  // A weak reference keeps the identity from being reused, but not the memory from being freed.
+  virtual void hold_weakly(const void* storage) = 0;
+  virtual bool expired(const void* storage) = 0;
+  virtual void release(const void* storage) = 0;
+  virtual Text device_name(const LiveStorage& storage) = 0;
+  // Copies after all the work already on the current stream. False while that stream captures a graph.
+  virtual bool copy_from_device(const LiveStorage& storage, ByteRange range, std::byte* into) = 0;
+
+ protected:
+  ~StorageAccess() = default;
+};
+
+class Backend : public StorageAccess {
+ public:
+  virtual std::string_view version() = 0;
+  virtual size_t string_size() = 0;
+  virtual std::vector<NamedText> settings() = 0;
+  virtual void wait_for_stream(const LiveStorage& storage) = 0;
+  virtual bool in_parallel_region() = 0;
+
+  // Of a storage that is held weakly; empty once it is freed.
+  virtual std::optional<LiveStorage> current_state(const void* storage) = 0;
+  // Takes the address of a TensorImpl.
+  virtual LiveValue describe(const void* tensor) = 0;
+
+  virtual bool in_script() = 0;
+  virtual std::vector<Text> script_hierarchy() = 0;
+  virtual SourceLine script_line() = 0;
+  virtual ScriptCall script_call(const void* function, const void* stack) = 0;
+  virtual std::vector<LiveNamedTensor> script_results(const void* stack) = 0;
+  virtual ModuleTree script_modules(const void* object) = 0;
+
+  // LibTorch's callbacks cost time even when they do nothing, so they are registered only while recording.
+  virtual void observe(bool enabled) = 0;
+
+ protected:
+  ~Backend() = default;
+};
+
+// Ends with the span of execution that it was opened for, perhaps on another thread.
+class Span {
+ public:
+  virtual ~Span() = default;
+  virtual void operator_ended(const LiveOperator&) noexcept {}
+};
+
+// What the backend tells the core. The caller owns a Span that it is given; null means no interest.
+class Observer {
+ public:
+  virtual Span* operator_started(const LiveOperator& op) noexcept = 0;
+  virtual Span* script_started(const ScriptCall& call) noexcept = 0;
+  virtual Span* backward_started() noexcept = 0;
+  virtual void fused_kernel_started(std::string_view name) noexcept = 0;
+
+ protected:
+  ~Observer() = default;
+};
+
+using OpenBackend = Backend* (*)(Observer*);
+constexpr const char* kOpenBackendSymbol = "layerdiff_open_backend";
+
+}  // namespace layerdiff

@@ -1,0 +1,157 @@
+#include "hook/core/attribution.h"
+
+#include <algorithm>
+
+#include "common/forward_frame.h"
+
+namespace layerdiff {
+
+Attribution::Attribution(TraceWriter& writer, StorageTracker& tracker, const RecordingOptions& options,
+                         size_t string_size)
+    : writer_(writer),
+      tracker_(tracker),
+      options_(options),
+      modules_(writer, options),
+      nn_(modules_, string_size),
+      sites_(writer) {}
+
+void Attribution::bind(const LiveTensor& tensor, ModuleId module, std::string_view name, bool is_buffer) {
+  StorageFacts& facts = tracker_.facts(tensor.storage);
+  const std::pair key(module, tensor.geometry.offset);
+  if (std::ranges::find(facts.declared, key) != facts.declared.end()) return;
+  facts.declared.push_back(key);
+  facts.owner = module;
+  writer_.add(Parameter{module, std::string(name), is_buffer, tracker_.refer(tensor)});
+}
+
+ModuleId Attribution::declare(const void* model, const ModuleTree& tree) {
+  const ModuleId root = modules_.declare(model, tree.nodes);
+  for (const ModuleTree::Weight& weight : tree.weights) {
+    if (!is_recordable(weight.named.tensor)) continue;
+    bind(weight.named.tensor, root + static_cast<ModuleId>(weight.node), view_of(weight.named.name),
+         weight.is_buffer);
+  }
+  return root;
+}
+
+Attributed Attribution::open_call(ThreadScopes& thread, ModuleId module) {
+  const bool is_run = thread.calls.empty();
+  const int64_t run = is_run ? next_run_++ : thread.calls.back().scope.run;
+  const bool recorded = module != 0 && options_.selects_run(run);
+  return {{thread.number, run, module, ++call_count_, 0}, recorded, recorded && (is_run || captures(module))};
+}
+
+void Attribution::withdraw_run(int64_t run) {
+  if (run == next_run_ - 1) --next_run_;
+}
+
+// Code between two runs is the post-processing of one and the pre-processing of the other.
+bool Attribution::selects_surroundings() const {
+  return selects_next_run() || (next_run_ > 0 && options_.selects_run(next_run_ - 1));
+}
+
+Attributed Attribution::locate(ThreadScopes& thread, const Origin& origin) {
+  Attributed event;
+  event.scope.thread = thread.number;
+  event.recorded = thread.calls.empty() ? selects_surroundings() : thread.calls.back().recorded;
+  if (!thread.calls.empty()) event.scope = thread.calls.back().scope;
+  event.scope.site = origin.addresses.empty() ? sites_.intern(origin.lines) : sites_.intern(origin.addresses);
+  event.captured = event.recorded;
+  return event;
+}
+
+ModuleId Attribution::weight_owner(const Operands& operands) {
+  ModuleId owner = 0;
+  for (const LiveTensor* tensor : operands.tensors) {
+    if (tracker_.facts(tensor->storage).owner == 0) {
+      if (const auto weight = nn_.weight_at(tensor->identity)) {
+        bind(*tensor, weight->module, weight->name, weight->is_buffer);
+      }
+    }
+    if (owner == 0) owner = tracker_.facts(tensor->storage).owner;
+  }
+  return owner;
+}
+
+Attributed Attribution::attribute(ThreadState& thread, const Origin& origin, const Operands& operands) {
+  ThreadScopes& scopes = thread.scopes;
+  Attributed op = locate(scopes, origin);
+  if (scopes.calls.empty()) {
+    if (!origin.addresses.empty()) infer_run(thread, operands, op);
+    return op;
+  }
+  if (!origin.script_hierarchy.empty()) {
+    const ModuleId owner = weight_owner(operands);
+    const ModuleId module =
+        modules_.resolve(op.scope.module, origin.script_hierarchy, owner != 0 ? owner : scopes.last_module);
+    if (module != op.scope.module) op.scope.call = 0;
+    op.scope.module = scopes.last_module = module;
+  }
+  op.captured = op.recorded && captures(op.scope.module);
+  return op;
+}
+
+// The caller of the outermost forward method of a model on this stack.
+std::optional<SiteId> Attribution::model_frame(SiteId site) {
+  std::optional<SiteId> caller;
+  for (; site != 0; site = sites_[site].caller) {
+    const std::string_view type = forward_class(sites_[site].function);
+    if (!type.empty() && nn_.is_model_type(type)) caller = sites_[site].caller;
+  }
+  return caller;
+}
+
+// Nothing announces a call of a torch::nn model. It shows in the stack, unless forward was inlined or the
+// binary stripped; and in the model's first step running again on data that this run did not produce.
+void Attribution::infer_run(ThreadState& thread, const Operands& operands, Attributed& op) {
+  InferredRun& run = thread.scopes.inferred;
+  const ModuleId owner = weight_owner(operands);
+  bool has_activation = false, derived = false;
+  for (const LiveTensor* tensor : operands.tensors) {
+    const StorageFacts& facts = tracker_.facts(tensor->storage);
+    has_activation |= facts.owner == 0;
+    // Token ids come from the previous run's logits, and still start a new one.
+    derived |= run.number != kNoRun && facts.derived_in_run == run.number && is_inexact(tensor->geometry.dtype);
+  }
+
+  ModuleId module = 0;
+  for (auto call = thread.nn_calls.rbegin(); call != thread.nn_calls.rend() && module == 0; ++call) {
+    module = nn_.module_at(call->module);
+    if (module != 0 && call->call == 0) call->call = ++call_count_;
+    op.scope.call = call->call;
+  }
+  const auto frame = model_frame(op.scope.site);
+  // Outside any forward, an operator on weights alone is the program looking at them.
+  if (module == 0 && operands.reads_values && (has_activation || frame)) module = owner;
+  op.scope.module = module;
+
+  if (!frame && module == 0) {
+    if (run.has_frame) run = {};
+    if (derived) op.derives_in_run = run.number;
+  } else {
+    const bool entered_again = frame ? *frame != run.frame : module != 0 && run.root != modules_[module].root;
+    const bool repeats_first_step = run.started && has_activation && !derived &&
+                                    operands.schema == run.first_schema && module == run.first_module &&
+                                    (!frame || op.scope.site == run.first_site);
+    if (run.number == kNoRun || frame.has_value() != run.has_frame || entered_again || repeats_first_step) {
+      run = {next_run_++, modules_[module].root, frame.value_or(0), frame.has_value()};
+    }
+    if (!run.started && has_activation) {
+      run.started = true;
+      run.first_schema = operands.schema;
+      run.first_module = module;
+      run.first_site = op.scope.site;
+    }
+    op.scope.run = op.derives_in_run = run.number;
+    op.recorded = options_.selects_run(run.number);
+  }
+
+  if (module != 0) thread.scopes.last_module = module;
+  // Code with no module of its own is selected along with the module before it.
+  const bool unselected = module != 0 ? !captures(module)
+                                      : op.derives_in_run != kNoRun && !options_.selects_every_module() &&
+                                            !captures(thread.scopes.last_module);
+  op.captured = op.recorded && !unselected;
+}
+
+}  // namespace layerdiff

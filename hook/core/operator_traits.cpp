@@ -1,0 +1,86 @@
+#include "hook/core/operator_traits.h"
+
+#include <algorithm>
+
+namespace layerdiff {
+namespace {
+
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+// Their schemas allow a view, but they copy when they must.
+bool may_copy(std::string_view name) {
+  return is_one_of(name, {"contiguous", "flatten", "pin_memory", "ravel", "reshape", "reshape_as", "resolve_conj",
+                          "resolve_neg", "to", "_autocast_to_full_precision", "_autocast_to_reduced_precision"});
+}
+
+bool changes_only_metadata(std::string_view name) {
+  return is_one_of(name, {"as_strided_", "detach_", "record_stream", "requires_grad_", "resize_", "resize_as_",
+                          "set_", "set_data", "squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_",
+                          "unsqueeze_"});
+}
+
+bool ignores_values_of_self(std::string_view name) {
+  return name.ends_with("_like") || name.starts_with("new_") ||
+         is_one_of(name, {"bernoulli_", "copy_", "exponential_", "fill_", "normal_", "random_", "uniform_", "zero_"});
+}
+
+void narrow_to_indices(Geometry& region, int64_t dim, const LiveValue& index) {
+  const auto rank = std::ssize(region.shape);
+  const Geometry& geometry = index.tensor.geometry;
+  if (dim < -rank || dim >= rank || index.kind != ValueKind::kTensor || !index.tensor.storage.on_host() ||
+      geometry.dtype != DType::kInt64 || geometry.numel() == 0) {
+    return;
+  }
+  dim = (dim + rank) % rank;
+  std::vector<int64_t> indices(geometry.numel());
+  gather(geometry, index.tensor.storage.data + geometry.span().begin, reinterpret_cast<std::byte*>(indices.data()));
+  const auto [low, high] = std::ranges::minmax(indices);
+  if (low < 0 || high >= region.shape[dim]) return;
+  region.offset += low * region.strides[dim];
+  region.shape[dim] = high - low + 1;
+}
+
+}  // namespace
+
+OperatorTraits classify(const LiveSchema& schema) {
+  OperatorTraits traits;
+  traits.schema = {std::string(view_of(schema.name)), std::string(view_of(schema.overload)), {}};
+  const std::string_view qualified = traits.schema.name;
+  const std::string_view name = qualified.starts_with("aten::") ? qualified.substr(6) : qualified;
+  const bool metadata_only = changes_only_metadata(name);
+  const bool view = schema.may_return_view && !may_copy(name) && qualified.starts_with("aten::");
+  for (const LiveSchema::Argument& argument : schema.arguments) {
+    const std::string_view label = view_of(argument.name);
+    const bool unread = metadata_only || view || argument.is_out ||
+                        (label == "self" && ignores_values_of_self(name)) ||
+                        (label == "other" && is_one_of(name, {"reshape_as", "to", "type_as"}));
+    traits.schema.arguments.push_back({std::string(label), !unread, argument.written && !metadata_only});
+    traits.is_weight.push_back(label == "weight");
+    traits.writes |= argument.written;
+  }
+  traits.leaves_uninitialised = name.starts_with("empty") || name.starts_with("new_empty");
+  traits.depends_on_settings = std::ranges::any_of(
+      std::initializer_list<std::string_view>{"conv", "mm", "matmul", "linear", "einsum", "lstm", "gru", "rnn"},
+      [&](std::string_view part) { return name.find(part) != std::string_view::npos; });
+  return traits;
+}
+
+Geometry written_region(const Schema& schema, std::span<const LiveValue> arguments) {
+  Geometry region = arguments[0].tensor.geometry;
+  if (is_one_of(schema.name, {"aten::index_copy_", "aten::index_add_", "aten::index_fill_", "aten::scatter_",
+                              "aten::scatter_add_"})) {
+    if (arguments[1].kind == ValueKind::kInt) narrow_to_indices(region, arguments[1].integer, arguments[2]);
+  } else if (is_one_of(schema.name, {"aten::index_put_", "aten::_index_put_impl_"})) {
+    int64_t dim = 0;
+    for (const LiveValue& index : arguments[1].items) {
+      // A mask spans several dimensions, which shifts the rest.
+      if (index.kind != ValueKind::kNone && index.tensor.geometry.dtype != DType::kInt64) break;
+      narrow_to_indices(region, dim++, index);
+    }
+  }
+  return region;
+}
+
+}  // namespace layerdiff

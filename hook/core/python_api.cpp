@@ -1,0 +1,116 @@
+// The functions that the Python package calls through ctypes.
+#include "hook/core/hook.h"
+#include "hook/core/python_frames.h"
+#include "recorder/directory.h"
+#include "recorder/error.h"
+
+namespace layerdiff {
+namespace {
+
+// Names arrive as one buffer of NUL-terminated strings.
+Text next_name(const char*& names) {
+  const std::string_view name = names;
+  names += name.size() + 1;
+  return to_text(name);
+}
+
+std::optional<LiveNamedTensor> describe(const void* tensor, Text name) {
+  LiveValue value = Hook::instance().backend().describe(tensor);
+  if (value.kind != ValueKind::kTensor) return std::nullopt;
+  return LiveNamedTensor{std::move(name), std::move(value.tensor)};
+}
+
+std::vector<LiveNamedTensor> describe_all(size_t count, const char* names, const void* const* tensors) {
+  std::vector<LiveNamedTensor> described;
+  for (const void* tensor : std::span(tensors, count)) {
+    if (auto named = describe(tensor, next_name(names))) described.push_back(std::move(*named));
+  }
+  return described;
+}
+
+const char* keep(std::string message) {
+  thread_local std::string kept;
+  kept = std::move(message);
+  return kept.c_str();
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// Returns an error message, or null.
+const char* layerdiff_start(const char* trace, const char* modules, const char* runs, const char* max_size, bool force) {
+  try {
+    Hook::instance().load_backend();
+    RecordingRequest request{trace, new_recording_id(), {modules, runs, max_size}};
+    if (holds_trace(trace)) {
+      if (!force) throw Error(std::string(trace) + " already holds a trace; pass force=True to replace it");
+      remove_trace(trace);
+    }
+    Hook::instance().start(std::move(request));
+    return nullptr;
+  } catch (const std::exception& error) {
+    return keep(error.what());
+  }
+}
+
+void layerdiff_stop() {
+  if (const auto reason = Hook::instance().stop()) say("recording stopped: " + *reason);
+}
+
+void layerdiff_abandon(const char* reason) {
+  say(std::string("recording stopped: ") + reason);
+  Hook::instance().stop(reason);
+}
+
+void layerdiff_watch_frames(void* on_unscoped_operator, const char* torch_directory) {
+  watch_python_frames(on_unscoped_operator, torch_directory);
+}
+
+bool layerdiff_selects_next_run() {
+  bool selected = false;
+  Hook::instance().with_recording(
+      [&](Recording& recording, ThreadState&) { selected = recording.attribution().selects_next_run(); });
+  return selected;
+}
+
+// `names` holds each module's name and type, then each weight's name. Returns the root's id.
+ModuleId layerdiff_declare(const void* model, const char* names, size_t module_count, const size_t* parents,
+                           size_t weight_count, const size_t* owners, const bool* is_buffer,
+                           const void* const* weights) {
+  ModuleId root = 0;
+  Hook::instance().with_recording([&](Recording& recording, ThreadState&) {
+    ModuleTree tree;
+    for (const size_t parent : std::span(parents, module_count)) {
+      tree.nodes.push_back({parent, next_name(names), next_name(names)});
+    }
+    for (size_t i = 0; i < weight_count; ++i) {
+      if (auto named = describe(weights[i], next_name(names))) {
+        tree.weights.push_back({owners[i], is_buffer[i], std::move(*named)});
+      }
+    }
+    root = recording.attribution().declare(model, tree);
+  });
+  return root;
+}
+
+void layerdiff_enter(ModuleId module, const char* method, size_t count, const char* names,
+                     const void* const* inputs) {
+  Hook::instance().with_recording([&](Recording& recording, ThreadState& thread) {
+    // After a fork, the call that this one is nested in belongs to the parent's recording.
+    if (!recording.attribution().is_declared(module)) module = 0;
+    recording.enter(thread.scopes, module, method, describe_all(count, names, inputs), {});
+  });
+}
+
+void layerdiff_leave(Outcome outcome, size_t count, const char* names, const void* const* outputs) {
+  Hook::instance().with_recording([&](Recording& recording, ThreadState& thread) {
+    recording.leave(thread.scopes, outcome, describe_all(count, names, outputs));
+  });
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
+
+}  // namespace layerdiff

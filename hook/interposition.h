@@ -1,0 +1,27 @@
+// What the shim and the core agree on.
+#pragma once
+
+namespace layerdiff {
+
+// One argument register or stack slot of an interposed call.
+using Word = void*;
+
+enum class Interposed {
+  kModuleForward,      // this
+  kModuleConstructor,  // this
+  kModuleMethod,       // this; what it does is not an activation
+  kRegisterTensor,     // this; returns the registered tensor
+  kHousekeeping,       // loading, optimising or printing: what it does is not an activation
+  kScriptFunction,     // this, the interpreter's stack
+  kFromBlob,           // returns the tensor
+  kDataPointer,        // the tensor
+};
+
+// `proceed(call)` runs LibTorch's own function, and returns its result or the address of its result.
+using Around = Word (*)(Interposed kind, const Word* arguments, Word (*proceed)(void*), void* call);
+
+// The core's entry point. Null when this process will not be recorded.
+using Attach = Around (*)();
+constexpr const char* kAttachSymbol = "layerdiff_attach";
+
+}  // namespace layerdiff

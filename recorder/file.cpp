@@ -1,0 +1,71 @@
+#include "recorder/file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <utility>
+
+#include "recorder/error.h"
+
+namespace layerdiff {
+
+void fail(std::string_view action, const std::filesystem::path& path) {
+  const std::string reason = std::generic_category().message(errno);
+  throw Error("cannot " + std::string(action) + " " + path.string() + ": " + reason);
+}
+
+File::File(std::filesystem::path path, int flags)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0600)) {
+  if (descriptor_ < 0) fail((flags & O_CREAT) != 0 ? "create" : "open", path_);
+}
+
+File File::create(const std::filesystem::path& path) { return {path, O_WRONLY | O_CREAT | O_EXCL}; }
+
+// O_NONBLOCK keeps a FIFO in a file's place from hanging the reader.
+File File::open(const std::filesystem::path& path) { return {path, O_RDONLY | O_NONBLOCK}; }
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+void File::append(Bytes bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = TEMP_FAILURE_RETRY(::write(descriptor_, bytes.data(), bytes.size()));
+    if (written < 0) fail("write", path_);
+    bytes = bytes.subspan(written);
+  }
+}
+
+bool File::read_at(uint64_t offset, std::span<std::byte> into) const {
+  while (!into.empty()) {
+    const ssize_t got =
+        TEMP_FAILURE_RETRY(::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset)));
+    if (got < 0) fail("read", path_);
+    if (got == 0) return false;
+    into = into.subspan(got);
+    offset += got;
+  }
+  return true;
+}
+
+void File::lock() const { TEMP_FAILURE_RETRY(::flock(descriptor_, LOCK_EX)); }
+
+uint64_t File::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) fail("inspect", path_);
+  return status.st_size;
+}
+
+}  // namespace layerdiff

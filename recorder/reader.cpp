@@ -1,0 +1,138 @@
+#include "recorder/reader.h"
+
+#include "recorder/directory.h"
+#include "recorder/error.h"
+#include "recorder/frame.h"
+#include "recorder/wire.h"
+
+namespace layerdiff {
+namespace {
+
+constexpr uint64_t kMaxStorageBytes = uint64_t{1} << 40;
+
+void require(bool holds, const char* what) {
+  if (!holds) throw DamagedTrace(std::string("a record has an invalid ") + what);
+}
+
+// Checks each record against those before it, and files it.
+class Collector {
+ public:
+  explicit Collector(ProcessTrace& trace) : trace_(trace) {}
+
+  void operator()(Property&& property) { trace_.properties[property.key] = std::move(property.value); }
+  void operator()(Schema&& schema) { trace_.schemas.push_back(std::move(schema)); }
+  void operator()(Blob&& blob) { trace_.blobs.emplace(blob.hash, blob); }
+  void operator()(Note&& note) { trace_.notes.push_back(std::move(note.text)); }
+  void operator()(End&& end) { trace_.incomplete = std::move(end.stopped_early); }
+  void operator()(Settings&& settings) { trace_.events.emplace_back(std::move(settings)); }
+
+  void operator()(Site&& site) {
+    require(site.caller < trace_.sites.size(), "caller");
+    trace_.sites.push_back(std::move(site));
+  }
+
+  void operator()(Module&& module) {
+    require(module.parent < trace_.modules.size(), "parent module");
+    trace_.modules.push_back(std::move(module));
+  }
+
+  void operator()(Snapshot&& snapshot) {
+    require(snapshot.bytes <= kMaxStorageBytes, "storage size");
+    require(snapshot.base < trace_.snapshots.size(), "base snapshot");
+    require(snapshot.base == 0 || trace_.snapshots[snapshot.base].bytes == snapshot.bytes, "base snapshot");
+    require(!snapshot.patched ||
+                (snapshot.patch.fits(snapshot.bytes) && snapshot.patch.dense_bytes() <= kPieceBytes),
+            "patch");
+    trace_.snapshots.push_back({std::move(snapshot), {}});
+  }
+
+  void operator()(Piece&& piece) {
+    require(piece.snapshot > 0 && piece.snapshot < trace_.snapshots.size(), "snapshot");
+    trace_.snapshots[piece.snapshot].pieces.emplace(piece.index, piece.hash);
+  }
+
+  void operator()(Parameter&& parameter) {
+    require(parameter.module > 0 && parameter.module < trace_.modules.size(), "module");
+    check(parameter.tensor);
+    trace_.events.emplace_back(std::move(parameter));
+  }
+
+  void operator()(Operator&& op) {
+    require(op.schema > 0 && op.schema < trace_.schemas.size(), "operator");
+    require(op.arguments.size() == trace_.schemas[op.schema].arguments.size(), "argument count");
+    check(op.scope, op.arguments, op.results, op.written);
+    trace_.events.emplace_back(std::move(op));
+  }
+
+  void operator()(Enter&& enter) {
+    require(enter.scope.module > 0, "module");
+    check(enter.scope, enter.inputs);
+    trace_.events.emplace_back(std::move(enter));
+  }
+
+  void operator()(Leave&& leave) {
+    check(leave.outputs);
+    trace_.events.emplace_back(std::move(leave));
+  }
+
+  void operator()(RawAccess&& access) {
+    check(access.scope, access.tensor);
+    trace_.events.emplace_back(std::move(access));
+  }
+
+ private:
+  void check(const Scope& scope) const {
+    require(scope.module < trace_.modules.size() && scope.site < trace_.sites.size() && scope.run >= kNoRun,
+            "scope");
+  }
+
+  void check(const Tensor& tensor) const {
+    require(tensor.snapshot > 0 && tensor.snapshot < trace_.snapshots.size(), "snapshot");
+    require(tensor.geometry.fits(trace_.snapshots[tensor.snapshot].bytes), "tensor geometry");
+  }
+
+  void check(const NamedTensor& named) const { check(named.tensor); }
+
+  void check(const Value& value) const {
+    require(value.kind <= ValueKind::kOpaque, "kind of value");
+    if (value.kind == ValueKind::kTensor) check(value.tensor);
+    check(value.items);
+  }
+
+  template <typename T>
+  void check(const std::vector<T>& items) const {
+    for (const T& item : items) check(item);
+  }
+
+  void check(const auto& first, const auto& second, const auto&... rest) const {
+    check(first);
+    check(second, rest...);
+  }
+
+  ProcessTrace& trace_;
+};
+
+}  // namespace
+
+std::string ProcessTrace::property(const std::string& key) const {
+  const auto found = properties.find(key);
+  return found == properties.end() ? std::string() : found->second;
+}
+
+ProcessTrace read_process(const std::filesystem::path& directory) {
+  ProcessTrace trace;
+  trace.directory = directory;
+  trace.incomplete = "the program is still running, or ended before the trace was finished";
+  const File file = File::open(events_path(directory));
+  Collector collector(trace);
+  try {
+    for (auto frame = read_frame(file, 0); frame; frame = read_frame(file, frame->next_offset)) {
+      parse_records(frame->contents, [&](Record&& record) { std::visit(collector, std::move(record)); });
+    }
+  } catch (const DamagedTrace& damage) {
+    trace.incomplete = events_path(directory).string() + " is damaged: " + damage.what();
+  }
+  return trace;
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,219 @@
+// The records of a process's event stream. docs/format.md specifies them; fields are only ever appended.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "recorder/geometry.h"
+#include "recorder/hash.h"
+#include "recorder/value_kind.h"
+
+namespace layerdiff {
+
+constexpr int kFormatVersion = 1;
+
+// A storage is stored, and deduplicated, in pieces of this size.
+constexpr uint64_t kPieceBytes = uint64_t{1} << 20;
+constexpr uint64_t piece_count(uint64_t bytes) { return (bytes + kPieceBytes - 1) / kPieceBytes; }
+
+// Schemas, sites, modules and snapshots are numbered from 1 in stream order; 0 is "none".
+using SchemaId = uint32_t;
+using SiteId = uint32_t;
+using ModuleId = uint32_t;
+using SnapshotId = uint32_t;
+constexpr int64_t kNoRun = -1;
+
+struct Tensor {
+  SnapshotId snapshot = 0;
+  Geometry geometry;
+  bool conjugated = false;  // lazily: the storage holds the values before it
+  bool negated = false;
+  auto operator<=>(const Tensor&) const = default;
+  void fields(auto& visit) { visit(snapshot, geometry, conjugated, negated); }
+};
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+  void fields(auto& visit) { visit(name, tensor); }
+};
+
+struct Value {
+  ValueKind kind = ValueKind::kNone;
+  int64_t integer = 0;
+  double real = 0;
+  double imaginary = 0;
+  std::string text;
+  Tensor tensor;
+  std::vector<Value> items;
+
+  bool operator==(const Value&) const = default;
+  void fields(auto& visit) {
+    using enum ValueKind;
+    visit(kind);
+    if (kind == kBool || kind == kInt) visit(integer);
+    if (kind == kFloat || kind == kComplex) visit(real);
+    if (kind == kComplex) visit(imaginary);
+    if (kind == kString || kind == kOpaque) visit(text);
+    if (kind == kTensor) visit(tensor);
+    if (kind == kList) visit(items);
+  }
+};
+
+void for_each_tensor(const Value& value, const auto& visit) {
+  if (value.kind == ValueKind::kTensor) visit(value.tensor);
+  for (const Value& item : value.items) for_each_tensor(item, visit);
+}
+
+struct Property {
+  std::string key;
+  std::string value;
+  bool operator==(const Property&) const = default;
+  void fields(auto& visit) { visit(key, value); }
+};
+
+// What changes numerics, from here on in the stream.
+struct Settings {
+  std::vector<Property> values;
+  void fields(auto& visit) { visit(values); }
+};
+
+struct SchemaArgument {
+  std::string name;
+  bool read = false;  // the result depends on the values, and not only on the shape
+  bool written = false;
+  void fields(auto& visit) { visit(name, read, written); }
+};
+
+struct Schema {
+  std::string name;
+  std::string overload;
+  std::vector<SchemaArgument> arguments;
+  void fields(auto& visit) { visit(name, overload, arguments); }
+};
+
+// One frame of a call stack: a source line, or an address in the binary that `file` names.
+struct Site {
+  SiteId caller = 0;
+  std::string file;
+  std::string function;
+  uint32_t line = 0;
+  uint64_t address = 0;
+  void fields(auto& visit) { visit(caller, file, function, line, address); }
+};
+
+struct Module {
+  ModuleId parent = 0;
+  std::string name;  // dotted, from the root
+  std::string type;
+  void fields(auto& visit) { visit(parent, name, type); }
+};
+
+struct Parameter {
+  ModuleId module = 0;
+  std::string name;
+  bool is_buffer = false;
+  Tensor tensor;
+  void fields(auto& visit) { visit(module, name, is_buffer, tensor); }
+};
+
+enum class SnapshotOrigin : uint8_t { kFirstSeen, kOperator, kHostWrite };
+
+// A storage's contents between two writes. It inherits from `base` all but the replaced pieces and the patch.
+struct Snapshot {
+  uint64_t storage = 0;
+  uint64_t bytes = 0;
+  std::string device;
+  SnapshotOrigin origin = SnapshotOrigin::kFirstSeen;
+  bool borrowed = false;
+  SnapshotId base = 0;
+  uint64_t replaced_begin = 0;
+  uint64_t replaced_end = 0;
+  bool patched = false;
+  Geometry patch;
+  void fields(auto& visit) {
+    visit(storage, bytes, device, origin, borrowed, base, replaced_begin, replaced_end, patched);
+    if (patched) visit(patch);
+  }
+};
+
+constexpr int64_t kPatchPiece = -1;
+
+struct Piece {
+  SnapshotId snapshot = 0;
+  int64_t index = 0;
+  Hash hash;
+  void fields(auto& visit) { visit(snapshot, index, hash); }
+};
+
+struct Blob {
+  Hash hash;
+  uint32_t chunk = 0;
+  uint64_t offset = 0;
+  void fields(auto& visit) { visit(hash, chunk, offset); }
+};
+
+// Where in the program something happened.
+struct Scope {
+  uint32_t thread = 0;
+  int64_t run = kNoRun;
+  ModuleId module = 0;
+  uint64_t call = 0;  // tells consecutive calls of `module` apart; 0 if the hook cannot
+  SiteId site = 0;
+  void fields(auto& visit) { visit(thread, run, module, call, site); }
+};
+
+struct Operator {
+  SchemaId schema = 0;
+  Scope scope;
+  bool threw = false;
+  std::vector<Value> arguments;
+  std::vector<Value> results;
+  std::vector<Tensor> written;  // every tensor that got new values, returned or not
+  void fields(auto& visit) { visit(schema, scope, threw, arguments, results, written); }
+};
+
+struct Enter {
+  Scope scope;
+  std::string method;
+  std::vector<NamedTensor> inputs;
+  void fields(auto& visit) { visit(scope, method, inputs); }
+};
+
+enum class Outcome : uint8_t { kReturned, kOutputsUnseen, kThrew, kNotACall };
+
+struct Leave {
+  uint64_t call = 0;
+  Outcome outcome = Outcome::kReturned;
+  std::vector<NamedTensor> outputs;
+  void fields(auto& visit) { visit(call, outcome, outputs); }
+};
+
+enum class AccessKind : uint8_t { kWrap, kPointer };
+
+// The program wrapped its own memory in a tensor, or took a typed pointer into one.
+struct RawAccess {
+  AccessKind kind = AccessKind::kWrap;
+  Scope scope;
+  Tensor tensor;
+  void fields(auto& visit) { visit(kind, scope, tensor); }
+};
+
+// Something that the hook could not see.
+struct Note {
+  std::string text;
+  void fields(auto& visit) { visit(text); }
+};
+
+struct End {
+  std::string stopped_early;  // the reason; empty when the recording is whole
+  void fields(auto& visit) { visit(stopped_early); }
+};
+
+// A record's tag is its index here.
+using Record = std::variant<Property, Settings, Schema, Site, Module, Parameter, Snapshot, Piece, Blob,
+                            Operator, Enter, Leave, RawAccess, Note, End>;
+
+}  // namespace layerdiff

@@ -1,0 +1,131 @@
+"""Tells the core which module call each operator belongs to."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import threading
+from types import CodeType, FrameType
+
+from torch import nn
+
+from layerdiff import _callers, _core, _models
+from layerdiff._core import Outcome
+from layerdiff._values import named_tensors
+
+
+@dataclasses.dataclass
+class _Call:
+    module: nn.Module
+    announced: bool  # to the core
+    frame: FrameType | None = None  # of a method that was called directly, which no hook ends
+    has_children: bool = False
+
+
+class Calls(threading.local):
+    """The module calls in progress on one thread.
+
+    `model.forward(x)` and `model.encode(x)` bypass the model's hooks. Such a call is found on the stack
+    by its first operator or submodule, and a profile function sees it return. A method that calls its
+    own model, as `generate` does, is no run itself: each of those calls is.
+    """
+
+    def __init__(self) -> None:
+        self._stack: list[_Call] = []
+        self._ids: dict[int, int] = {}
+        self._in_run = False
+        self._drivers: set[CodeType] = set()
+
+    def module_called(self, module: nn.Module, arguments: tuple[object, ...], call: FrameType) -> None:
+        self._yield_to(module)
+        if not self._in_run:
+            callers = _callers.inspect_callers(call)
+            method = self._running_method(callers.methods)
+            if callers.housekeeping or (method is None and _models.is_plain_function(module)):
+                self._stack.append(_Call(module, announced=False))
+                return
+            if method is not None and method.module is module:
+                self._drivers.add(method.frame.f_code)
+            if method is None or method.module is module or not _models.contains(method.module, module):
+                root = _models.enclosing_model(module, _callers.program_frame(call))
+                inputs = _callers.call_arguments(module, arguments, call)
+                self._start_run(root, _Call(module, announced=True), "forward", inputs)
+                return
+            self._start_method(method)
+        self._enter_child(_Call(module, announced=id(module) in self._ids))
+
+    def module_returned(self, module: nn.Module, output: object, threw: bool) -> None:
+        if not any(call.module is module and call.frame is None for call in self._stack):
+            return  # it began before the recording
+        # KeyboardInterrupt skips the hooks of the calls that it ends.
+        while self._stack[-1].module is not module or self._stack[-1].frame is not None:
+            self._leave(Outcome.THREW)
+        self._leave(Outcome.THREW if threw else Outcome.RETURNED, output)
+
+    def operator_outside_run(self, caller: FrameType | None) -> bool:
+        """Returns whether the operator is housekeeping."""
+        callers = _callers.inspect_callers(caller)
+        method = self._running_method(callers.methods)
+        if method is not None and not self._in_run and method.frame.f_code not in self._drivers:
+            self._start_method(method)
+        return callers.housekeeping
+
+    def abandon(self) -> None:
+        if sys.getprofile() == self._on_frame_event:
+            sys.setprofile(None)
+        self._stack.clear()
+        self._in_run = False
+
+    @staticmethod
+    def _running_method(methods: list[_callers.Method]) -> _callers.Method | None:
+        # Without the profile function the method's end would go unseen.
+        if not methods or sys.getprofile() is not None or _models.is_plain_function(methods[0].module):
+            return None
+        own = [method for method in methods if method.module is methods[0].module]
+        return next((method for method in own if method.frame.f_code.co_name == "forward"), own[0])
+
+    def _start_run(self, root: nn.Module, call: _Call, method: str, inputs: object) -> None:
+        self._ids = _models.declare(root) if _core.library().layerdiff_selects_next_run() else {}
+        self._stack.append(call)
+        self._in_run = True
+        _core.enter(self._ids.get(id(call.module), 0), method, list(named_tensors(inputs)))
+
+    def _start_method(self, method: _callers.Method) -> None:
+        call = _Call(method.module, announced=True, frame=method.frame)
+        self._start_run(method.module, call, method.frame.f_code.co_name, _callers.method_arguments(method.frame))
+        sys.setprofile(self._on_frame_event)
+
+    def _enter_child(self, call: _Call) -> None:
+        self._stack[-1].has_children = True
+        self._stack.append(call)
+        if call.announced:
+            _core.enter(self._ids[id(call.module)], "forward", ())
+
+    def _leave(self, outcome: Outcome, output: object = None) -> None:
+        call = self._stack.pop()
+        if call.frame is not None:
+            sys.setprofile(None)
+        if call.announced:
+            _core.leave(outcome, list(named_tensors(output)))
+            self._in_run = any(outer.announced for outer in self._stack)
+
+    def _yield_to(self, module: nn.Module | None) -> bool:
+        """Ends the running method if this is a call of its own model."""
+        call = self._stack[-1] if self._stack else None
+        if call is None or call.frame is None or call.module is not module:
+            return False
+        self._drivers.add(call.frame.f_code)
+        self._leave(Outcome.OUTPUTS_UNSEEN if call.has_children else Outcome.NOT_A_CALL)
+        return True
+
+    def _on_frame_event(self, frame: FrameType, event: str, result: object) -> None:
+        call = self._stack[-1]
+        if event == "return" and frame is call.frame:
+            is_model_call = call.has_children or frame.f_code.co_name == "forward" or not call.module._modules
+            if not is_model_call:
+                self._leave(Outcome.NOT_A_CALL)
+            else:
+                self._leave(Outcome.OUTPUTS_UNSEEN if result is None else Outcome.RETURNED, result)
+        elif event == "call" and call.frame is not None and frame.f_code.co_name == "forward":
+            if call.frame.f_code.co_name != "forward" and self._yield_to(_callers.module_of(frame)):
+                self._start_method(_callers.Method(call.module, frame))

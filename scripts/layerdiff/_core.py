@@ -1,0 +1,93 @@
+"""Bindings to the hook's core library, through which Python records exactly as a C++ program does."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+from collections.abc import Iterable, Sequence
+from ctypes import c_bool, c_char_p, c_size_t, c_uint8, c_uint32, c_void_p
+from typing import TYPE_CHECKING, NamedTuple
+
+from layerdiff._paths import core_library
+
+if TYPE_CHECKING:
+    import torch
+
+    NamedTensors = Sequence[tuple[str, torch.Tensor]]
+
+
+class Outcome(enum.IntEnum):
+    RETURNED = 0
+    OUTPUTS_UNSEEN = 1
+    THREW = 2
+    NOT_A_CALL = 3
+
+
+class Node(NamedTuple):
+    parent: int
+    name: str
+    type: str
+
+
+class Weight(NamedTuple):
+    node: int
+    name: str
+    is_buffer: bool
+    tensor: torch.Tensor
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    core = ctypes.CDLL(str(core_library()))
+    tensors = [c_size_t, c_char_p, c_void_p]
+    for function, result, arguments in (
+        (core.layerdiff_start, c_char_p, [*[c_char_p] * 4, c_bool]),
+        (core.layerdiff_stop, None, []),
+        (core.layerdiff_abandon, None, [c_char_p]),
+        (core.layerdiff_attach, c_void_p, []),
+        (core.layerdiff_watch_frames, None, [ctypes.py_object, c_char_p]),
+        (core.layerdiff_selects_next_run, c_bool, []),
+        (core.layerdiff_declare, c_uint32, [c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, *[c_void_p] * 3]),
+        (core.layerdiff_enter, None, [c_uint32, c_char_p, *tensors]),
+        (core.layerdiff_leave, None, [c_uint8, *tensors]),
+    ):
+        function.restype = result
+        function.argtypes = arguments
+    return core
+
+
+def _packed(names: Iterable[str]) -> bytes:
+    return "\0".join(name.replace("\0", "\ufffd") for name in names).encode(errors="backslashreplace")
+
+
+def _addresses(tensors: Sequence[torch.Tensor]) -> ctypes.Array[c_void_p]:
+    return (c_void_p * len(tensors))(*(tensor._cdata for tensor in tensors))
+
+
+def _tensor_arguments(named: NamedTensors) -> tuple[int, bytes, ctypes.Array[c_void_p]]:
+    return len(named), _packed(name for name, _ in named), _addresses([tensor for _, tensor in named])
+
+
+def declare(model: int, nodes: Sequence[Node], weights: Sequence[Weight]) -> int:
+    """Returns the id of the first node; the others follow it. 0 once recording has stopped."""
+    names = [text for node in nodes for text in (node.name, node.type)] + [weight.name for weight in weights]
+    root: int = library().layerdiff_declare(
+        model,
+        _packed(names),
+        len(nodes),
+        (c_size_t * len(nodes))(*(node.parent for node in nodes)),
+        len(weights),
+        (c_size_t * len(weights))(*(weight.node for weight in weights)),
+        (c_bool * len(weights))(*(weight.is_buffer for weight in weights)),
+        _addresses([weight.tensor for weight in weights]),
+    )
+    return root
+
+
+def enter(module: int, method: str, inputs: NamedTensors) -> None:
+    library().layerdiff_enter(module, method.encode(), *_tensor_arguments(inputs))
+
+
+def leave(outcome: Outcome, outputs: NamedTensors = ()) -> None:
+    library().layerdiff_leave(outcome, *_tensor_arguments(outputs))

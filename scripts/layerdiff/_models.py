@@ -1,0 +1,64 @@
+"""Decides which module is the model, and declares its tree to the core."""
+
+from __future__ import annotations
+
+from types import FrameType
+
+import torch
+from torch import nn
+
+from layerdiff import _core
+
+_CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+_LIBRARY_MODULES = ("torch.nn.", "torchvision.transforms.")
+
+
+def is_plain_function(module: nn.Module) -> bool:
+    """Whether this is a library transform, activation or loss: pre- or post-processing, and no model."""
+    return all(
+        type(part).__module__.startswith(_LIBRARY_MODULES) and not part._parameters and not part._buffers
+        for part in module.modules()
+    )
+
+
+def contains(root: nn.Module, module: nn.Module) -> bool:
+    return any(part is module for part in root.modules())
+
+
+def enclosing_model(module: nn.Module, caller: FrameType) -> nn.Module:
+    """The model that the calling code reached `module` through, as in `model.encoder(x)`."""
+    variables = [*caller.f_locals.values(), *caller.f_globals.values()]
+    known = {id(value): value for value in variables if issubclass(type(value), nn.Module)}
+    has_own_name = known.pop(id(module), None) is not None
+    holders: list[nn.Module] = [candidate for candidate in known.values() if contains(candidate, module)]
+    if has_own_name:
+        # A wrapper made for export holds the model too, so only a loop variable looks further.
+        holders = [
+            holder
+            for holder in holders
+            if any(isinstance(part, _CONTAINERS) and module in part.children() for part in holder.modules())
+            and not (isinstance(holder, nn.Sequential) and module in holder.children())
+        ]
+    return min(holders, key=lambda holder: sum(1 for _ in holder.modules()), default=module)
+
+
+def declare(root: nn.Module) -> dict[int, int]:
+    """Returns the core's id for each module, by `id(module)`. Models change, so this is done for every run."""
+    index_of_name: dict[str, int] = {}
+    identities: list[int] = []
+    nodes: list[_core.Node] = []
+    weights: list[_core.Weight] = []
+    for index, (name, module) in enumerate(root.named_modules()):
+        index_of_name[name] = index
+        identities.append(id(module))
+        scripted = isinstance(module, torch.jit.ScriptModule)
+        type_name = str(module.original_name) if scripted else type(module).__name__
+        nodes.append(_core.Node(index_of_name.get(name.rpartition(".")[0], 0), name, type_name))
+        for members, is_buffer in ((module._parameters, False), (module._buffers, True)):
+            weights += (
+                _core.Weight(index, key, is_buffer, tensor)
+                for key, tensor in members.items()
+                if isinstance(tensor, torch.Tensor)
+            )
+    first = _core.declare(id(root), nodes, weights)
+    return {identity: first + index for index, identity in enumerate(identities)} if first else {}

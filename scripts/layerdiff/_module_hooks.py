@@ -1,0 +1,86 @@
+"""Connects PyTorch's global module hooks to the recording.
+
+Hooks on single modules would switch TransformerEncoderLayer off its fast path, and so change results.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+from torch.nn.modules import module as module_hooks
+
+from layerdiff import _callers, _core
+from layerdiff._calls import Calls
+
+_calls = Calls()
+_watchers = 0
+_until_exit = contextlib.ExitStack()
+
+
+def _give_up(error: Exception) -> None:
+    """The program must not fail because recording did."""
+    global _watchers
+    _watchers = 0
+    _calls.abandon()
+    _core.library().layerdiff_abandon(repr(error).encode(errors="backslashreplace"))
+
+
+def _before_forward(module: nn.Module, arguments: tuple[object, ...]) -> None:
+    if torch.compiler.is_compiling() or not _watchers:
+        return
+    try:
+        _calls.module_called(module, arguments, sys._getframe(1))
+    except Exception as error:
+        _give_up(error)
+
+
+def _after_forward(module: nn.Module, arguments: tuple[object, ...], output: object) -> None:
+    if torch.compiler.is_compiling() or not _watchers:
+        return
+    try:
+        _calls.module_returned(module, output, threw=output is None and sys.exc_info()[0] is not None)
+    except Exception as error:
+        _give_up(error)
+
+
+def _on_operator_outside_run() -> bool:
+    if torch.compiler.is_compiling() or not _watchers:
+        return False
+    try:
+        return _calls.operator_outside_run(sys._getframe().f_back)
+    except Exception as error:
+        _give_up(error)
+        return False
+
+
+@functools.cache
+def _watch_frames() -> None:
+    _core.library().layerdiff_watch_frames(_on_operator_outside_run, os.fsencode(_callers.TORCH_DIRECTORY))
+
+
+@contextlib.contextmanager
+def watching_modules() -> Iterator[None]:
+    global _watchers
+    _watch_frames()
+    with contextlib.ExitStack() as hooks:
+        # `layerdiff run` has them in place already.
+        if _before_forward not in module_hooks._global_forward_pre_hooks.values():
+            hooks.enter_context(module_hooks.register_module_forward_pre_hook(_before_forward))
+            hooks.enter_context(module_hooks.register_module_forward_hook(_after_forward, always_call=True))
+        _watchers += 1
+        try:
+            yield
+        finally:
+            _watchers = max(0, _watchers - 1)
+            _calls.abandon()
+
+
+def watch_until_exit() -> None:
+    if _core.library().layerdiff_attach():
+        _until_exit.enter_context(watching_modules())

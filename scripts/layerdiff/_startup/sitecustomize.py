@@ -1,0 +1,64 @@
+"""`layerdiff run` puts this directory on PYTHONPATH, so that an unedited script gets module names.
+
+It imports nothing heavy, waits for the script's own `import torch`, and then runs the sitecustomize that
+it displaced.
+"""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE = os.path.dirname(_HERE)
+
+
+def _run(spec: importlib.machinery.ModuleSpec | None) -> None:
+    if spec is not None and spec.loader is not None:
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+def _watch_modules() -> None:
+    try:
+        # This interpreter may have no layerdiff, or another release of it.
+        if "layerdiff" not in sys.modules:
+            _run(importlib.machinery.PathFinder.find_spec("layerdiff", [os.path.dirname(_PACKAGE)]))
+        from layerdiff._module_hooks import watch_until_exit
+
+        watch_until_exit()
+    except Exception as error:
+        print(f"layerdiff: recording without module names: {error!r}", file=sys.stderr)
+
+
+class _TorchFinder:
+    """Lets the usual finders locate torch, and acts once it has been imported."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name != "torch":
+            return None
+        others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, others), None)
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def execute_then_watch(module: ModuleType) -> None:
+            execute(module)
+            if self in sys.meta_path:
+                sys.meta_path.remove(self)
+                _watch_modules()
+
+        spec.loader.exec_module = execute_then_watch  # type: ignore[method-assign]
+        return spec
+
+
+sys.meta_path.insert(0, _TorchFinder())
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+_run(importlib.machinery.PathFinder.find_spec("sitecustomize"))
