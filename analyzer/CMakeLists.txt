@@ -1,0 +1,12 @@
+file(GLOB stages CONFIGURE_DEPENDS system/*.cpp load/*.cpp align/*.cpp measure/*.cpp explain/*.cpp report/*.cpp)
+add_library(layerdiff_analyzer STATIC ${stages})
+target_link_libraries(layerdiff_analyzer
+  PUBLIC layerdiff_common layerdiff::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_precompile_headers(layerdiff_analyzer PRIVATE
+  <algorithm> <cmath> <filesystem> <functional> <map> <memory> <ranges> <set> <unordered_map> <variant>
+  <fmt/format.h>)
+
+add_executable(layerdiff cli/build_server.cpp cli/hook_path.cpp cli/main.cpp cli/run.cpp cli/show.cpp)
+target_link_libraries(layerdiff PRIVATE layerdiff_analyzer layerdiff::cli11)
+set_target_properties(layerdiff PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+install(TARGETS layerdiff RUNTIME DESTINATION bin)

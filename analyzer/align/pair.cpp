@@ -1,0 +1,68 @@
+#include "analyzer/align/pair.h"
+
+#include <cmath>
+
+#include "recorder/error.h"
+
+namespace layerdiff {
+namespace {
+
+// Equal for geometries that list the same storage in the same order.
+std::vector<std::pair<int64_t, int64_t>> traversal(const Geometry& geometry) {
+  if (geometry.is_contiguous()) return {{geometry.numel(), 1}};
+  std::vector<std::pair<int64_t, int64_t>> axes;
+  for (size_t dim = 0; dim < geometry.shape.size(); ++dim) {
+    if (geometry.shape[dim] != 1) axes.emplace_back(geometry.shape[dim], geometry.strides[dim]);
+  }
+  return axes;
+}
+
+}  // namespace
+
+std::optional<Array> readable_values(const Program& program, NodeId node) {
+  if (!program.has_values(node)) return std::nullopt;
+  try {
+    return program.values(node);
+  } catch (const DamagedTrace&) {
+    return std::nullopt;  // the program remembers the damage for the report
+  }
+}
+
+bool Pair::known_identical(NodeId reference_node, NodeId candidate_node) const {
+  const Geometry &a = reference.geometry(reference_node), &b = candidate.geometry(candidate_node);
+  if (a.dtype != b.dtype || traversal(a) != traversal(b)) return false;
+  const auto hash = reference.storage_hash(reference_node);
+  return hash && hash == candidate.storage_hash(candidate_node);
+}
+
+const std::optional<Moments>& Pair::moments_of(const Program& program, NodeId node, MomentCache& cache) {
+  const auto [entry, is_new] = cache.try_emplace(node);
+  if (!is_new) return entry->second;
+  if (const auto values = readable_values(program, node)) entry->second = moments(*values);
+  return entry->second;
+}
+
+double Pair::dissimilarity(NodeId reference_node, NodeId candidate_node) {
+  if (reference.numel(reference_node) != candidate.numel(candidate_node)) return INFINITY;
+  const auto hash = reference.storage_hash(reference_node);
+  if (hash && hash == candidate.storage_hash(candidate_node)) return 0;
+  const auto& a = moments_of(reference, reference_node, reference_moments_);
+  const auto& b = moments_of(candidate, candidate_node, candidate_moments_);
+  return a && b ? distance(*a, *b) : INFINITY;
+}
+
+bool Pair::same_weight(NodeId reference_node, NodeId candidate_node) {
+  const DType a = reference.geometry(reference_node).dtype, b = candidate.geometry(candidate_node).dtype;
+  // Rounding errors average out over a large tensor.
+  const double rounding = std::max(epsilon(a), epsilon(b)) *
+                          std::min(1.0, 16 / std::sqrt(static_cast<double>(reference.numel(reference_node))));
+  return dissimilarity(reference_node, candidate_node) <= (a == b ? 0 : rounding) + 1e-10;
+}
+
+double Pair::deviation(NodeId reference_node, NodeId candidate_node) const {
+  if (known_identical(reference_node, candidate_node)) return 0;
+  const auto a = readable_values(reference, reference_node), b = readable_values(candidate, candidate_node);
+  return a && b ? layerdiff::deviation(*a, *b) : INFINITY;
+}
+
+}  // namespace layerdiff

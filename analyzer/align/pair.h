@@ -1,0 +1,39 @@
+#pragma once
+
+#include "analyzer/load/metrics.h"
+#include "analyzer/load/program.h"
+
+namespace layerdiff {
+
+// The two programs under comparison, and cheap ways to ask whether their tensors are alike.
+class Pair {
+ public:
+  Pair(Program& reference_program, Program& candidate_program)
+      : reference(reference_program), candidate(candidate_program) {}
+
+  Program& reference;
+  Program& candidate;
+
+  // Bit for bit and in the same order, decided from hashes alone. False may also mean "cannot tell".
+  bool known_identical(NodeId reference_node, NodeId candidate_node) const;
+
+  // Near 0 if the tensors hold the same values in any order. Infinite if their sizes differ or one is missing.
+  double dissimilarity(NodeId reference_node, NodeId candidate_node);
+
+  // Whether one weight is the other, perhaps rearranged or cast to the other's dtype.
+  bool same_weight(NodeId reference_node, NodeId candidate_node);
+
+  // Infinite if the values are missing.
+  double deviation(NodeId reference_node, NodeId candidate_node) const;
+
+ private:
+  using MomentCache = std::unordered_map<NodeId, std::optional<Moments>>;
+  static const std::optional<Moments>& moments_of(const Program& program, NodeId node, MomentCache& cache);
+
+  MomentCache reference_moments_, candidate_moments_;
+};
+
+// Empty if they were not recorded or are damaged.
+std::optional<Array> readable_values(const Program& program, NodeId node);
+
+}  // namespace layerdiff

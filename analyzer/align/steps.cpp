@@ -1,0 +1,161 @@
+#include "analyzer/align/steps.h"
+
+#include <ranges>
+
+#include "analyzer/align/neighbourhood.h"
+#include "analyzer/align/runs.h"
+
+namespace layerdiff {
+namespace {
+
+bool is_output_activation(const Step& step) {
+  return is_one_of(step.kind->family, {"softmax", "log_softmax", "sigmoid", "tanh", "exp"});
+}
+
+class StepMatcher {
+ public:
+  StepMatcher(Pair& pair, const RunPair& run_pair, Matching& matching)
+      : pair_(pair), run_pair_(run_pair), matching_(matching) {}
+
+  // Among the readers of what this step's inputs are matched to. With `all_inputs`, each input that some
+  // layer feeds must agree; otherwise one is enough.
+  void forwards(StepId id, bool all_inputs) {
+    const Step& step = pair_.reference.steps[id];
+    if (step.kind->copies || matching_.candidate_of(id) != kNone) return;
+    std::vector<StepId> offers;
+    for (const StepId parent : step.parents) {
+      const StepId counterpart = matching_.candidate_of(parent);
+      if (counterpart == kNone) continue;
+      for (const StepId child : readers_in_window(counterpart)) {
+        if (is_alike(id, child) && (!all_inputs || inputs_agree(id, child))) offers.push_back(child);
+      }
+    }
+    if (offers.empty()) return;
+    const auto misfit = [&](StepId offer) {
+      const Step& other = pair_.candidate.steps[offer];
+      const double unlike = pair_.dissimilarity(step.outputs[0], other.outputs[0]);
+      return std::tuple(unlike > 1e-3, !same_view(step, other), unlike > 1e-3 ? 0 : unlike, offer);
+    };
+    const bool one_offer = std::ranges::min(offers) == std::ranges::max(offers);
+    matching_.add(id, one_offer ? offers[0] : std::ranges::min(offers, {}, misfit));
+  }
+
+  // The steps that computed the inputs of a matched pair.
+  void backwards(StepId id) {
+    if (matching_.candidate_of(id) == kNone) return;
+    for (const auto& [wanted, offered] : corresponding_operands(pair_, matching_, id, matching_.candidate_of(id))) {
+      const StepId parent = pair_.reference.origin(wanted->node), other = pair_.candidate.origin(offered->node);
+      if (parent != kNone && other != kNone && matching_.candidate_of(parent) == kNone &&
+          std::ranges::binary_search(run_pair_.run->steps, parent) && is_alike(parent, other)) {
+        matching_.add(parent, other);
+      }
+    }
+  }
+
+  // Programs use a result in many ways, so only steps with equal shapes are taken to mean the same.
+  void after_run(StepId id) {
+    const Step& step = pair_.reference.steps[id];
+    if (step.parents.empty() || matching_.candidate_of(id) != kNone) return;
+    const StepId counterpart = matching_.candidate_of(step.parents[0]);
+    if (counterpart == kNone) return;
+    std::vector<StepId> offers = readers_in_window(counterpart);
+    std::erase_if(offers, [&](StepId offer) {
+      const Step& other = pair_.candidate.steps[offer];
+      const bool both_activations = is_output_activation(step) && is_output_activation(other);
+      return !(both_activations || is_alike(id, offer)) || matching_.reference_of(offer) != kNone ||
+             !same_view(step, other) || !inputs_agree(id, offer) ||
+             pair_.reference.numel(step.outputs[0]) != pair_.candidate.numel(other.outputs[0]);
+    });
+    if (offers.empty()) return;
+    matching_.add(id, std::ranges::min(offers, {}, [&](StepId offer) {
+                    return pair_.dissimilarity(step.outputs[0], pair_.candidate.steps[offer].outputs[0]);
+                  }));
+  }
+
+ private:
+  std::vector<StepId> readers_in_window(StepId step) const {
+    const std::vector<StepId>& children = pair_.candidate.steps[step].children;
+    std::vector<StepId> free;
+    for (auto child = std::ranges::lower_bound(children, run_pair_.begin);
+         child != children.end() && *child < run_pair_.end && free.size() < kSearchLimit; ++child) {
+      if (matching_.reference_of(*child) == kNone) free.push_back(*child);
+    }
+    return free;
+  }
+
+  bool is_alike(StepId id, StepId offer) const {
+    const Step &step = pair_.reference.steps[id], &other = pair_.candidate.steps[offer];
+    if (matching_.reference_of(offer) != kNone || step.kind->family != other.kind->family ||
+        (other.has_weights() && !step.has_weights() && step.kind->family == "product")) {
+      return false;
+    }
+    // A wrong stride or size changes the shape. Arithmetic of another size is rather another decomposition.
+    return pair_.reference.numel(step.outputs[0]) == pair_.candidate.numel(other.outputs[0]) ||
+           (step.has_weights() == other.has_weights() && step.operands.size() == other.operands.size() &&
+            (step.operands.size() == 1 || sizes_differ_already(step)) && step.kind->family != "product");
+  }
+
+  bool sizes_differ_already(const Step& step) const {
+    return std::ranges::any_of(step.parents, [&](StepId parent) {
+      const StepId other = matching_.candidate_of(parent);
+      return other != kNone && pair_.reference.numel(pair_.reference.steps[parent].outputs[0]) !=
+                                   pair_.candidate.numel(pair_.candidate.steps[other].outputs[0]);
+    });
+  }
+
+  bool inputs_agree(StepId id, StepId offer) const {
+    const std::vector<StepId>& offered = pair_.candidate.steps[offer].parents;
+    return std::ranges::all_of(pair_.reference.steps[id].parents, [&](StepId parent) {
+      const StepId counterpart = matching_.candidate_of(parent);
+      return counterpart == kNone ? matched_ancestors(pair_, matching_, parent).empty()
+                                  : std::ranges::find(offered, counterpart) != offered.end();
+    });
+  }
+
+  // Tells apart the readers of different chunks of one tensor.
+  bool same_view(const Step& step, const Step& other) const {
+    if (step.operands.empty() || other.operands.empty()) return true;
+    const Geometry& a = pair_.reference.geometry(step.operands[0].node);
+    const Geometry& b = pair_.candidate.geometry(other.operands[0].node);
+    return a.offset == b.offset && a.numel() == b.numel();
+  }
+
+  Pair& pair_;
+  const RunPair& run_pair_;
+  Matching& matching_;
+};
+
+}  // namespace
+
+void match_steps_between(Pair& pair, const RunPair& run_pair, Matching& matching) {
+  StepMatcher matcher(pair, run_pair, matching);
+  const std::vector<StepId>& steps = run_pair.run->steps;
+  for (const bool all_inputs : {true, false}) {
+    for (const StepId id : steps) matcher.forwards(id, all_inputs);
+    for (const StepId id : steps | std::views::reverse) matcher.backwards(id);
+  }
+}
+
+std::vector<StepId> match_post_processing(Pair& pair, const RunPair& run_pair, Matching& matching) {
+  const Program& reference = pair.reference;
+  std::set<StepId> pending;
+  const auto add_readers = [&](StepId step) {
+    for (const StepId child : reference.steps[step].children) {
+      if (reference.steps[child].scope().run == kNoRun && child > run_pair.run->steps.back()) pending.insert(child);
+    }
+  };
+  std::ranges::for_each(run_pair.run->steps, add_readers);
+  StepMatcher matcher(pair, run_pair, matching);
+  std::vector<StepId> matched;
+  while (!pending.empty()) {
+    const StepId id = pending.extract(pending.begin()).value();
+    if (matching.candidate_of(id) != kNone) continue;
+    matcher.after_run(id);
+    if (matching.candidate_of(id) == kNone) continue;
+    matched.push_back(id);
+    add_readers(id);
+  }
+  return matched;
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <set>
+
+namespace layerdiff {
+
+// Builds backends for the processes of a `layerdiff run`, whose LibTorch is known only once they load it.
+class BuildServer {
+ public:
+  BuildServer();
+  BuildServer(const BuildServer&) = delete;
+  ~BuildServer();
+
+  std::string address() const { return directory_ / "socket"; }
+  int descriptor() const { return socket_; }
+  void serve_one();
+  // Says why a build fails, and does not try it twice.
+  void build(const std::filesystem::path& libtorch);
+
+ private:
+  std::filesystem::path directory_;  // private to the user
+  int socket_ = -1;
+  std::set<std::filesystem::path> tried_;
+};
+
+}  // namespace layerdiff

@@ -1,0 +1,33 @@
+#include <cstdio>
+
+#include "analyzer/cli/commands.h"
+#include "analyzer/system/builder.h"
+#include "analyzer/system/terminal.h"
+#include "recorder/error.h"
+
+namespace layerdiff {
+
+std::filesystem::path shim_path() { return home_directory().parent_path() / "liblayerdiff.so"; }
+
+int HookPathCommand::operator()() const {
+  std::optional<LibTorch> found;
+  if (!libtorch.empty()) {
+    found = LibTorch::at(libtorch);
+  } else if (binary.empty()) {
+    found = default_libtorch();
+  } else if (binary.find('/') != std::string::npos && !std::filesystem::exists(binary)) {
+    throw Error(binary + " does not exist");
+  } else {
+    found = libtorch_of(std::filesystem::is_regular_file(binary) ? std::filesystem::absolute(binary).string() : binary);
+  }
+  if (found) {
+    ensure_backend(*found);
+  } else {
+    tell((binary.empty() ? std::string("found no LibTorch") : binary + " is not linked to a LibTorch that can be found") +
+         ", so no backend was built; name one with --libtorch DIR, or use `layerdiff run`");
+  }
+  std::puts(shim_path().c_str());
+  return 0;
+}
+
+}  // namespace layerdiff

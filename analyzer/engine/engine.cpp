@@ -1,0 +1,186 @@
+// Runs operators for the analyzer. It is compiled on the user's machine, once for each LibTorch.
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/core/DefaultDtype.h>
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "analyzer/engine_api.h"
+
+namespace layerdiff {
+namespace {
+
+struct Silence final : c10::WarningHandler {
+  void process(const c10::Warning&) override {}
+};
+
+// c10::Error's message ends in a C++ stack trace.
+auto with_plain_errors(const auto& action) {
+  Silence silence;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+  const c10::InferenceMode no_autograd;
+  try {
+    return action();
+  } catch (const c10::Error& error) {
+    throw std::runtime_error(error.what_without_backtrace());
+  }
+}
+
+c10::ScalarType widened(c10::ScalarType dtype) {
+  if (c10::isComplexType(dtype)) return c10::kComplexDouble;
+  return c10::isFloatingType(dtype) ? c10::kDouble : dtype;
+}
+
+c10::TypePtr without_optional(const c10::TypePtr& type) {
+  const auto optional = type->cast<c10::OptionalType>();
+  return optional ? optional->getElementType() : type;
+}
+
+// A number in a tensor's place, which takes no part in type promotion.
+at::Tensor wrapped_number(const c10::Scalar& number) {
+  int64_t unused = 0;
+  const at::Tensor tensor = at::from_blob(&unused, {}, c10::kLong).new_full({}, number, number.type());
+  tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
+  return tensor;
+}
+
+void collect(const c10::IValue& value, std::vector<at::Tensor>& tensors) {
+  if (value.isTensor() && value.toTensor().defined()) tensors.push_back(value.toTensor());
+  if (!value.isList()) return;
+  for (const c10::IValue& item : value.toListRef()) collect(item, tensors);
+}
+
+Array download(const at::Tensor& tensor) {
+  const auto owner = std::make_shared<at::Tensor>(tensor.resolve_conj().resolve_neg().cpu().contiguous());
+  return {static_cast<DType>(owner->scalar_type()), owner->sizes().vec(),
+          {owner, static_cast<std::byte*>(owner->data_ptr())}};
+}
+
+Sums sums_where(const at::Tensor& kept, const at::Tensor& all_reference, const at::Tensor& all_candidate) {
+  const at::Tensor reference = all_reference.where(kept, 0.0), candidate = all_candidate.where(kept, 0.0);
+  const at::Tensor difference = reference.sub(candidate).abs();
+  const auto number = [](const at::Tensor& tensor) { return tensor.item<double>(); };
+  return {number(difference.dot(difference)), number(reference.dot(reference)), number(candidate.dot(candidate)),
+          number(reference.dot(candidate)),   number(difference.max()),         number(reference.abs().max()),
+          difference.argmax().item<int64_t>()};
+}
+
+class TorchEngine final : public Engine {
+ public:
+  explicit TorchEngine(const char* device) : device_(device) {
+    c10::set_default_dtype(caffe2::TypeMeta::Make<double>());
+    std::ignore = wrapped_number(0).to(device_);  // fails now if the device is missing
+  }
+
+  std::vector<Array> run(std::string_view name, std::string_view overload,
+                         std::span<const Argument> arguments) override {
+    return with_plain_errors([&] {
+      const auto op = c10::Dispatcher::singleton().findSchema({std::string(name), std::string(overload)});
+      if (!op) throw std::runtime_error("this LibTorch does not have it");
+      torch::jit::Stack stack;
+      std::vector<at::Tensor> written, tensors;
+      for (const c10::Argument& formal : op->schema().arguments()) {
+        const bool writes = formal.alias_info() != nullptr && formal.alias_info()->isWrite();
+        if (stack.size() < arguments.size()) {
+          // Batch norm updates its statistics without saying so.
+          stack.push_back(convert(arguments[stack.size()], formal.real_type(),
+                                  writes || formal.name().starts_with("running_")));
+        } else if (formal.default_value()) {
+          stack.push_back(*formal.default_value());  // added since the recording's version
+        } else {
+          throw std::runtime_error("its arguments differ in this LibTorch");
+        }
+        if (formal.name() == "pin_memory") stack.back() = c10::IValue();
+        if (writes) collect(stack.back(), written);
+      }
+      op->callBoxed(stack);
+      for (const c10::IValue& result : stack) collect(result, tensors);
+      for (const at::Tensor& tensor : written) {
+        const auto same = [&](const at::Tensor& other) { return other.is_same(tensor); };
+        if (std::ranges::none_of(tensors, same)) tensors.push_back(tensor);
+      }
+      std::vector<Array> results;
+      std::ranges::transform(tensors, std::back_inserter(results), download);
+      return results;
+    });
+  }
+
+  Tally tally(const Array& reference_values, const Array& candidate_values) override {
+    return with_plain_errors([&] {
+      const at::Tensor reference = upload(reference_values).flatten();
+      const at::Tensor candidate = upload(candidate_values).flatten();
+      if (reference.numel() == 0) return Tally{};
+      const at::Tensor finite = reference.isfinite().logical_and(candidate.isfinite());
+      const at::Tensor masked = reference.lt(kMaskedBelow).logical_and(candidate.lt(kMaskedBelow));
+      const at::Tensor mismatch = finite.logical_or(masked)
+                                      .logical_or(reference.eq(candidate))
+                                      .logical_or(reference.isnan().logical_and(candidate.isnan()))
+                                      .logical_not();
+      const auto count = [](const at::Tensor& flags) { return flags.sum().item<int64_t>(); };
+      return Tally{sums_where(finite, reference, candidate),
+                   sums_where(finite.logical_and(masked.logical_not()), reference, candidate),
+                   count(reference.isnan()),
+                   count(reference.isinf()),
+                   count(candidate.isnan()),
+                   count(candidate.isinf()),
+                   count(mismatch),
+                   mismatch.to(c10::kByte).argmax().item<int64_t>()};
+    });
+  }
+
+ private:
+  at::Tensor upload(const Array& array) const {
+    const auto keep_alive = [data = array.data](void*) {};
+    return at::from_blob(array.data.get(), array.shape, keep_alive, static_cast<c10::ScalarType>(array.dtype))
+        .to(device_);
+  }
+
+  c10::IValue convert_list(const Argument& list, const c10::TypePtr& type, bool copy) const {
+    const c10::TypePtr element = type->expectRef<c10::ListType>().getElementType();
+    c10::impl::GenericList items(element->kind() == c10::TypeKind::SymIntType ? c10::IntType::get() : element);
+    for (const Argument& item : list.items) items.push_back(convert(item, element, copy));
+    return items;
+  }
+
+  c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, bool copy) const {
+    const c10::TypePtr type = without_optional(declared);
+    if (type->kind() == c10::TypeKind::DeviceObjType) return device_;
+    const bool wants_tensor = type->kind() == c10::TypeKind::TensorType;
+    const auto number = [&](const c10::Scalar& value) {
+      return wants_tensor ? c10::IValue(wrapped_number(value)) : c10::IValue(value);
+    };
+    switch (argument.kind) {
+      case ValueKind::kBool:
+        return number(argument.integer != 0);
+      case ValueKind::kInt:
+        if (type->kind() != c10::TypeKind::ScalarTypeType) return number(argument.integer);
+        return widened(static_cast<c10::ScalarType>(argument.integer));
+      case ValueKind::kFloat:
+        return number(argument.real);
+      case ValueKind::kComplex:
+        return number(c10::complex<double>(argument.real, argument.imaginary));
+      case ValueKind::kString:
+        return std::string(argument.text.begin(), argument.text.end());
+      case ValueKind::kTensor:
+        return copy ? upload(argument.array).clone() : upload(argument.array);
+      case ValueKind::kList:
+        return convert_list(argument, type, copy);
+      default:
+        return wants_tensor && type == declared ? c10::IValue(at::Tensor()) : c10::IValue();
+    }
+  }
+
+  c10::Device device_;
+};
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] Engine* layerdiff_open_engine(const char* device) {
+  return with_plain_errors([&] { return new TorchEngine(device); });
+}
+
+}  // namespace layerdiff

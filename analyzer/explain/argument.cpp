@@ -1,0 +1,139 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "analyzer/explain/explanation.h"
+#include "analyzer/measure/recipe.h"
+
+namespace layerdiff {
+namespace {
+
+constexpr size_t kMaxGuesses = 96;
+
+bool holds_tensor(const Value& value) {
+  return value.kind == ValueKind::kTensor || std::ranges::any_of(value.items, holds_tensor);
+}
+
+std::string label(const Step& step, size_t argument) {
+  const std::string& name = step.schema->arguments[argument].name;
+  return is_one_of(name, {"other", "self"}) ? "the constant in " + short_name(step) : name;
+}
+
+std::string spelled(const Value& value) { return value.kind == ValueKind::kNone ? "the default" : to_string(value); }
+
+Explanation describe(const std::vector<std::tuple<std::string, Value, Value>>& arguments, std::string proof) {
+  std::vector<std::string> sentences, fixes;
+  for (const auto& [name, mine, theirs] : arguments) {
+    sentences.push_back(fmt::format("{} is {} here and {} in the reference", name, spelled(mine), spelled(theirs)));
+    fixes.push_back(fmt::format("{} to {}", name, spelled(theirs)));
+  }
+  const std::string message = fmt::format("{}", fmt::join(sentences, "; "));
+  return {"argument", message, std::move(proof), fmt::format("set {}", fmt::join(fixes, " and ")), message};
+}
+
+Changes changes_for(const std::vector<ArgumentDifference>& differences) {
+  Changes changes;
+  for (const auto& difference : differences) changes.arguments[{difference.reference_step, difference.argument}] = difference.candidate;
+  return changes;
+}
+
+std::vector<double> constants_in(const Program& program, const std::vector<StepId>& steps) {
+  std::vector<double> constants;
+  for (const StepId id : steps) {
+    const Step& step = program.steps[id];
+    for (size_t index = 0; index < step.op->arguments.size(); ++index) {
+      const Value value = plain_value(program, step, index);
+      const bool is_quantity = value.kind == ValueKind::kFloat || step.schema->arguments[index].name == "other";
+      if (const auto number = as_number(value); number && is_quantity && std::isnormal(*number)) {
+        constants.insert(constants.end(), {*number, 1 / *number});
+      }
+    }
+  }
+  std::ranges::sort(constants);
+  constants.erase(std::ranges::unique(constants).begin(), constants.end());
+  return constants;
+}
+
+// The values that a port might have given this argument by mistake.
+std::vector<Value> alternatives(const Program& program, const Step& step, size_t index, const std::vector<double>& constants) {
+  const std::string& name = step.schema->arguments[index].name;
+  const Value value = plain_value(program, step, index);
+  std::vector<Value> values;
+  if (is_inert_argument(name) || is_one_of(name, {"dropout_p", "train", "training", "keepdim", "enable_gqa"})) return values;
+  if (value.kind == ValueKind::kBool) values.push_back({ValueKind::kBool, 1 - value.integer});
+  if (name == "approximate") values.push_back({.kind = ValueKind::kString, .text = value.text == "none" ? "tanh" : "none"});
+  if (name == "dim" && value.kind == ValueKind::kInt && !step.operands.empty()) {
+    for (int64_t dim = 1; dim <= std::ssize(program.geometry(step.operands[0].node).shape); ++dim) {
+      values.push_back({ValueKind::kInt, -dim});
+    }
+  }
+  if (value.kind == ValueKind::kFloat || name == "scale" || (name == "other" && as_number(value))) {
+    for (const double constant : constants) values.push_back({.kind = ValueKind::kFloat, .real = constant});
+    if (name == "scale") values.push_back({.kind = ValueKind::kFloat, .real = 1});
+    if (name == "eps") values.push_back({ValueKind::kFloat});
+  }
+  return values;
+}
+
+}  // namespace
+
+std::optional<Explanation> wrong_argument(Suspect& suspect) {
+  Trial& trial = suspect.trial;
+  std::vector<ArgumentDifference> differences;
+  for (const auto& [step, other] : paired_steps(trial)) {
+    std::ranges::copy_if(argument_differences(trial.pair, step, other), std::back_inserter(differences),
+                         [](const auto& found) { return !holds_tensor(found.reference) && !holds_tensor(found.candidate); });
+  }
+  auto residual = differences.empty() ? std::nullopt : trial.reference_reproduces(changes_for(differences));
+  if (!residual) return std::nullopt;
+  // An argument that moves no value is no part of the finding.
+  for (size_t index = differences.size(); index-- > 0 && differences.size() > 1;) {
+    std::vector<ArgumentDifference> fewer = differences;
+    fewer.erase(fewer.begin() + static_cast<ptrdiff_t>(index));
+    if (const auto still = trial.reference_reproduces(changes_for(fewer))) std::tie(differences, residual) = std::pair(fewer, still);
+  }
+  std::vector<std::tuple<std::string, Value, Value>> arguments;
+  std::vector<std::string> settings;
+  for (const auto& difference : differences) {
+    const std::string name = label(suspect.reference.steps[difference.reference_step], difference.argument);
+    arguments.emplace_back(name, difference.candidate, difference.reference);
+    settings.push_back(name + "=" + to_string(difference.candidate));
+  }
+  Explanation explanation = describe(arguments, reproduced(fmt::format("with {}", fmt::join(settings, ", ")), residual.value_or(0)));
+  explanation.reference_step = differences[0].reference_step;
+  explanation.candidate_step = differences[0].candidate_step;
+  return explanation;
+}
+
+// Where one side writes out what the other does in one operator, no arguments can be held side by side.
+std::optional<Explanation> guessed_argument(Suspect& suspect) {
+  Trial& trial = suspect.trial;
+  size_t guesses = 0;
+  for (const bool on_reference : {true, false}) {
+    const Program& program = on_reference ? suspect.reference : suspect.candidate;
+    const auto constants = on_reference ? constants_in(suspect.candidate, trial.candidate_steps)
+                                        : constants_in(suspect.reference, trial.reference_steps);
+    if (trial.reference_steps.empty() || trial.candidate_steps.empty()) break;
+    for (const StepId id : on_reference ? trial.reference_steps : trial.candidate_steps) {
+      const Step& step = program.steps[id];
+      for (size_t index = 0; index < step.op->arguments.size(); ++index) {
+        for (const Value& guess : alternatives(program, step, index, constants)) {
+          if (++guesses > kMaxGuesses) return std::nullopt;
+          const Changes changes{.arguments = {{{id, index}, guess}}};
+          const auto residual = on_reference ? trial.reference_reproduces(changes) : trial.candidate_repaired(changes);
+          if (!residual) continue;
+          const std::string name = label(step, index), change = "with " + name + "=" + to_string(guess);
+          const Value actual = plain_value(program, step, index);
+          Explanation explanation = on_reference ? describe({{name, guess, actual}}, reproduced(change, *residual))
+                                                 : describe({{name, actual, guess}}, repaired(change, *residual));
+          (on_reference ? explanation.reference_step : explanation.candidate_step) = id;
+          return explanation;
+        }
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,77 @@
+#include "analyzer/explain/explanation.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <ranges>
+
+namespace layerdiff {
+namespace {
+
+constexpr size_t kStepsListed = 12;
+
+// The most specific come first: a transposed weight is also a rearrangement, and any mistake is "other steps".
+constexpr Hypothesis kHypotheses[] = {
+    input_fault,  training_mode,           non_finite,            kernel_fault,     position_offset, wrong_weights,
+    wrong_argument, wrong_layout, missing_batch_dimension, guessed_argument, missing_or_extra_step, different_steps,
+};
+
+}  // namespace
+
+std::string reproduced(std::string_view change, double residual) {
+  return fmt::format("replaying the reference {} reproduces your values (rel {:.0e})", change, residual);
+}
+
+std::string repaired(std::string_view change, double residual) {
+  return fmt::format("replaying your code {} gives the reference's values (rel {:.0e})", change, residual);
+}
+
+std::string short_name(const Step& step) {
+  const std::string& name = step.schema->name;
+  return name.starts_with("aten::") ? name.substr(6) : name;
+}
+
+std::string list_steps(const Program& program, const std::vector<StepId>& steps) {
+  std::vector<std::string> names;
+  for (const StepId step : steps | std::views::take(kStepsListed)) names.push_back(short_name(program.steps[step]));
+  if (steps.size() > kStepsListed) names.push_back(fmt::format("and {} more", steps.size() - kStepsListed));
+  return names.empty() ? "nothing" : fmt::format("{}", fmt::join(names, ", "));
+}
+
+std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial) {
+  std::vector<std::pair<StepId, StepId>> pairs;
+  std::vector<StepId> offered = trial.candidate_steps;
+  for (const bool matched_only : {true, false}) {
+    for (const StepId step : trial.reference_steps) {
+      if (std::ranges::find(pairs, step, &std::pair<StepId, StepId>::first) != pairs.end()) continue;
+      const auto other = std::ranges::find_if(offered, [&](StepId id) {
+        return trial.pair.reference.steps[step].kind->family == trial.pair.candidate.steps[id].kind->family &&
+               (!matched_only || trial.alignment.matching.candidate_of(step) == id);
+      });
+      if (other == offered.end()) continue;
+      pairs.emplace_back(step, *other);
+      offered.erase(other);
+    }
+  }
+  std::ranges::sort(pairs);
+  return pairs;
+}
+
+Explanation explain(Suspect& suspect) {
+  for (const Hypothesis hypothesis : kHypotheses) {
+    if (auto explanation = hypothesis(suspect)) return *explanation;
+  }
+  const Trial& trial = suspect.trial;
+  Explanation unknown;
+  unknown.signature = fmt::format("the reference runs {}; yours runs {}", list_steps(suspect.reference, trial.reference_steps),
+                                  list_steps(suspect.candidate, trial.candidate_steps));
+  unknown.message = "the inputs of this region agree and its result does not: " + unknown.signature;
+  if (!suspect.judgement.obstacle.empty()) {
+    unknown.message += fmt::format(" (not replayed, because {})", suspect.judgement.obstacle);
+  }
+  unknown.fix = "compare these steps by hand; `layerdiff show --operators` lists their arguments";
+  return unknown;
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "analyzer/measure/judgement.h"
+
+namespace layerdiff {
+
+struct Explanation {
+  std::string cause = "unknown";
+  std::string message;
+  std::string proof;  // empty if the cause is not proved
+  std::string fix;
+  // Equal for the same mistake in another layer.
+  std::string signature;
+  bool spreads = false;  // by its nature it touches many layers
+  // Where the cause narrows the fault down.
+  StepId reference_step = kNone;
+  StepId candidate_step = kNone;
+  ModuleId module = 0;  // of the reference
+  bool at_input = false;
+};
+
+// A link that differs.
+struct Suspect {
+  Trial& trial;
+  const Judgement& judgement;
+  const Program& reference = trial.pair.reference;
+  const Program& candidate = trial.pair.candidate;
+};
+
+using Hypothesis = std::optional<Explanation> (*)(Suspect&);
+
+// The first hypothesis that reproduces the values, or the cause "unknown".
+Explanation explain(Suspect& suspect);
+
+std::optional<Explanation> input_fault(Suspect& suspect);
+std::optional<Explanation> non_finite(Suspect& suspect);
+std::optional<Explanation> training_mode(Suspect& suspect);
+std::optional<Explanation> kernel_fault(Suspect& suspect);
+std::optional<Explanation> position_offset(Suspect& suspect);
+std::optional<Explanation> wrong_weights(Suspect& suspect);
+std::optional<Explanation> wrong_argument(Suspect& suspect);
+std::optional<Explanation> guessed_argument(Suspect& suspect);
+std::optional<Explanation> wrong_layout(Suspect& suspect);
+std::optional<Explanation> missing_batch_dimension(Suspect& suspect);
+std::optional<Explanation> missing_or_extra_step(Suspect& suspect);
+std::optional<Explanation> different_steps(Suspect& suspect);
+
+// "replaying the reference <change> reproduces your values (rel <residual>)"
+std::string reproduced(std::string_view change, double residual);
+// "replaying your code <change> gives the reference's values (rel <residual>)"
+std::string repaired(std::string_view change, double residual);
+
+std::string short_name(const Step& step);
+std::string list_steps(const Program& program, const std::vector<StepId>& steps);
+
+// The steps of the two regions that are counterparts, matched or else of one kind and in order.
+std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial);
+
+}  // namespace layerdiff

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+
+#include "analyzer/engine_api.h"
+#include "recorder/hash.h"
+
+namespace layerdiff {
+
+// Uninitialised. Throws Error past the size limit.
+Array make_array(DType dtype, Shape shape);
+Array make_zeros(DType dtype, Shape shape);
+
+inline int64_t numel(const Array& array) { return numel(array.shape); }
+Bytes bytes_of(const Array& array);
+Array reshaped(Array array, Shape shape);
+Array permuted(const Array& array, std::span<const size_t> order);
+
+// The elements of `view`, given those of `holder`, which lies in the same storage.
+Array project(const Array& values, const Geometry& holder, const Geometry& view);
+
+// The same after several writes, oldest first. What none of them wrote is zero.
+Array assemble(const std::vector<std::pair<Array, Geometry>>& writes, Geometry view);
+
+// Converts `count` real numbers; a complex one counts as two.
+void read_doubles(DType dtype, const std::byte* from, int64_t count, double* into);
+
+// As float64. A complex array gains a last dimension of 2.
+Array to_doubles(const Array& array);
+std::span<double> doubles(const Array& float64);
+// Floating-point values as float64 or complex128, and others as they are.
+Array widened(const Array& array);
+DType widened(DType dtype);
+
+// The nearest value that `dtype` holds, for float16, bfloat16 and float32.
+double rounded_to(DType dtype, double value);
+
+Shape squeezed(const Shape& shape);
+Shape index_of(int64_t position, const Shape& shape);
+std::string to_string(const Shape& shape);
+
+}  // namespace layerdiff

@@ -1,0 +1,119 @@
+#include "analyzer/report/blame.h"
+
+#include <algorithm>
+
+namespace layerdiff {
+namespace {
+
+// The reference's module with the name of the candidate's, or of the nearest one above it.
+ModuleId namesake(const Pair& pair, ModuleId candidate_module, ModuleId reference_root) {
+  const auto& modules = pair.reference.trace.modules;
+  for (ModuleId id = candidate_module; id != 0; id = pair.candidate.trace.modules[id].parent) {
+    const std::string& name = pair.candidate.module_name(id);
+    for (ModuleId other = reference_root; other < modules.size() && (other == reference_root || modules[other].parent != 0); ++other) {
+      if (modules[other].name == name && !name.empty()) return other;
+    }
+  }
+  return 0;
+}
+
+// A container has no code of its own.
+ModuleId with_code(const Program& program, ModuleId module, ModuleId inside) {
+  const auto is_container = [&](ModuleId id) {
+    const std::string& type = program.trace.modules[id].type;
+    return type.find("Sequential") != std::string::npos || type.find("ModuleList") != std::string::npos;
+  };
+  if (module == 0 || !is_container(module)) return module;
+  while (inside != module && program.trace.modules[inside].parent != module) inside = program.trace.modules[inside].parent;
+  return inside;
+}
+
+// For steps that only the candidate has, and for views.
+ModuleId module_between(const Trial& trial, StepId extra, ModuleId root) {
+  const Program &reference = trial.pair.reference, &candidate = trial.pair.candidate;
+  const Link& link = trial.link;
+  const StepId origin = reference.origin(link.reference);
+  const ModuleId before = origin != kNone ? reference.steps[origin].scope().module : 0;
+  const ModuleId after = link.reference_reader != kNone ? reference.steps[link.reference_reader].scope().module : root;
+  const ModuleId common = before == 0 ? root : reference.common_ancestor(before, after);
+  if (extra == kNone) {
+    const Scope* view = reference.nodes[link.reference].viewed_in;
+    if (view == nullptr && !trial.regions.reference.steps.empty()) view = &reference.steps[trial.regions.reference.steps.back()].scope();
+    return view != nullptr && view->module != 0 ? view->module : with_code(reference, common, before);
+  }
+  const Step& step = candidate.steps[extra];
+  const auto run = candidate.runs.find(step.scope().run);
+  const bool is_announced = run != candidate.runs.end() && run->second.inputs_announced;
+  const ModuleId named = namesake(trial.pair, step.scope().module, root);
+  if (named != 0 && (is_announced || step.scope().call != 0)) return named;
+  // A factor or an offset on a layer's result reads as a fault of that layer.
+  const bool is_adjustment = is_one_of(step.kind->family, {"mul", "div", "add", "sub"}) && step.parents.size() == 1;
+  if (is_adjustment && before != 0 && !is_announced) return before;
+  return named != 0 ? named : with_code(reference, common, before);
+}
+
+}  // namespace
+
+Place place_of(const Program& reference, ModuleId module, int64_t run) {
+  Place place{reference.module_name(module), reference.trace.modules[module].type, run};
+  const ModuleId root = reference.root_of(module != 0 ? module : reference.runs.at(run).module);
+  const auto& modules = reference.trace.modules;
+  if (std::ranges::count(modules, 0, &Module::parent) > 2) {  // the blank entry has none either
+    const auto earlier = std::count_if(modules.begin(), modules.begin() + root, [&](const Module& other) {
+      return other.parent == 0 && other.type == modules[root].type;
+    });
+    place.model = modules[root].type + (earlier > 0 ? "#" + std::to_string(earlier + 1) : "");
+  }
+  if (const std::string rank = reference.trace.property("rank"); !rank.empty()) place.rank = std::strtoll(rank.c_str(), nullptr, 10);
+  return place;
+}
+
+Blame blame(const Trial& trial, const Explanation& explanation) {
+  const Program &reference = trial.pair.reference, &candidate = trial.pair.candidate;
+  const Link& link = trial.link;
+  const Matching& matching = trial.alignment.matching;
+  const Run& run = *trial.alignment.run_pairs[link.run_pair].run;
+  Blame result{{}, explanation.module, explanation.reference_step, explanation.candidate_step};
+  if (result.reference_step == kNone) result.reference_step = matching.reference_of(result.candidate_step);
+  if (result.candidate_step == kNone) result.candidate_step = matching.candidate_of(result.reference_step);
+
+  std::vector<StepId> suspects = trial.reference_steps;
+  if (result.reference_step != kNone) suspects = {result.reference_step};
+  const auto is_in_run = [&](StepId id) { return std::ranges::binary_search(run.steps, id); };
+  const bool reaches_into_run = std::ranges::any_of(suspects, is_in_run);
+  if (reaches_into_run) std::erase_if(suspects, std::not_fn(is_in_run));
+  // A mask or a table that feeds the region from elsewhere is rarely the fault, and would widen the blame.
+  const auto is_side_branch = [&](StepId id) { return reference.steps[id].scope().module == run.module; };
+  if (!suspects.empty() && !is_side_branch(suspects.back())) std::erase_if(suspects, is_side_branch);
+
+  if (result.reference_step == kNone) result.reference_step = suspects.empty() ? link.reference_reader : suspects.back();
+  const StepId extra = trial.candidate_steps.empty() ? kNone : trial.candidate_steps.back();
+  if (result.candidate_step == kNone) result.candidate_step = extra != kNone ? extra : link.candidate_reader;
+  if (result.module == 0 && reaches_into_run) {
+    result.module = reference.steps[suspects[0]].scope().module;
+    for (const StepId id : suspects) result.module = reference.common_ancestor(result.module, reference.steps[id].scope().module);
+  } else if (result.module == 0 && run.module != 0) {
+    result.module = module_between(trial, explanation.candidate_step != kNone ? explanation.candidate_step : extra,
+                                   reference.root_of(run.module));
+  }
+
+  const auto site = [](const Program& program, StepId step, NodeId node, bool is_view) -> SiteId {
+    if (const Scope* view = program.nodes[node].viewed_in; is_view && view != nullptr) return view->site;
+    return step == kNone ? 0 : program.steps[step].scope().site;
+  };
+  const bool is_view = trial.reference_steps.empty() && trial.candidate_steps.empty();
+  result.reference_site = site(reference, result.reference_step, link.reference, is_view);
+  result.candidate_site = site(candidate, result.candidate_step, link.candidate, is_view);
+
+  result.place = place_of(reference, result.module, run.number);
+  const bool is_fed_back = !suspects.empty() && !reaches_into_run && !reference.steps[suspects.back()].parents.empty() &&
+                           link.reference_reader != kNone && !is_inexact(reference.geometry(link.reference).dtype);
+  if (explanation.at_input || is_fed_back || link.role == LinkRole::kAfterwards) {
+    result.place.module = explanation.at_input || link.role != LinkRole::kAfterwards ? kInputModule : kOutputModule;
+    result.place.type.clear();
+    result.module = 0;
+  }
+  return result;
+}
+
+}  // namespace layerdiff

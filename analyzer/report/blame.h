@@ -1,0 +1,22 @@
+#pragma once
+
+#include "analyzer/explain/explanation.h"
+#include "analyzer/report/report.h"
+
+namespace layerdiff {
+
+Place place_of(const Program& reference, ModuleId module, int64_t run);
+
+// Who is to blame for a link that differs.
+struct Blame {
+  Place place;
+  ModuleId module = 0;
+  StepId reference_step = kNone;
+  StepId candidate_step = kNone;
+  SiteId reference_site = 0;
+  SiteId candidate_site = 0;
+};
+
+Blame blame(const Trial& trial, const Explanation& explanation);
+
+}  // namespace layerdiff

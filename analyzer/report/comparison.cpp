@@ -1,0 +1,102 @@
+#include "analyzer/report/comparison.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "analyzer/load/load.h"
+#include "analyzer/report/caveats.h"
+#include "analyzer/report/findings.h"
+#include "analyzer/report/layers.h"
+
+namespace layerdiff {
+namespace {
+
+// The rule that users know: the first layer with an element outside the tolerance.
+void apply_tolerance(Tolerance tolerance, const std::set<std::string>& allowed_causes, Report& report) {
+  const auto is_outside = [](const Layer& layer) { return layer.outside_tolerance > 0; };
+  for (auto* layers : {&report.layers, &report.outputs}) {
+    const auto first = std::ranges::find_if(*layers, is_outside);
+    if (first == layers->end()) continue;
+    first->at_fault = true;
+    Finding finding{first->place, "", "unknown"};
+    finding.message = fmt::format("{} of {} values are outside atol {:g} and rtol {:g}", first->outside_tolerance,
+                                  numel(first->shape), tolerance.atol, tolerance.rtol);
+    finding.fix = "compare without --atol and --rtol to tell rounding from a mistake, and to learn the cause";
+    finding.layers = {first->place.module};
+    finding.runs = {first->place.run};
+    (allowed_causes.contains(finding.cause) ? report.warnings : report.findings).push_back(std::move(finding));
+    return;
+  }
+}
+
+void add_layers(const Assessment& assessment, const CompareOptions& options, Report& report) {
+  const Program& reference = assessment.bench().pair.reference;
+  const LayerMeter meter(assessment, options.tolerance);
+  for (const Call& call : reference.calls) {
+    for (const NamedNode& output : call.outputs) {
+      if (reference.numel(output.node) == 0 || !reference.runs.contains(call.run)) continue;
+      report.layers.push_back(meter.measure_output(call.module, call.run, output));
+    }
+  }
+  for (const RunPair& run_pair : assessment.bench().alignment.run_pairs) {
+    const Run& run = *run_pair.run;
+    for (const NamedNode& output : run.outputs) {
+      if (reference.numel(output.node) > 0) report.outputs.push_back(meter.measure_output(run.module, run.number, output));
+    }
+  }
+}
+
+Report compare_programs(Program& reference, Program& candidate, LazyEngine& engine, const CompareOptions& options) {
+  Report report;
+  Pair pair(reference, candidate);
+  const std::vector<Alignment> alignments = align(pair);
+  FindingCollector findings(pair);
+  for (const Alignment& alignment : alignments) {
+    const bool is_repeat = &alignment != alignments.data();
+    Assessment assessment({pair, alignment, engine});
+    if (!options.tolerance) {
+      assessment.judge_links();
+      findings.add(assessment, is_repeat);
+      note_limits_of_replay(assessment, report);
+    }
+    if (!is_repeat) add_layers(assessment, options, report);
+  }
+  findings.finish(options.allowed_causes, report);
+  if (options.tolerance) apply_tolerance(*options.tolerance, options.allowed_causes, report);
+  note_runs(pair, alignments, report);
+  note_outputs(pair, options.tolerance.has_value(), report);
+  note_traces(pair, report);
+  return report;
+}
+
+template <typename T>
+void append(std::vector<T>& to, std::vector<T>& from) {
+  std::ranges::move(from, std::back_inserter(to));
+}
+
+}  // namespace
+
+Report compare(const std::filesystem::path& reference, const std::filesystem::path& candidate,
+               const CompareOptions& options) {
+  const auto references = load_programs(reference), candidates = load_programs(candidate);
+  LazyEngine engine(options.device, {references[0]->trace.property("libtorch.key"), candidates[0]->trace.property("libtorch.key")});
+  Report report;
+  for (size_t process = 0; process < std::max(references.size(), candidates.size()); ++process) {
+    if (process >= candidates.size()) {
+      report.doubts.push_back(fmt::format("{} processes of the reference ran a model, and {} of the candidate", references.size(), candidates.size()));
+      break;
+    }
+    // A script may run the port several times against one reference.
+    Report part = compare_programs(*references[std::min(process, references.size() - 1)], *candidates[process], engine, options);
+    append(report.findings, part.findings);
+    append(report.warnings, part.warnings);
+    append(report.layers, part.layers);
+    append(report.outputs, part.outputs);
+    for (const std::string& note : part.notes) add_remark(report.notes, note);
+    for (const std::string& doubt : part.doubts) add_remark(report.doubts, doubt);
+    if (process == 0) report.differences = std::move(part.differences);
+  }
+  return report;
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,79 @@
+#include "analyzer/report/layers.h"
+
+#include <ranges>
+
+#include "analyzer/report/blame.h"
+
+namespace layerdiff {
+
+LayerMeter::LayerMeter(const Assessment& assessment, std::optional<Tolerance> tolerance)
+    : assessment_(assessment), pair_(assessment.bench().pair), tolerance_(tolerance) {
+  const auto& links = assessment.bench().alignment.links;
+  for (size_t index = 0; index < links.size(); ++index) {
+    if (!assessment.metrics(index) || assessment.is_dropped(index)) continue;
+    links_.emplace(pair_.reference.snapshot_id(pair_.reference.source(links[index].reference)), index);
+  }
+  for (const Parameter* parameter : pair_.candidate.parameters) {
+    const auto hash = pair_.candidate.storage_hash(pair_.candidate.node_for(parameter->tensor));
+    if (hash) candidate_constants_.insert(*hash);
+  }
+}
+
+std::optional<size_t> LayerMeter::best_link(NodeId node) const {
+  const Program& reference = pair_.reference;
+  std::optional<size_t> best;
+  int best_rank = 0;
+  const auto [first, last] = links_.equal_range(reference.snapshot_id(reference.source(node)));
+  for (const auto& [snapshot, index] : std::ranges::subrange(first, last)) {
+    const Link& link = assessment_.bench().alignment.links[index];
+    const bool holds = reference.snapshot_id(link.reference) == reference.snapshot_id(node) &&
+                       covers(reference.geometry(link.reference), reference.geometry(node));
+    const bool is_same_size = reference.numel(link.reference) == reference.numel(node);
+    const bool is_kept_part = link.primary && reference.numel(link.reference) < reference.numel(node);
+    if (!holds && !is_same_size && !link.primary) continue;
+    // What the next layer reads tells more than what this one wrote, if a step came between.
+    const bool at_fault = link.reference == node && assessment_.judgement(index).status == Status::kDiffers;
+    const bool is_final = link.reference == node && link.role == LinkRole::kOutput && !link.primary;
+    const int rank = 2 + 32 * int{is_final} + 16 * int{at_fault} + 8 * int{holds} + 4 * int{link.primary} +
+                     int{link.reference == node} - int{is_kept_part};
+    if (rank > best_rank) std::tie(best, best_rank) = std::pair(index, rank);
+  }
+  return best;
+}
+
+Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& output) const {
+  const Program &reference = pair_.reference, &candidate = pair_.candidate;
+  const Geometry& geometry = reference.geometry(output.node);
+  Layer layer{place_of(reference, module, run), output.name, geometry.shape};
+  const auto index = best_link(output.node);
+  if (!index) {
+    // A module may hand on a weight as it is.
+    const auto hash = reference.origin(output.node) == kNone ? reference.storage_hash(output.node) : std::nullopt;
+    if (hash && candidate_constants_.contains(*hash)) layer.metrics = Metrics{.identical = true};
+    return layer;
+  }
+  const Link& link = assessment_.bench().alignment.links[*index];
+  const Geometry& linked = reference.geometry(link.reference);
+  const bool is_view = link.reference != output.node && linked.dtype == geometry.dtype && covers(linked, geometry) &&
+                       reference.snapshot_id(link.reference) == reference.snapshot_id(output.node);
+  layer.metrics = assessment_.metrics(*index);
+  if (!is_view) layer.shape = linked.shape;
+  if (is_view || tolerance_) {
+    auto wanted = readable_values(reference, link.reference), got = readable_values(candidate, link.candidate);
+    if (wanted && got && is_view) {
+      wanted = project(*wanted, linked, geometry);
+      got = project(*got, linked, geometry);
+      layer.metrics = measure(*wanted, *got, assessment_.bench().engine.for_metrics());
+    }
+    if (wanted && got && tolerance_) layer.outside_tolerance = count_outside(*wanted, *got, *tolerance_);
+  }
+
+  const Judgement& judgement = assessment_.judgement(*index);
+  const Precision precision = coarser(coarser(judgement.reference_precision, judgement.candidate_precision), precision_of(geometry.dtype));
+  layer.at_fault = judgement.status == Status::kDiffers;
+  if (layer.at_fault) layer.own_error = judgement.own_error / precision.epsilon;
+  layer.is_rounding = layer.metrics && layer.metrics->deviation <= kernel_allowance(reference, {}, precision);
+  return layer;
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "analyzer/measure/assessment.h"
+#include "analyzer/report/report.h"
+
+namespace layerdiff {
+
+// Gives each of the reference's module outputs the metrics of the link that holds its values.
+class LayerMeter {
+ public:
+  LayerMeter(const Assessment& assessment, std::optional<Tolerance> tolerance);
+
+  Layer measure_output(ModuleId module, int64_t run, const NamedNode& output) const;
+
+ private:
+  std::optional<size_t> best_link(NodeId node) const;
+
+  const Assessment& assessment_;
+  const Pair& pair_;
+  std::optional<Tolerance> tolerance_;
+  std::multimap<SnapshotId, size_t> links_;  // by what their reference tensor is, or is a copy of
+  std::set<Hash> candidate_constants_;
+};
+
+}  // namespace layerdiff

@@ -1,0 +1,82 @@
+// The result of a comparison, as plain values.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string>
+
+#include "analyzer/load/metrics.h"
+
+namespace layerdiff {
+
+constexpr const char* kInputModule = "<input>";
+constexpr const char* kOutputModule = "<output>";
+
+// A place in the reference.
+struct Place {
+  std::string module;
+  std::string type;
+  int64_t run = 0;
+  std::optional<std::string> model;  // where there are several
+  std::optional<int64_t> rank;
+};
+
+struct Finding {
+  Place place;
+  std::string op;
+  std::string cause;
+  std::string message;
+  std::string proof;  // empty if the cause is not proved
+  std::string fix;
+  std::vector<std::string> layers;  // all that this one mistake touches
+  std::vector<int64_t> runs;
+  std::string reference_source;
+  std::string candidate_source;
+  std::vector<std::string> reference_operators;
+  std::vector<std::string> candidate_operators;
+};
+
+// One output of one module call.
+struct Layer {
+  Place place;
+  std::string output;  // its path in a tuple or dict
+  Shape shape;
+  std::optional<Metrics> metrics;  // empty if it was not compared
+  double own_error = NAN;          // in units of the dtype's epsilon, where it is a source of error
+  bool at_fault = false;
+  bool is_rounding = false;  // its whole error, inherited or not
+  int64_t outside_tolerance = 0;
+
+};
+
+struct Difference {
+  std::string setting;
+  std::string reference;
+  std::string candidate;
+};
+
+enum class Verdict : uint8_t { kMatch, kDiverged, kInconclusive };  // also the exit status
+
+struct Report {
+  std::vector<Finding> findings;
+  std::vector<Finding> warnings;
+  std::vector<Layer> layers;
+  std::vector<Layer> outputs;
+  std::vector<Difference> differences;
+  std::vector<std::string> notes;
+  std::vector<std::string> doubts;  // each is a reason why no match can be promised
+
+  Verdict verdict() const {
+    if (!findings.empty()) return Verdict::kDiverged;
+    return doubts.empty() ? Verdict::kMatch : Verdict::kInconclusive;
+  }
+  size_t compared_count() const {
+    return std::ranges::count_if(layers, [](const Layer& layer) { return layer.metrics.has_value(); });
+  }
+};
+
+std::string to_text(const Report& report, bool all_layers);
+std::string to_json(const Report& report);
+
+}  // namespace layerdiff

@@ -1,0 +1,12 @@
+// Compiles the LibTorch-bound libraries, once for each LibTorch, into the user's cache.
+#pragma once
+
+#include "analyzer/system/libtorch.h"
+
+namespace layerdiff {
+
+// Both return the library, building it first if need be. They throw Error with the cause and the way out.
+std::filesystem::path ensure_backend(const LibTorch& libtorch);
+std::filesystem::path ensure_replay_engine(const LibTorch& libtorch);
+
+}  // namespace layerdiff

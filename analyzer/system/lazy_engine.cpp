@@ -1,0 +1,40 @@
+#include "analyzer/system/lazy_engine.h"
+
+#include <dlfcn.h>
+
+#include "analyzer/system/builder.h"
+#include "recorder/error.h"
+
+namespace layerdiff {
+namespace {
+
+void* load(const std::filesystem::path& library, int flags) {
+  void* handle = dlopen(library.c_str(), flags);
+  if (handle == nullptr) throw Error(dlerror());
+  return handle;
+}
+
+}  // namespace
+
+LazyEngine::LazyEngine(std::string device, std::vector<std::string> preferred_keys)
+    : device_(std::move(device)), preferred_keys_(std::move(preferred_keys)) {
+  if (device_ != "cpu" && get() == nullptr) throw Error("cannot use --device " + device_ + ": " + failure_);
+}
+
+Engine* LazyEngine::get() {
+  if (engine_ != nullptr || !failure_.empty()) return engine_;
+  try {
+    const auto libtorch = libtorch_for_replay(preferred_keys_);
+    if (!libtorch) throw Error("no LibTorch was found; name one with LAYERDIFF_LIBTORCH");
+    const auto library = ensure_replay_engine(*libtorch);
+    // Only libtorch.so brings in CUDA, which is slow to load.
+    const bool needs_cuda = device_.starts_with("cuda");
+    load(needs_cuda ? libtorch->library.parent_path() / "libtorch.so" : libtorch->library, RTLD_LAZY | RTLD_GLOBAL);
+    engine_ = reinterpret_cast<OpenEngine>(dlsym(load(library, RTLD_NOW), kOpenEngineSymbol))(device_.c_str());
+  } catch (const std::exception& error) {
+    failure_ = error.what();
+  }
+  return engine_;
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,79 @@
+#include "analyzer/system/subprocess.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <sstream>
+
+#include "recorder/file.h"
+
+namespace layerdiff {
+
+std::vector<char*> to_argv(const std::vector<std::string>& words) {
+  std::vector<char*> argv;
+  argv.reserve(words.size() + 1);
+  for (const std::string& word : words) argv.push_back(const_cast<char*>(word.c_str()));
+  argv.push_back(nullptr);
+  return argv;
+}
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::filesystem::path find_program(const std::string& program) {
+  if (program.find('/') != std::string::npos) return program;
+  std::istringstream directories(environment_variable("PATH"));
+  for (std::string directory; std::getline(directories, directory, ':');) {
+    if (std::filesystem::path path = std::filesystem::path(directory) / program; ::access(path.c_str(), X_OK) == 0) return path;
+  }
+  return program;
+}
+
+std::optional<Finished> run_helper(const std::vector<std::string>& command) {
+  std::vector<std::string> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (!std::string_view(*entry).starts_with("LD_PRELOAD=")) environment.emplace_back(*entry);
+  }
+  std::array<int, 2> pipe{};
+  if (::pipe2(pipe.data(), O_CLOEXEC) != 0) fail("run", command[0]);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&actions, pipe[1], STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, pipe[1], STDERR_FILENO);
+  // `layerdiff run` blocks the signals that it forwards; Ctrl-C must still stop a compiler.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, command[0].c_str(), &actions, &attributes, to_argv(command).data(),
+                                 to_argv(environment).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  ::close(pipe[1]);
+
+  Finished finished;
+  std::array<char, 4096> block{};
+  for (ssize_t got = 0; (got = TEMP_FAILURE_RETRY(::read(pipe[0], block.data(), block.size()))) > 0;) {
+    finished.output.append(block.data(), got);
+  }
+  ::close(pipe[0]);
+  if (error != 0) return std::nullopt;
+  int status = 0;
+  TEMP_FAILURE_RETRY(::waitpid(child, &status, 0));
+  finished.succeeded = status == 0;
+  return finished;
+}
+
+}  // namespace layerdiff
