@@ -24,18 +24,21 @@ std::vector<std::string> list_items(std::string_view list) {
 }
 
 uint64_t parse_size(const std::string& text) {
-  const std::regex form(R"(\s{0,9}(\d{1,15}(?:\.\d{1,9})?)\s{0,9}(?:([kmgt])i?)?b?\s{0,9})", std::regex::icase);
+  const std::regex form(R"(\s{0,9}(\d{1,15}(?:\.\d{1,9})?)\s{0,9}(?:([kmgt])i?)?b?\s{0,9})",
+                        std::regex::icase);
   std::smatch parts;
   double bytes = 0;
   if (std::regex_match(text, parts, form)) {
     std::from_chars(&*parts[1].first, &*parts[1].first + parts[1].length(), bytes);
     if (parts[2].matched) {
-      const size_t power = std::string_view("kmgt").find(static_cast<char>(std::tolower(parts.str(2)[0]))) + 1;
+      const size_t power =
+          std::string_view("kmgt").find(static_cast<char>(std::tolower(parts.str(2)[0]))) + 1;
       bytes *= static_cast<double>(uint64_t{1} << (10 * power));
     }
   }
   if (bytes < 1 || bytes > 1e18) {
-    throw Error("'" + text + "' is not a size for --max-size or LAYERDIFF_MAX_SIZE; write it like 500M or 20G");
+    throw Error("'" + text +
+                "' is not a size for --max-size or LAYERDIFF_MAX_SIZE; write it like 500M or 20G");
   }
   return static_cast<uint64_t>(bytes);
 }

@@ -78,9 +78,11 @@ Compressor::Compressor()
     : general_(ZSTD_createCCtx(), ZSTD_freeCCtx), entropy_only_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
   if (!general_ || !entropy_only_) throw std::bad_alloc();
   ZSTD_CCtx_setParameter(general_.get(), ZSTD_c_compressionLevel, 1);
-  // Exponents hold few repeats worth finding, so starve the match search and leave the work to Huffman coding.
+  // Exponents hold few repeats worth finding, so starve the match search and leave the work to Huffman
+  // coding.
   ZSTD_CCtx_setParameter(entropy_only_.get(), ZSTD_c_compressionLevel, 1);
-  ZSTD_CCtx_setParameter(entropy_only_.get(), ZSTD_c_hashLog, ZSTD_cParam_getBounds(ZSTD_c_hashLog).lowerBound);
+  ZSTD_CCtx_setParameter(entropy_only_.get(), ZSTD_c_hashLog,
+                         ZSTD_cParam_getBounds(ZSTD_c_hashLog).lowerBound);
   ZSTD_CCtx_setParameter(entropy_only_.get(), ZSTD_c_minMatch,
                          ZSTD_cParam_getBounds(ZSTD_c_minMatch).upperBound);
 }

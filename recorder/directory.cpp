@@ -96,7 +96,8 @@ std::vector<fs::path> process_directories(const fs::path& trace) {
   if (!fs::exists(trace)) throw Error(name + " does not exist");
   if (!fs::is_directory(trace)) throw Error(name + " is a file, not a trace directory");
   if (fs::is_empty(trace)) throw Error(name + " is empty: nothing was recorded there");
-  if (!holds_trace(trace)) throw Error(name + " is not a layerdiff trace: it has no " + std::string(kManifest));
+  if (!holds_trace(trace))
+    throw Error(name + " is not a layerdiff trace: it has no " + std::string(kManifest));
 
   const auto manifest = read_manifest(trace);
   if (!manifest.contains("format") || !manifest["format"].is_number_unsigned()) {

@@ -18,7 +18,8 @@ void remove_trace(const std::filesystem::path& trace);
 std::string new_recording_id();
 
 // Makes a sub-trace for this process. Only processes of one `recording` may share a directory.
-std::filesystem::path create_process_directory(const std::filesystem::path& trace, const std::string& recording);
+std::filesystem::path create_process_directory(const std::filesystem::path& trace,
+                                               const std::string& recording);
 
 // Throws Error, with the cause, unless `trace` is a trace that this release reads.
 std::vector<std::filesystem::path> process_directories(const std::filesystem::path& trace);

@@ -36,7 +36,8 @@ void append_frame(Compressor& compressor, Bytes raw, DType dtype, std::vector<st
   out.resize(start + sizeof(Header));
   const Codec codec = compressor.append(raw, dtype, out);
   const Bytes stored = Bytes(out).subspan(start + sizeof(Header));
-  Header header{{kMagic, codec, static_cast<uint32_t>(raw.size()), static_cast<uint32_t>(stored.size()), 0}, 0};
+  Header header{{kMagic, codec, static_cast<uint32_t>(raw.size()), static_cast<uint32_t>(stored.size()), 0},
+                0};
   header.checksum = frame_checksum(header.description, stored);
   std::memcpy(out.data() + start, &header, sizeof header);
 }

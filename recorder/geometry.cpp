@@ -121,11 +121,13 @@ bool Geometry::fits(uint64_t storage_bytes) const {
 }
 
 void gather(const Geometry& geometry, const std::byte* strided, std::byte* dense) {
-  walk(geometry, [=](size_t from, size_t to, size_t bytes) { std::memcpy(dense + to, strided + from, bytes); });
+  walk(geometry,
+       [=](size_t from, size_t to, size_t bytes) { std::memcpy(dense + to, strided + from, bytes); });
 }
 
 void scatter(const Geometry& geometry, const std::byte* dense, std::byte* strided) {
-  walk(geometry, [=](size_t to, size_t from, size_t bytes) { std::memcpy(strided + to, dense + from, bytes); });
+  walk(geometry,
+       [=](size_t to, size_t from, size_t bytes) { std::memcpy(strided + to, dense + from, bytes); });
 }
 
 void for_each_run(const Geometry& geometry, const std::function<void(uint64_t, uint64_t, uint64_t)>& visit) {

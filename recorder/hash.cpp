@@ -10,6 +10,8 @@ Hash content_hash(Bytes bytes) {
   return {hash.low64, hash.high64};
 }
 
-uint64_t checksum(Bytes bytes, uint64_t seed) { return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed); }
+uint64_t checksum(Bytes bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
 
 }  // namespace layerdiff

@@ -77,7 +77,8 @@ void TensorStore::read_range(SnapshotId snapshot, ByteRange range, std::byte* in
     const ByteRange whole = piece_range(piece, trace_.snapshots[snapshot].bytes);
     const ByteRange wanted = overlap(whole, range);
     std::byte* const target = into + (wanted.begin - range.begin);
-    std::memcpy(target, load(found->hash, whole.size())->data() + (wanted.begin - whole.begin), wanted.size());
+    std::memcpy(target, load(found->hash, whole.size())->data() + (wanted.begin - whole.begin),
+                wanted.size());
     for (const SnapshotId patch : found->patches | std::views::reverse) {
       apply_patch(trace_.snapshots[patch], wanted, target);
     }
@@ -89,7 +90,8 @@ void TensorStore::apply_patch(const StoredSnapshot& snapshot, ByteRange range, s
   for_each_run(snapshot.patch, [&](uint64_t strided, uint64_t dense, uint64_t bytes) {
     const ByteRange part = overlap({strided, strided + bytes}, range);
     if (part.size() == 0) return;
-    std::memcpy(into + (part.begin - range.begin), values->data() + dense + (part.begin - strided), part.size());
+    std::memcpy(into + (part.begin - range.begin), values->data() + dense + (part.begin - strided),
+                part.size());
   });
 }
 

@@ -35,7 +35,8 @@ class SignalsBlocked {
 
 }  // namespace
 
-TraceWriter::TraceWriter(const std::filesystem::path& trace, const std::string& recording, WriterLimits limits)
+TraceWriter::TraceWriter(const std::filesystem::path& trace, const std::string& recording,
+                         WriterLimits limits)
     : limits_(limits) {
   std::promise<void> opened;
   std::future<void> outcome = opened.get_future();
@@ -135,7 +136,8 @@ void TraceWriter::work(const std::filesystem::path& trace, const std::string& re
   uint64_t cap = limits_.max_trace_bytes;
   try {
     sink.emplace(create_process_directory(trace, recording));
-    if (cap == 0) cap = std::min<uint64_t>(kDefaultMaxTraceBytes, std::filesystem::space(trace).available / 2);
+    if (cap == 0)
+      cap = std::min<uint64_t>(kDefaultMaxTraceBytes, std::filesystem::space(trace).available / 2);
     opened.set_value();
   } catch (const std::exception&) {
     opened.set_exception(std::current_exception());

@@ -22,19 +22,22 @@ Alignment align_runs(Pair& pair, WeightIndex& weights, std::vector<RunPair> run_
     match_steps_between(pair, run_pair, alignment.matching);
     links.add_run(index, match_post_processing(pair, run_pair, alignment.matching));
   }
-  std::ranges::stable_sort(alignment.links, {}, [](const Link& link) { return std::pair(link.run_pair, link.reference); });
+  std::ranges::stable_sort(alignment.links, {},
+                           [](const Link& link) { return std::pair(link.run_pair, link.reference); });
   return alignment;
 }
 
 }  // namespace
 
 bool is_scalar_constant(const Program& program, NodeId node) {
-  return program.geometry(node).shape.empty() && program.origin(node) == kNone && program.parameter(node) == nullptr;
+  return program.geometry(node).shape.empty() && program.origin(node) == kNone &&
+         program.parameter(node) == nullptr;
 }
 
 std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(const Pair& pair,
                                                                               const Matching& matching,
-                                                                              StepId reference, StepId candidate) {
+                                                                              StepId reference,
+                                                                              StepId candidate) {
   const auto activations = [](const Program& program, StepId step) {
     std::vector<const Operand*> found;
     for (const Operand& operand : program.steps[step].operands) {
@@ -55,7 +58,8 @@ std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(co
   };
   // Where the candidate's weights are undeclared, one of them can pass for an activation.
   if (wanted.size() == 1 && offered.size() > 1 && (left.has_weights() || left.kind->commutes)) {
-    offered = {*std::ranges::max_element(offered, {}, [&](const Operand* b) { return affinity(wanted[0], b); })};
+    offered = {
+        *std::ranges::max_element(offered, {}, [&](const Operand* b) { return affinity(wanted[0], b); })};
   }
   if (left.kind->commutes && wanted.size() == 2 && offered.size() == 2 &&
       affinity(wanted[0], offered[1]) + affinity(wanted[1], offered[0]) >

@@ -35,10 +35,15 @@ struct Link {
 class Matching {
  public:
   explicit Matching(const Pair& pair)
-      : candidate_of_(pair.reference.steps.size(), kNone), reference_of_(pair.candidate.steps.size(), kNone) {}
+      : candidate_of_(pair.reference.steps.size(), kNone),
+        reference_of_(pair.candidate.steps.size(), kNone) {}
 
-  StepId candidate_of(StepId reference) const { return reference == kNone ? kNone : candidate_of_[reference]; }
-  StepId reference_of(StepId candidate) const { return candidate == kNone ? kNone : reference_of_[candidate]; }
+  StepId candidate_of(StepId reference) const {
+    return reference == kNone ? kNone : candidate_of_[reference];
+  }
+  StepId reference_of(StepId candidate) const {
+    return candidate == kNone ? kNone : reference_of_[candidate];
+  }
 
   void add(StepId reference, StepId candidate) {
     candidate_of_[reference] = candidate;
@@ -62,7 +67,8 @@ std::vector<Alignment> align(Pair& pair);
 // Pairs of operands, one of each step, that play the same part. Weights are left out.
 std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(const Pair& pair,
                                                                               const Matching& matching,
-                                                                              StepId reference, StepId candidate);
+                                                                              StepId reference,
+                                                                              StepId candidate);
 
 // A number that a traced program holds as a tensor.
 bool is_scalar_constant(const Program& program, NodeId node);

@@ -79,14 +79,16 @@ class LayerMatcher {
                          std::map<StepId, int>& scores) {
     const Program& candidate = pair_.candidate;
     const auto passes = [&](StepId id) {
-      return is_free(id) && (!candidate.steps[id].has_weights() || candidate.steps[id].kind->family != step.kind->family);
+      return is_free(id) &&
+             (!candidate.steps[id].has_weights() || candidate.steps[id].kind->family != step.kind->family);
     };
     for (const StepId next : reach(candidate, ancestors, &Step::children, passes)) {
       const Step& offered = candidate.steps[next];
       const NodeId its_weight = main_weight(candidate, offered);
       const bool alike = offered.kind->family == step.kind->family && its_weight != kNone &&
                          candidate.numel(its_weight) == pair_.reference.numel(weight);
-      if (is_free(next) && (scores.contains(next) || (alike && !weights_.is_spoken_for(its_weight, weight)))) scores[next] += kFollowsInDataflow;
+      if (is_free(next) && (scores.contains(next) || (alike && !weights_.is_spoken_for(its_weight, weight))))
+        scores[next] += kFollowsInDataflow;
     }
   }
 

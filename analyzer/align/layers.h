@@ -5,7 +5,8 @@
 
 namespace layerdiff {
 
-// Matches the steps of a run that read weights: by name, by the weights' contents, and by place in the dataflow.
+// Matches the steps of a run that read weights: by name, by the weights' contents, and by place in the
+// dataflow.
 void match_layers(Pair& pair, WeightIndex& weights, const RunPair& run_pair, Matching& matching);
 
 }  // namespace layerdiff

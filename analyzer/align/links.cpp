@@ -26,7 +26,8 @@ bool is_fed_back(const Program& program, NodeId input) {
   const StepId origin = program.origin(input);
   if (origin == kNone) return false;
   const auto in_run = [&](StepId step) { return program.steps[step].scope().run != kNoRun; };
-  return in_run(origin) || std::ranges::any_of(reach(program, {origin}, &Step::parents, std::not_fn(in_run)), in_run);
+  return in_run(origin) ||
+         std::ranges::any_of(reach(program, {origin}, &Step::parents, std::not_fn(in_run)), in_run);
 }
 
 LinkBuilder::LinkBuilder(Pair& pair, Alignment& alignment) : pair_(pair), alignment_(alignment) {
@@ -76,7 +77,8 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
   const bool same_family = step.kind->family == other.kind->family;
   const bool allow_part = step.kind->family != "convolution" && step.has_weights();
   const auto arranged = [&](NodeId reference, NodeId candidate) {
-    const Shape &a = pair_.reference.geometry(reference).shape, &b = pair_.candidate.geometry(candidate).shape;
+    const Shape &a = pair_.reference.geometry(reference).shape,
+                &b = pair_.candidate.geometry(candidate).shape;
     const bool spatial = is_spatial(step) && same_family;
     sides_exchanged_ |= spatial && a.size() == b.size() && a != b && numel(a) == numel(b);
     return spatial || sides_exchanged_ ? Arranged{reference, candidate}
@@ -92,17 +94,20 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
   const Step* last = &other;
   if (step.has_weights() && step.operands.size() > other.operands.size() && other.children.size() == 1) {
     const Step& next = pair_.candidate.steps[other.children[0]];
-    const bool adds_weight = next.kind->family == "add" && next.operands.size() == 2 && next.parents.size() == 1;
+    const bool adds_weight =
+        next.kind->family == "add" && next.operands.size() == 2 && next.parents.size() == 1;
     if (adds_weight && alignment_.matching.reference_of(other.children[0]) == kNone) last = &next;
   }
-  const size_t shared = step.schema->name == other.schema->name ? std::min(step.outputs.size(), last->outputs.size()) : 1;
+  const size_t shared =
+      step.schema->name == other.schema->name ? std::min(step.outputs.size(), last->outputs.size()) : 1;
   for (size_t i = 0; i < shared; ++i) {
     const auto [reference, candidate] = arranged(step.outputs[i], last->outputs[i]);
     add({reference, candidate, 0, role, true});
   }
 }
 
-bool LinkBuilder::link_by_value(NodeId wanted, const std::vector<NodeId>& offered, double within, LinkRole role) {
+bool LinkBuilder::link_by_value(NodeId wanted, const std::vector<NodeId>& offered, double within,
+                                LinkRole role) {
   std::optional<Arranged> best;
   for (const NodeId node : offered) {
     const double unlike = pair_.dissimilarity(wanted, node);
@@ -115,7 +120,8 @@ bool LinkBuilder::link_by_value(NodeId wanted, const std::vector<NodeId>& offere
   return best.has_value();
 }
 
-// What the candidate computes from the counterparts of this tensor's nearest matched ancestors, with its views.
+// What the candidate computes from the counterparts of this tensor's nearest matched ancestors, with its
+// views.
 std::vector<NodeId> LinkBuilder::tensors_downstream(NodeId wanted) const {
   const Program& candidate = pair_.candidate;
   const StepId origin = pair_.reference.origin(wanted);
@@ -148,7 +154,8 @@ std::vector<NodeId> LinkBuilder::tensors_entering() const {
     for (const StepId step : steps) {
       for (const Operand& operand : candidate.steps[step].operands) {
         const StepId origin = candidate.origin(operand.node);
-        if (!operand.is_weight && (origin == kNone || is_free(origin))) tensors.insert(candidate.source(operand.node));
+        if (!operand.is_weight && (origin == kNone || is_free(origin)))
+          tensors.insert(candidate.source(operand.node));
       }
     }
   }
@@ -174,11 +181,14 @@ void LinkBuilder::link_inputs() {
   const auto same_source = [](const Program& program, NodeId a, NodeId b) {
     return program.snapshot_id(program.source(a)) == program.snapshot_id(program.source(b));
   };
-  for (size_t index = alignment_.links.size(); index-- > 0 && alignment_.links[index].run_pair == run_pair_;) {
+  for (size_t index = alignment_.links.size();
+       index-- > 0 && alignment_.links[index].run_pair == run_pair_;) {
     const Link link = alignment_.links[index];
     if (link.role != LinkRole::kInput) continue;
-    const auto mine = std::ranges::find_if(wanted, [&](NodeId in) { return same_source(reference, in, link.reference); });
-    const auto theirs = std::ranges::find_if(offered, [&](NodeId in) { return same_source(candidate, in, link.candidate); });
+    const auto mine =
+        std::ranges::find_if(wanted, [&](NodeId in) { return same_source(reference, in, link.reference); });
+    const auto theirs =
+        std::ranges::find_if(offered, [&](NodeId in) { return same_source(candidate, in, link.candidate); });
     if (announced != nullptr && mine != wanted.end() && theirs != offered.end() &&
         reference.numel(*mine) == candidate.numel(*theirs)) {
       add({*mine, *theirs, 0, LinkRole::kInput, true}).primary = true;
@@ -193,8 +203,8 @@ void LinkBuilder::link_inputs() {
   });
   for (const NodeId node : wanted) {
     const auto similar = std::ranges::find_if(offered, [&](NodeId in) {
-      const bool is_raw_integers = !is_inexact(reference.geometry(node).dtype) && candidate.origin(in) == kNone &&
-                                   candidate.parameter(in) == nullptr;
+      const bool is_raw_integers = !is_inexact(reference.geometry(node).dtype) &&
+                                   candidate.origin(in) == kNone && candidate.parameter(in) == nullptr;
       return reference.numel(node) == candidate.numel(in) && (announced != nullptr || is_raw_integers);
     });
     if (similar == offered.end()) continue;
@@ -207,7 +217,8 @@ void LinkBuilder::link_module_outputs() {
   const auto [first, last] = calls_by_run_.equal_range(run_pair().run->number);
   for (const auto& [run, call] : std::ranges::subrange(first, last)) {
     for (const NamedNode& output : call->outputs) {
-      if (!is_linked(output.node)) link_by_value(output.node, tensors_downstream(output.node), kAlike, LinkRole::kInside);
+      if (!is_linked(output.node))
+        link_by_value(output.node, tensors_downstream(output.node), kAlike, LinkRole::kInside);
     }
   }
 }
@@ -222,7 +233,8 @@ NodeId LinkBuilder::announced_output(NodeId output, std::vector<NodeId>& offered
   }
   std::erase(related, kNone);
   const auto is_free = [&](StepId id) { return alignment_.matching.reference_of(id) == kNone; };
-  std::ranges::copy_if(reach(candidate, related, &Step::children, is_free), std::back_inserter(related), is_free);
+  std::ranges::copy_if(reach(candidate, related, &Step::children, is_free), std::back_inserter(related),
+                       is_free);
 
   std::vector<NodeId> choices;
   std::ranges::copy_if(offered, std::back_inserter(choices), [&](NodeId node) {
@@ -233,7 +245,8 @@ NodeId LinkBuilder::announced_output(NodeId output, std::vector<NodeId>& offered
   });
   if (choices.empty()) return kNone;
   const NodeId chosen = std::ranges::min(choices, {}, [&](NodeId node) {
-    return std::pair(counterpart == kNone || candidate.origin(node) != counterpart, pair_.dissimilarity(output, node));
+    return std::pair(counterpart == kNone || candidate.origin(node) != counterpart,
+                     pair_.dissimilarity(output, node));
   });
   std::erase(offered, chosen);
   return chosen;
@@ -262,7 +275,8 @@ void LinkBuilder::link_outputs() {
   }
   for (Link& link : alignment_.links | std::views::reverse) {
     if (link.run_pair != run_pair_) break;
-    const bool is_output = snapshots.contains(pair_.reference.snapshot_id(pair_.reference.source(link.reference)));
+    const bool is_output =
+        snapshots.contains(pair_.reference.snapshot_id(pair_.reference.source(link.reference)));
     if (is_output && link.primary && link.role == LinkRole::kInside) link.role = LinkRole::kOutput;
   }
 }

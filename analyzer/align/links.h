@@ -22,7 +22,9 @@ class LinkBuilder {
   bool link_by_value(NodeId wanted, const std::vector<NodeId>& offered, double within, LinkRole role);
   std::vector<NodeId> tensors_downstream(NodeId wanted) const;
   std::vector<NodeId> tensors_entering() const;
-  bool is_linked(NodeId node) const { return linked_.contains(pair_.reference.snapshot_id(pair_.reference.source(node))); }
+  bool is_linked(NodeId node) const {
+    return linked_.contains(pair_.reference.snapshot_id(pair_.reference.source(node)));
+  }
   bool is_input(NodeId node) const;
   const Run* candidate_run_at(StepId step) const;
   const RunPair& run_pair() const { return alignment_.run_pairs[run_pair_]; }

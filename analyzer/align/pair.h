@@ -17,7 +17,8 @@ class Pair {
   // Bit for bit and in the same order, decided from hashes alone. False may also mean "cannot tell".
   bool known_identical(NodeId reference_node, NodeId candidate_node) const;
 
-  // Near 0 if the tensors hold the same values in any order. Infinite if their sizes differ or one is missing.
+  // Near 0 if the tensors hold the same values in any order. Infinite if their sizes differ or one is
+  // missing.
   double dissimilarity(NodeId reference_node, NodeId candidate_node);
 
   // Whether one weight is the other, perhaps rearranged or cast to the other's dtype.

@@ -52,11 +52,15 @@ std::vector<Link> final_results(Pair& pair, const Matching& matching, const RunP
     return admits(candidate, run_pair, id) && (counterpart == kNone || is_afterwards(counterpart));
   };
   std::vector<StepId> offered = reach(candidate, counterparts, &Step::children, is_candidate_afterwards);
-  std::erase_if(offered, [&](StepId id) { return !is_candidate_afterwards(id) || !is_final_result(candidate, id); });
-  std::ranges::copy_if(reach(reference, ends, &Step::children, is_afterwards), std::back_inserter(ends), is_afterwards);
+  std::erase_if(offered,
+                [&](StepId id) { return !is_candidate_afterwards(id) || !is_final_result(candidate, id); });
+  std::ranges::copy_if(reach(reference, ends, &Step::children, is_afterwards), std::back_inserter(ends),
+                       is_afterwards);
 
   std::vector<Link> links;
-  const auto shape_of = [](const Program& program, NodeId node) { return squeezed(program.geometry(node).shape); };
+  const auto shape_of = [](const Program& program, NodeId node) {
+    return squeezed(program.geometry(node).shape);
+  };
   for (const StepId id : ends) {
     if (!is_final_result(reference, id)) continue;
     const NodeId result = reference.steps[id].outputs[0];
@@ -74,7 +78,8 @@ std::vector<Link> final_results(Pair& pair, const Matching& matching, const RunP
         return (matched != kNone && reference.steps[matched].children.size() != 1) ||
                shape_of(candidate, candidate.steps[other].outputs[0]) != shape_of(reference, result);
       });
-      if (alike.size() == 1) links.push_back({result, candidate.steps[alike[0]].outputs[0], 0, LinkRole::kAfterwards, true});
+      if (alike.size() == 1)
+        links.push_back({result, candidate.steps[alike[0]].outputs[0], 0, LinkRole::kAfterwards, true});
     }
   }
   return links;

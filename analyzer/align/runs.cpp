@@ -46,8 +46,8 @@ std::vector<StepId> counterparts_of(Pair& pair, WeightIndex& weights, const Step
   std::vector<StepId> found;
   const NodeId weight = main_weight(pair.reference, entry);
   if (weight == kNone) {
-    std::ranges::copy_if(std::views::iota(0, static_cast<StepId>(candidate.steps.size())), std::back_inserter(found),
-                         same_family);
+    std::ranges::copy_if(std::views::iota(0, static_cast<StepId>(candidate.steps.size())),
+                         std::back_inserter(found), same_family);
     return found;
   }
   WeightIndex::Entries entries = weights.names_agree() ? weights.with_name(weight) : WeightIndex::Entries();
@@ -60,7 +60,8 @@ std::vector<StepId> counterparts_of(Pair& pair, WeightIndex& weights, const Step
   for (const bool same_size : {true, false}) {
     for (const WeightIndex::Entry& other : weights.entries()) {
       if (entries.empty() && other.node == main_weight(candidate, candidate.steps[other.readers[0]]) &&
-          same_family(other.readers[0]) && (!same_size || candidate.numel(other.node) == pair.reference.numel(weight))) {
+          same_family(other.readers[0]) &&
+          (!same_size || candidate.numel(other.node) == pair.reference.numel(weight))) {
         entries = {&other};
       }
     }
@@ -140,7 +141,8 @@ class ModelPairing {
     return std::ranges::any_of(start(index).operands, [&](const Operand& offered) {
       if (offered.is_weight || pair_.dissimilarity(wanted, offered.node) > kSameInput) return false;
       return pair_.deviation(wanted, offered.node) <= kSameInput ||
-             (squeezed(pair_.reference.geometry(wanted).shape) != squeezed(pair_.candidate.geometry(offered.node).shape) &&
+             (squeezed(pair_.reference.geometry(wanted).shape) !=
+                  squeezed(pair_.candidate.geometry(offered.node).shape) &&
               pair_.dissimilarity(wanted, offered.node) < 1e-6);
     });
   }
@@ -155,7 +157,8 @@ class ModelPairing {
       // A decoder sees a token again in another context, so its steps stay in order.
       if (tried == 1 && next > 0 && has_state(pair_.reference, *runs_[run].run)) break;
       size_t length = 0;
-      for (size_t at = index; length < longest && at < starts_.size() && !taken_[at] && same_input(run + length, at);) {
+      for (size_t at = index;
+           length < longest && at < starts_.size() && !taken_[at] && same_input(run + length, at);) {
         at += uses(run + length++);
       }
       if (length > best_length) std::tie(best, best_length) = std::pair(index, length);
@@ -231,7 +234,9 @@ class ModelPairing {
     RunPair run_pair = runs_[run];
     run_pair.candidate_entry = starts_[index];
     run_pair.end = static_cast<StepId>(pair_.candidate.steps.size());
-    const auto same_thread = [&](size_t other) { return start(other).scope().thread == start(index).scope().thread; };
+    const auto same_thread = [&](size_t other) {
+      return start(other).scope().thread == start(index).scope().thread;
+    };
     for (size_t before = index; before-- > 0 && run_pair.begin == 0;) {
       if (same_thread(before)) run_pair.begin = starts_[before] + 1;
     }
@@ -251,7 +256,8 @@ class ModelPairing {
 }  // namespace
 
 bool admits(const Program& candidate, const RunPair& run_pair, StepId step) {
-  const Scope &entry = candidate.steps[run_pair.candidate_entry].scope(), &scope = candidate.steps[step].scope();
+  const Scope &entry = candidate.steps[run_pair.candidate_entry].scope(),
+              &scope = candidate.steps[step].scope();
   // torch::jit::fork runs part of a call on a thread that knows of no call.
   return step >= run_pair.begin && step < run_pair.end &&
          (scope.thread == entry.thread || (entry.run != kNoRun && scope.run == kNoRun));
@@ -272,7 +278,8 @@ RunPairing pair_runs(Pair& pair, WeightIndex& weights) {
   for (auto& [starts, runs] : models) {
     if (!starts.empty()) ModelPairing(pair, std::move(runs), starts).solve(pairing);
   }
-  for (auto* pairs : {&pairing.first, &pairing.repeated}) std::ranges::sort(*pairs, {}, &RunPair::reference_entry);
+  for (auto* pairs : {&pairing.first, &pairing.repeated})
+    std::ranges::sort(*pairs, {}, &RunPair::reference_entry);
   return pairing;
 }
 

@@ -43,8 +43,10 @@ class StepMatcher {
   // The steps that computed the inputs of a matched pair.
   void backwards(StepId id) {
     if (matching_.candidate_of(id) == kNone) return;
-    for (const auto& [wanted, offered] : corresponding_operands(pair_, matching_, id, matching_.candidate_of(id))) {
-      const StepId parent = pair_.reference.origin(wanted->node), other = pair_.candidate.origin(offered->node);
+    for (const auto& [wanted, offered] :
+         corresponding_operands(pair_, matching_, id, matching_.candidate_of(id))) {
+      const StepId parent = pair_.reference.origin(wanted->node),
+                   other = pair_.candidate.origin(offered->node);
       if (parent != kNone && other != kNone && matching_.candidate_of(parent) == kNone &&
           std::ranges::binary_search(run_pair_.run->steps, parent) && is_alike(parent, other)) {
         matching_.add(parent, other);
@@ -141,7 +143,8 @@ std::vector<StepId> match_post_processing(Pair& pair, const RunPair& run_pair, M
   std::set<StepId> pending;
   const auto add_readers = [&](StepId step) {
     for (const StepId child : reference.steps[step].children) {
-      if (reference.steps[child].scope().run == kNoRun && child > run_pair.run->steps.back()) pending.insert(child);
+      if (reference.steps[child].scope().run == kNoRun && child > run_pair.run->steps.back())
+        pending.insert(child);
     }
   };
   std::ranges::for_each(run_pair.run->steps, add_readers);

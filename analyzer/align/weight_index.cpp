@@ -35,10 +35,12 @@ WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
       const Geometry& geometry = program.geometry(operand.node);
       const bool is_leaf = program.origin(operand.node) == kNone;
       if (!operand.is_weight && !(is_leaf && is_inexact(geometry.dtype) && !geometry.shape.empty())) continue;
-      Entry*& entry = known[{program.snapshot(program.source(operand.node)).storage, geometry.offset, geometry.numel()}];
+      Entry*& entry =
+          known[{program.snapshot(program.source(operand.node)).storage, geometry.offset, geometry.numel()}];
       if (entry == nullptr) {
         const Parameter* parameter = program.parameter(operand.node);
-        entry = &entries_.emplace_back(operand.node, parameter != nullptr ? program.parameter_name(*parameter) : "");
+        entry = &entries_.emplace_back(operand.node,
+                                       parameter != nullptr ? program.parameter_name(*parameter) : "");
         by_size_.emplace(geometry.numel(), entry);
         if (const auto hash = program.storage_hash(operand.node)) by_hash_.emplace(*hash, entry);
         if (parameter != nullptr) by_name_.emplace(entry->name, entry);
@@ -49,7 +51,8 @@ WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
   std::set<NodeId> seen;
   for (const Step& step : pair.reference.steps) {
     const NodeId weight = main_weight(pair.reference, step);
-    if (weight != kNone && seen.insert(weight).second) reference_by_size_.emplace(pair.reference.numel(weight), weight);
+    if (weight != kNone && seen.insert(weight).second)
+      reference_by_size_.emplace(pair.reference.numel(weight), weight);
   }
   names_agree_ = check_names();
 }
@@ -61,14 +64,16 @@ const WeightIndex::Entries& WeightIndex::with_contents(NodeId reference_weight) 
   if (const auto hash = pair_.reference.storage_hash(reference_weight)) entries = lookup(by_hash_, *hash);
   if (!entries.empty()) return entries;
   entries = lookup(by_size_, pair_.reference.numel(reference_weight));
-  std::erase_if(entries, [&](const Entry* entry) { return !pair_.same_weight(reference_weight, entry->node); });
+  std::erase_if(entries,
+                [&](const Entry* entry) { return !pair_.same_weight(reference_weight, entry->node); });
   return entries;
 }
 
 bool WeightIndex::is_spoken_for(NodeId candidate_weight, NodeId except) {
   const auto [first, last] = reference_by_size_.equal_range(pair_.candidate.numel(candidate_weight));
   return with_contents(except).empty() && std::any_of(first, last, [&](const auto& other) {
-           return pair_.same_weight(other.second, candidate_weight) && with_contents(other.second).size() == 1;
+           return pair_.same_weight(other.second, candidate_weight) &&
+                  with_contents(other.second).size() == 1;
          });
 }
 
@@ -87,10 +92,12 @@ bool WeightIndex::check_names() {
   for (const auto& [size, weight] : reference_by_size_) {
     const Entries named = with_name(weight);
     if (named.empty()) continue;
-    if (std::ranges::any_of(named, [&](const Entry* entry) { return pair_.same_weight(weight, entry->node); })) {
+    if (std::ranges::any_of(named,
+                            [&](const Entry* entry) { return pair_.same_weight(weight, entry->node); })) {
       ++balance;
-    } else if (std::ranges::any_of(with_contents(weight),
-                                   [&](const Entry* entry) { return !reference_names.contains(entry->name); })) {
+    } else if (std::ranges::any_of(with_contents(weight), [&](const Entry* entry) {
+                 return !reference_names.contains(entry->name);
+               })) {
       balance -= 4;
     }
   }

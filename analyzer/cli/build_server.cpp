@@ -15,11 +15,13 @@ namespace layerdiff {
 BuildServer::BuildServer() {
   // Not TMPDIR, which may be too long for a socket's address.
   std::string pattern = "/tmp/layerdiff-XXXXXX";
-  if (::mkdtemp(pattern.data()) == nullptr) return;  // the hook then prints the command that builds its backend
+  if (::mkdtemp(pattern.data()) == nullptr)
+    return;  // the hook then prints the command that builds its backend
   directory_ = pattern;
   socket_ = ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   const sockaddr_un name = socket_address(address());
-  if (::bind(socket_, reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0 || ::listen(socket_, SOMAXCONN) != 0) {
+  if (::bind(socket_, reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0 ||
+      ::listen(socket_, SOMAXCONN) != 0) {
     ::close(socket_);
     socket_ = -1;
   }

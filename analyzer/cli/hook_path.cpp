@@ -18,12 +18,14 @@ int HookPathCommand::operator()() const {
   } else if (binary.find('/') != std::string::npos && !std::filesystem::exists(binary)) {
     throw Error(binary + " does not exist");
   } else {
-    found = libtorch_of(std::filesystem::is_regular_file(binary) ? std::filesystem::absolute(binary).string() : binary);
+    found = libtorch_of(std::filesystem::is_regular_file(binary) ? std::filesystem::absolute(binary).string()
+                                                                 : binary);
   }
   if (found) {
     ensure_backend(*found);
   } else {
-    tell((binary.empty() ? std::string("found no LibTorch") : binary + " is not linked to a LibTorch that can be found") +
+    tell((binary.empty() ? std::string("found no LibTorch")
+                         : binary + " is not linked to a LibTorch that can be found") +
          ", so no backend was built; name one with --libtorch DIR, or use `layerdiff run`");
   }
   std::puts(shim_path().c_str());

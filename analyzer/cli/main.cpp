@@ -9,10 +9,24 @@
 namespace layerdiff {
 namespace {
 
-const std::vector<std::string> kCauses{
-    "input-channel-order", "input-scale", "input-layout", "input-dtype", "input-order", "input-shape",
-    "input-values",        "stale-memory", "training-mode", "weights",   "argument",    "operator",
-    "layout",              "precision",   "non-finite",   "kernel",      "raw-read",    "unknown"};
+const std::vector<std::string> kCauses{"input-channel-order",
+                                       "input-scale",
+                                       "input-layout",
+                                       "input-dtype",
+                                       "input-order",
+                                       "input-shape",
+                                       "input-values",
+                                       "stale-memory",
+                                       "training-mode",
+                                       "weights",
+                                       "argument",
+                                       "operator",
+                                       "layout",
+                                       "precision",
+                                       "non-finite",
+                                       "kernel",
+                                       "raw-read",
+                                       "unknown"};
 
 struct CompareCommand {
   std::string reference, candidate;
@@ -27,7 +41,8 @@ struct CompareCommand {
     if (atol || rtol) options.tolerance = {atol.value_or(0), rtol.value_or(0)};
     Report report;
     try {
-      if (!(atol.value_or(0) >= 0 && rtol.value_or(0) >= 0)) throw Error("--atol and --rtol must be 0 or more");
+      if (!(atol.value_or(0) >= 0 && rtol.value_or(0) >= 0))
+        throw Error("--atol and --rtol must be 0 or more");
       report = compare(reference, candidate, options);
     } catch (const std::exception& error) {
       if (!json) throw;
@@ -43,18 +58,24 @@ struct CompareCommand {
 void describe(CLI::App& app, RunCommand& run) {
   app.add_option("-o,--output", run.trace, "The trace directory")->required()->type_name("DIR");
   app.add_flag("--force", run.force, "Replace a trace that is already there");
-  app.add_option("--modules", run.modules, "Record values only in these modules: globs, such as 'layer1.*,fc'")->allow_extra_args(false);
+  app.add_option("--modules", run.modules,
+                 "Record values only in these modules: globs, such as 'layer1.*,fc'")
+      ->allow_extra_args(false);
   app.add_option("--runs", run.runs, "Record only these model calls, such as 0,3-5")->allow_extra_args(false);
-  app.add_option("--max-size", run.max_size, "Stop recording at this size, such as 500M (16G, or half the free space)");
-  app.add_option("--libtorch", run.libtorch, "A copy of the command's LibTorch that has its headers")->type_name("DIR");
+  app.add_option("--max-size", run.max_size,
+                 "Stop recording at this size, such as 500M (16G, or half the free space)");
+  app.add_option("--libtorch", run.libtorch, "A copy of the command's LibTorch that has its headers")
+      ->type_name("DIR");
   app.add_option("command", run.command, "The program and its arguments")->required();
   app.positionals_at_end();
-  app.footer("Examples:\n  layerdiff run -o ref -- python infer.py\n  layerdiff run -o port -- ./infer model.pt");
+  app.footer(
+      "Examples:\n  layerdiff run -o ref -- python infer.py\n  layerdiff run -o port -- ./infer model.pt");
 }
 
 void describe(CLI::App& app, HookPathCommand& hook_path) {
   app.add_option("binary", hook_path.binary, "The program whose LibTorch needs a backend");
-  app.add_option("--libtorch", hook_path.libtorch, "That LibTorch, if the program loads it later")->type_name("DIR");
+  app.add_option("--libtorch", hook_path.libtorch, "That LibTorch, if the program loads it later")
+      ->type_name("DIR");
   app.footer("Example:\n  LD_PRELOAD=$(layerdiff hook-path ./infer) LAYERDIFF_OUT=port ./infer");
 }
 
@@ -74,7 +95,10 @@ void describe(CLI::App& app, CompareCommand& compare) {
   app.add_flag("--layers", compare.all_layers, "Print the metrics of every layer");
   app.add_option("--device", compare.device, "Where to compute: cpu, cuda or cuda:N");
   app.add_option("--allow", compare.allowed, "Make this cause a warning, such as precision")
-      ->check(CLI::IsMember(kCauses).description(""))->delimiter(',')->allow_extra_args(false)->type_name("CAUSE");
+      ->check(CLI::IsMember(kCauses).description(""))
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("CAUSE");
   app.add_option("--atol", compare.atol, "Judge by a fixed absolute tolerance instead");
   app.add_option("--rtol", compare.rtol, "Judge by a fixed relative tolerance instead");
   app.footer("Exit status: 0 match, 1 diverged, 2 inconclusive or unusable.");

@@ -42,10 +42,13 @@ void preload_hook() {
   const fs::path shim = shim_path();
   const bool has_space = shim.string().find(' ') != std::string::npos;
   if (has_space) add_to_path_list("LD_LIBRARY_PATH", shim.parent_path(), false);
-  add_to_path_list("LD_PRELOAD", has_space ? shim.filename() : shim, false);  // a sanitizer's runtime must stay first
+  add_to_path_list("LD_PRELOAD", has_space ? shim.filename() : shim,
+                   false);  // a sanitizer's runtime must stay first
   // The package is below home in a CMake tree, and around it in a wheel.
   const fs::path in_tree = home_directory() / "python/layerdiff/_startup";
-  add_to_path_list("PYTHONPATH", fs::exists(in_tree) ? in_tree : (home_directory() / "../../../_startup").lexically_normal(), true);
+  add_to_path_list(
+      "PYTHONPATH",
+      fs::exists(in_tree) ? in_tree : (home_directory() / "../../../_startup").lexically_normal(), true);
 }
 
 // Returns the child's wait status.
@@ -59,7 +62,8 @@ int supervise(pid_t child, const sigset_t& handled, BuildServer& server) {
     signalfd_siginfo received{};
     if (sources[0].revents == 0 || ::read(signals, &received, sizeof received) != sizeof received) continue;
     // The terminal has sent its signals to the child already.
-    if (received.ssi_signo != SIGCHLD && received.ssi_code != SI_KERNEL) ::kill(child, static_cast<int>(received.ssi_signo));
+    if (received.ssi_signo != SIGCHLD && received.ssi_code != SI_KERNEL)
+      ::kill(child, static_cast<int>(received.ssi_signo));
   }
   ::close(signals);
   return status;
@@ -67,17 +71,26 @@ int supervise(pid_t child, const sigset_t& handled, BuildServer& server) {
 
 void print_next_step(const fs::path& trace) {
   const std::string quoted = shell_quoted(trace.string());
-  if (!holds_trace(trace)) return tell("nothing was recorded in " + quoted + ": the command ran no LibTorch operator that the hook saw");
+  if (!holds_trace(trace))
+    return tell("nothing was recorded in " + quoted +
+                ": the command ran no LibTorch operator that the hook saw");
   std::error_code unreadable;
   std::optional<fs::path> other;
-  for (const auto& entry : fs::directory_iterator(fs::absolute(trace / "").parent_path().parent_path(), unreadable)) {
-    if (::access((entry.path() / ".").c_str(), R_OK) != 0 || !holds_trace(entry) || fs::equivalent(entry, trace)) continue;
+  for (const auto& entry :
+       fs::directory_iterator(fs::absolute(trace / "").parent_path().parent_path(), unreadable)) {
+    if (::access((entry.path() / ".").c_str(), R_OK) != 0 || !holds_trace(entry) ||
+        fs::equivalent(entry, trace))
+      continue;
     if (!other || entry.last_write_time() > fs::last_write_time(*other)) other = entry.path();
   }
-  if (!other) return tell(fmt::format("recorded {0}. Record the other side, then: layerdiff compare {0} OTHER", quoted));
-  const std::string sibling = shell_quoted((trace / "").parent_path().replace_filename(other->filename()).string());
+  if (!other)
+    return tell(
+        fmt::format("recorded {0}. Record the other side, then: layerdiff compare {0} OTHER", quoted));
+  const std::string sibling =
+      shell_quoted((trace / "").parent_path().replace_filename(other->filename()).string());
   const bool is_reference = (trace / "").parent_path().filename().string().starts_with("ref");
-  tell(fmt::format("recorded {}. Next: layerdiff compare {} {}", quoted, is_reference ? quoted : sibling, is_reference ? sibling : quoted));
+  tell(fmt::format("recorded {}. Next: layerdiff compare {} {}", quoted, is_reference ? quoted : sibling,
+                   is_reference ? sibling : quoted));
 }
 
 [[noreturn]] void die_like_child(int signal) {
@@ -98,29 +111,35 @@ int RunCommand::operator()() const {
   set_variable("LAYERDIFF_MODULES", fmt::format("{}", fmt::join(modules, ",")));
   set_variable("LAYERDIFF_RUNS", fmt::format("{}", fmt::join(runs, ",")));
   set_variable("LAYERDIFF_MAX_SIZE", max_size);
-  std::ignore = RecordingOptions(environment_variable("LAYERDIFF_MODULES"), environment_variable("LAYERDIFF_RUNS"),
-                                 environment_variable("LAYERDIFF_MAX_SIZE"));
-  if (fs::exists(trace) && !fs::is_directory(trace)) throw Error(trace.string() + " is a file, not a directory");
-  if (holds_trace(trace) && !force) throw Error(trace.string() + " already holds a trace; pass --force to replace it");
+  std::ignore =
+      RecordingOptions(environment_variable("LAYERDIFF_MODULES"), environment_variable("LAYERDIFF_RUNS"),
+                       environment_variable("LAYERDIFF_MAX_SIZE"));
+  if (fs::exists(trace) && !fs::is_directory(trace))
+    throw Error(trace.string() + " is a file, not a directory");
+  if (holds_trace(trace) && !force)
+    throw Error(trace.string() + " already holds a trace; pass --force to replace it");
 
   int status = 0;
   {
     BuildServer server;
     // Building now spares the program a long wait in its first operator.
-    if (const auto known = libtorch.empty() ? std::nullopt : std::optional(LibTorch::at(libtorch))) server.build(known->library);
+    if (const auto known = libtorch.empty() ? std::nullopt : std::optional(LibTorch::at(libtorch)))
+      server.build(known->library);
     if (const auto linked = linked_libtorch(command[0])) server.build(linked->library);
     set_variable("LAYERDIFF_OUT", fs::absolute(trace));
     set_variable("LAYERDIFF_RECORDING", new_recording_id());
     set_variable(kBuilderVariable, server.address());
     preload_hook();
     // A mistyped command must not cost the old trace.
-    if (const fs::path program = find_program(command[0]); ::access(program.c_str(), X_OK) == 0 && holds_trace(trace)) {
+    if (const fs::path program = find_program(command[0]);
+        ::access(program.c_str(), X_OK) == 0 && holds_trace(trace)) {
       remove_trace(trace);
     }
 
     sigset_t handled, before;
     sigemptyset(&handled);
-    for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) sigaddset(&handled, signal);
+    for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM})
+      sigaddset(&handled, signal);
     std::ignore = std::signal(SIGCHLD, SIG_DFL);  // if ignored, the exit status would be lost
     ::sigprocmask(SIG_BLOCK, &handled, &before);
     const pid_t child = ::fork();
@@ -134,7 +153,8 @@ int RunCommand::operator()() const {
     }
     status = supervise(child, handled, server);
   }
-  const bool never_ran = WIFEXITED(status) && (WEXITSTATUS(status) == kExitNotFound || WEXITSTATUS(status) == kExitNotExecutable);
+  const bool never_ran = WIFEXITED(status) &&
+                         (WEXITSTATUS(status) == kExitNotFound || WEXITSTATUS(status) == kExitNotExecutable);
   if (!never_ran) print_next_step(trace);
   if (WIFSIGNALED(status)) die_like_child(WTERMSIG(status));
   return WEXITSTATUS(status);

@@ -45,9 +45,15 @@ Json inspect(const Program& program, const Entry& entry) {
     mean += step / static_cast<double>(++finite);
     squares += step * (value - mean);
   }
-  if (finite > 0) json.update({{"min", low}, {"max", high}, {"mean", mean}, {"std", std::sqrt(squares / static_cast<double>(finite))}});
+  if (finite > 0)
+    json.update({{"min", low},
+                 {"max", high},
+                 {"mean", mean},
+                 {"std", std::sqrt(squares / static_cast<double>(finite))}});
   const auto first = doubles(values).first(std::min(kValuesShown, doubles(values).size()));
-  json.update({{"nan", nan}, {"inf", numel(values) - finite - nan}, {"first", std::vector(first.begin(), first.end())}});
+  json.update({{"nan", nan},
+               {"inf", numel(values) - finite - nan},
+               {"first", std::vector(first.begin(), first.end())}});
   return json;
 }
 
@@ -60,7 +66,8 @@ std::string plain(const Json& value) {
   return fmt::format("[{}]", fmt::join(items, !value.empty() && value[0].is_number_float() ? ", " : ","));
 }
 
-Json list_operators(const Program& program, std::optional<int64_t> run, const std::optional<std::string>& module) {
+Json list_operators(const Program& program, std::optional<int64_t> run,
+                    const std::optional<std::string>& module) {
   Json list = Json::array();
   for (const Event& event : program.trace.events) {
     const auto* op = std::get_if<Operator>(&event);
@@ -69,20 +76,23 @@ Json list_operators(const Program& program, std::optional<int64_t> run, const st
     if (module && name != *module) continue;
     const Schema& schema = program.trace.schemas[op->schema];
     std::vector<std::string> arguments, results;
-    for (size_t i = 0; i < op->arguments.size(); ++i) arguments.push_back(schema.arguments[i].name + "=" + to_string(op->arguments[i]));
+    for (size_t i = 0; i < op->arguments.size(); ++i)
+      arguments.push_back(schema.arguments[i].name + "=" + to_string(op->arguments[i]));
     for (const Value& result : op->results) results.push_back(to_string(result));
-    list.push_back({{"run", op->scope.run == kNoRun ? Json() : Json(op->scope.run)},
-                    {"module", name},
-                    {"op", schema.name},
-                    {"call", fmt::format("({}) -> {}", fmt::join(arguments, ", "), fmt::join(results, ", "))}});
+    list.push_back(
+        {{"run", op->scope.run == kNoRun ? Json() : Json(op->scope.run)},
+         {"module", name},
+         {"op", schema.name},
+         {"call", fmt::format("({}) -> {}", fmt::join(arguments, ", "), fmt::join(results, ", "))}});
   }
   return list;
 }
 
 Json summarise(const Program& program) {
   const ProcessTrace& trace = program.trace;
-  return {{"program", trace.property("program")}, {"libtorch", trace.property("libtorch")}, {"runs", program.runs.size()},
-          {"complete", trace.incomplete.empty()}, {"stopped", trace.incomplete}, {"notes", trace.notes}};
+  return {{"program", trace.property("program")}, {"libtorch", trace.property("libtorch")},
+          {"runs", program.runs.size()},          {"complete", trace.incomplete.empty()},
+          {"stopped", trace.incomplete},          {"notes", trace.notes}};
 }
 
 std::string as_table(const Json& list, const std::vector<std::string>& columns) {
@@ -106,7 +116,9 @@ std::string as_text(const Json& process, bool inspecting) {
     }
     return text;
   }
-  text = printable(fmt::format("{}, LibTorch {}, runs: {}", plain(process["program"]), plain(process["libtorch"]), plain(process["runs"]))) + "\n";
+  text = printable(fmt::format("{}, LibTorch {}, runs: {}", plain(process["program"]),
+                               plain(process["libtorch"]), plain(process["runs"]))) +
+         "\n";
   if (process["complete"] == false) text += "Unfinished: " + printable(plain(process["stopped"])) + "\n";
   for (const Json& note : process["notes"]) text += "Note: " + printable(plain(note)) + "\n";
   return text + "\n" + as_table(process["tensors"], {"run", "name", "type", "shape", "dtype", "device"});
@@ -132,11 +144,13 @@ int ShowCommand::operator()() const {
     processes.push_back(std::move(process));
   }
   if (!found) {
-    throw Error(fmt::format("{} has no tensor named '{}'{}; `layerdiff show {}` lists them", trace.string(), name.value_or(""),
-                            run ? fmt::format(" in run {}", *run) : "", trace.string()));
+    throw Error(fmt::format("{} has no tensor named '{}'{}; `layerdiff show {}` lists them", trace.string(),
+                            name.value_or(""), run ? fmt::format(" in run {}", *run) : "", trace.string()));
   }
-  if (json) fmt::print("{}\n", Json{{"processes", processes}}.dump(2, ' ', false, Json::error_handler_t::replace));
-  for (const Json& process : json ? Json::array() : processes) fmt::print("{}", as_text(process, name.has_value()));
+  if (json)
+    fmt::print("{}\n", Json{{"processes", processes}}.dump(2, ' ', false, Json::error_handler_t::replace));
+  for (const Json& process : json ? Json::array() : processes)
+    fmt::print("{}", as_text(process, name.has_value()));
   return 0;
 }
 

@@ -56,7 +56,8 @@ void collect(const c10::IValue& value, std::vector<at::Tensor>& tensors) {
 
 Array download(const at::Tensor& tensor) {
   const auto owner = std::make_shared<at::Tensor>(tensor.resolve_conj().resolve_neg().cpu().contiguous());
-  return {static_cast<DType>(owner->scalar_type()), owner->sizes().vec(),
+  return {static_cast<DType>(owner->scalar_type()),
+          owner->sizes().vec(),
           {owner, static_cast<std::byte*>(owner->data_ptr())}};
 }
 
@@ -64,8 +65,9 @@ Sums sums_where(const at::Tensor& kept, const at::Tensor& all_reference, const a
   const at::Tensor reference = all_reference.where(kept, 0.0), candidate = all_candidate.where(kept, 0.0);
   const at::Tensor difference = reference.sub(candidate).abs();
   const auto number = [](const at::Tensor& tensor) { return tensor.item<double>(); };
-  return {number(difference.dot(difference)), number(reference.dot(reference)), number(candidate.dot(candidate)),
-          number(reference.dot(candidate)),   number(difference.max()),         number(reference.abs().max()),
+  return {number(difference.dot(difference)), number(reference.dot(reference)),
+          number(candidate.dot(candidate)),   number(reference.dot(candidate)),
+          number(difference.max()),           number(reference.abs().max()),
           difference.argmax().item<int64_t>()};
 }
 
@@ -141,7 +143,8 @@ class TorchEngine final : public Engine {
 
   c10::IValue convert_list(const Argument& list, const c10::TypePtr& type, bool copy) const {
     const c10::TypePtr element = type->expectRef<c10::ListType>().getElementType();
-    c10::impl::GenericList items(element->kind() == c10::TypeKind::SymIntType ? c10::IntType::get() : element);
+    c10::impl::GenericList items(element->kind() == c10::TypeKind::SymIntType ? c10::IntType::get()
+                                                                              : element);
     for (const Argument& item : list.items) items.push_back(convert(item, element, copy));
     return items;
   }

@@ -20,12 +20,15 @@ std::string label(const Step& step, size_t argument) {
   return is_one_of(name, {"other", "self"}) ? "the constant in " + short_name(step) : name;
 }
 
-std::string spelled(const Value& value) { return value.kind == ValueKind::kNone ? "the default" : to_string(value); }
+std::string spelled(const Value& value) {
+  return value.kind == ValueKind::kNone ? "the default" : to_string(value);
+}
 
 Explanation describe(const std::vector<std::tuple<std::string, Value, Value>>& arguments, std::string proof) {
   std::vector<std::string> sentences, fixes;
   for (const auto& [name, mine, theirs] : arguments) {
-    sentences.push_back(fmt::format("{} is {} here and {} in the reference", name, spelled(mine), spelled(theirs)));
+    sentences.push_back(
+        fmt::format("{} is {} here and {} in the reference", name, spelled(mine), spelled(theirs)));
     fixes.push_back(fmt::format("{} to {}", name, spelled(theirs)));
   }
   const std::string message = fmt::format("{}", fmt::join(sentences, "; "));
@@ -34,7 +37,8 @@ Explanation describe(const std::vector<std::tuple<std::string, Value, Value>>& a
 
 Changes changes_for(const std::vector<ArgumentDifference>& differences) {
   Changes changes;
-  for (const auto& difference : differences) changes.arguments[{difference.reference_step, difference.argument}] = difference.candidate;
+  for (const auto& difference : differences)
+    changes.arguments[{difference.reference_step, difference.argument}] = difference.candidate;
   return changes;
 }
 
@@ -44,7 +48,8 @@ std::vector<double> constants_in(const Program& program, const std::vector<StepI
     const Step& step = program.steps[id];
     for (size_t index = 0; index < step.op->arguments.size(); ++index) {
       const Value value = plain_value(program, step, index);
-      const bool is_quantity = value.kind == ValueKind::kFloat || step.schema->arguments[index].name == "other";
+      const bool is_quantity =
+          value.kind == ValueKind::kFloat || step.schema->arguments[index].name == "other";
       if (const auto number = as_number(value); number && is_quantity && std::isnormal(*number)) {
         constants.insert(constants.end(), {*number, 1 / *number});
       }
@@ -56,13 +61,16 @@ std::vector<double> constants_in(const Program& program, const std::vector<StepI
 }
 
 // The values that a port might have given this argument by mistake.
-std::vector<Value> alternatives(const Program& program, const Step& step, size_t index, const std::vector<double>& constants) {
+std::vector<Value> alternatives(const Program& program, const Step& step, size_t index,
+                                const std::vector<double>& constants) {
   const std::string& name = step.schema->arguments[index].name;
   const Value value = plain_value(program, step, index);
   std::vector<Value> values;
-  if (is_inert_argument(name) || is_one_of(name, {"dropout_p", "train", "training", "keepdim", "enable_gqa"})) return values;
+  if (is_inert_argument(name) || is_one_of(name, {"dropout_p", "train", "training", "keepdim", "enable_gqa"}))
+    return values;
   if (value.kind == ValueKind::kBool) values.push_back({ValueKind::kBool, 1 - value.integer});
-  if (name == "approximate") values.push_back({.kind = ValueKind::kString, .text = value.text == "none" ? "tanh" : "none"});
+  if (name == "approximate")
+    values.push_back({.kind = ValueKind::kString, .text = value.text == "none" ? "tanh" : "none"});
   if (name == "dim" && value.kind == ValueKind::kInt && !step.operands.empty()) {
     for (int64_t dim = 1; dim <= std::ssize(program.geometry(step.operands[0].node).shape); ++dim) {
       values.push_back({ValueKind::kInt, -dim});
@@ -82,8 +90,9 @@ std::optional<Explanation> wrong_argument(Suspect& suspect) {
   Trial& trial = suspect.trial;
   std::vector<ArgumentDifference> differences;
   for (const auto& [step, other] : paired_steps(trial)) {
-    std::ranges::copy_if(argument_differences(trial.pair, step, other), std::back_inserter(differences),
-                         [](const auto& found) { return !holds_tensor(found.reference) && !holds_tensor(found.candidate); });
+    std::ranges::copy_if(
+        argument_differences(trial.pair, step, other), std::back_inserter(differences),
+        [](const auto& found) { return !holds_tensor(found.reference) && !holds_tensor(found.candidate); });
   }
   auto residual = differences.empty() ? std::nullopt : trial.reference_reproduces(changes_for(differences));
   if (!residual) return std::nullopt;
@@ -91,7 +100,8 @@ std::optional<Explanation> wrong_argument(Suspect& suspect) {
   for (size_t index = differences.size(); index-- > 0 && differences.size() > 1;) {
     std::vector<ArgumentDifference> fewer = differences;
     fewer.erase(fewer.begin() + static_cast<ptrdiff_t>(index));
-    if (const auto still = trial.reference_reproduces(changes_for(fewer))) std::tie(differences, residual) = std::pair(fewer, still);
+    if (const auto still = trial.reference_reproduces(changes_for(fewer)))
+      std::tie(differences, residual) = std::pair(fewer, still);
   }
   std::vector<std::tuple<std::string, Value, Value>> arguments;
   std::vector<std::string> settings;
@@ -100,7 +110,8 @@ std::optional<Explanation> wrong_argument(Suspect& suspect) {
     arguments.emplace_back(name, difference.candidate, difference.reference);
     settings.push_back(name + "=" + to_string(difference.candidate));
   }
-  Explanation explanation = describe(arguments, reproduced(fmt::format("with {}", fmt::join(settings, ", ")), residual.value_or(0)));
+  Explanation explanation = describe(
+      arguments, reproduced(fmt::format("with {}", fmt::join(settings, ", ")), residual.value_or(0)));
   explanation.reference_step = differences[0].reference_step;
   explanation.candidate_step = differences[0].candidate_step;
   return explanation;
@@ -121,12 +132,14 @@ std::optional<Explanation> guessed_argument(Suspect& suspect) {
         for (const Value& guess : alternatives(program, step, index, constants)) {
           if (++guesses > kMaxGuesses) return std::nullopt;
           const Changes changes{.arguments = {{{id, index}, guess}}};
-          const auto residual = on_reference ? trial.reference_reproduces(changes) : trial.candidate_repaired(changes);
+          const auto residual =
+              on_reference ? trial.reference_reproduces(changes) : trial.candidate_repaired(changes);
           if (!residual) continue;
           const std::string name = label(step, index), change = "with " + name + "=" + to_string(guess);
           const Value actual = plain_value(program, step, index);
-          Explanation explanation = on_reference ? describe({{name, guess, actual}}, reproduced(change, *residual))
-                                                 : describe({{name, actual, guess}}, repaired(change, *residual));
+          Explanation explanation = on_reference
+                                        ? describe({{name, guess, actual}}, reproduced(change, *residual))
+                                        : describe({{name, actual, guess}}, repaired(change, *residual));
           (on_reference ? explanation.reference_step : explanation.candidate_step) = id;
           return explanation;
         }

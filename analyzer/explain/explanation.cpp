@@ -11,10 +11,13 @@ namespace {
 
 constexpr size_t kStepsListed = 12;
 
-// The most specific come first: a transposed weight is also a rearrangement, and any mistake is "other steps".
+// The most specific come first: a transposed weight is also a rearrangement, and any mistake is "other
+// steps".
 constexpr Hypothesis kHypotheses[] = {
-    input_fault,  training_mode,           non_finite,            kernel_fault,     position_offset, wrong_weights,
-    wrong_argument, wrong_layout, missing_batch_dimension, guessed_argument, missing_or_extra_step, different_steps,
+    input_fault,      training_mode,         non_finite,
+    kernel_fault,     position_offset,       wrong_weights,
+    wrong_argument,   wrong_layout,          missing_batch_dimension,
+    guessed_argument, missing_or_extra_step, different_steps,
 };
 
 }  // namespace
@@ -34,7 +37,8 @@ std::string short_name(const Step& step) {
 
 std::string list_steps(const Program& program, const std::vector<StepId>& steps) {
   std::vector<std::string> names;
-  for (const StepId step : steps | std::views::take(kStepsListed)) names.push_back(short_name(program.steps[step]));
+  for (const StepId step : steps | std::views::take(kStepsListed))
+    names.push_back(short_name(program.steps[step]));
   if (steps.size() > kStepsListed) names.push_back(fmt::format("and {} more", steps.size() - kStepsListed));
   return names.empty() ? "nothing" : fmt::format("{}", fmt::join(names, ", "));
 }
@@ -64,7 +68,8 @@ Explanation explain(Suspect& suspect) {
   }
   const Trial& trial = suspect.trial;
   Explanation unknown;
-  unknown.signature = fmt::format("the reference runs {}; yours runs {}", list_steps(suspect.reference, trial.reference_steps),
+  unknown.signature = fmt::format("the reference runs {}; yours runs {}",
+                                  list_steps(suspect.reference, trial.reference_steps),
                                   list_steps(suspect.candidate, trial.candidate_steps));
   unknown.message = "the inputs of this region agree and its result does not: " + unknown.signature;
   if (!suspect.judgement.obstacle.empty()) {

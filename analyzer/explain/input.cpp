@@ -10,7 +10,7 @@
 namespace layerdiff {
 namespace {
 
-constexpr double kRelated = 0.5;    // cosine
+constexpr double kRelated = 0.5;  // cosine
 constexpr double kMostOfError = 0.9;
 
 // Where in an image the error lies.
@@ -25,13 +25,15 @@ std::string locate_error(const Array& wanted, const Array& got) {
     const int64_t x = i % width, y = i / width % height;
     const double error = std::abs(a[i] - b[i]);
     total += error * error;
-    if (std::min({x, width - 1 - x}) <= width / 8 || std::min(y, height - 1 - y) <= height / 8) at_border += error * error;
+    if (std::min({x, width - 1 - x}) <= width / 8 || std::min(y, height - 1 - y) <= height / 8)
+      at_border += error * error;
     if (x > 0 && y > 0 && x + 1 < width && y + 1 < height) {
       against_gradient.add(std::abs(a[i + 1] - a[i - 1]) + std::abs(a[i + width] - a[i - width]), error);
     }
   }
   if (at_border > kMostOfError * total) return "; the error lies along the border, as from another padding";
-  const bool at_edges = against_gradient.factor() > 0 && against_gradient.unexplained_squares() < 0.95 * against_gradient.total_squares();
+  const bool at_edges = against_gradient.factor() > 0 &&
+                        against_gradient.unexplained_squares() < 0.95 * against_gradient.total_squares();
   return at_edges ? "; the error lies at the edges in the picture, as from another resize filter" : "";
 }
 
@@ -39,19 +41,25 @@ std::string locate_error(const Array& wanted, const Array& got) {
 std::optional<Shape> find_inside(const Array& part, const Array& whole, double allowed) {
   if (part.shape.size() != whole.shape.size() || numel(part) == 0) return std::nullopt;
   Shape choices;
-  for (size_t dim = 0; dim < part.shape.size(); ++dim) choices.push_back(std::max<int64_t>(whole.shape[dim] - part.shape[dim] + 1, 0));
+  for (size_t dim = 0; dim < part.shape.size(); ++dim)
+    choices.push_back(std::max<int64_t>(whole.shape[dim] - part.shape[dim] + 1, 0));
   const Geometry all = Geometry::contiguous(whole.dtype, whole.shape);
   Geometry window{whole.dtype, part.shape, all.strides, 0};
-  const auto flat = [&](const Shape& index) { return std::inner_product(index.begin(), index.end(), all.strides.begin(), int64_t{0}); };
+  const auto flat = [&](const Shape& index) {
+    return std::inner_product(index.begin(), index.end(), all.strides.begin(), int64_t{0});
+  };
   for (int64_t choice = 0; choice < numel(choices); ++choice) {
     window.offset = flat(index_of(choice, choices));
     // A few elements rule out nearly every place.
-    const bool promising = std::ranges::all_of(std::initializer_list<int64_t>{0, 1, 2, 3, 4, 5, 6, 7}, [&](int64_t probe) {
-      const int64_t position = (numel(part) - 1) * probe / 7;
-      const double a = doubles(part)[position], b = doubles(whole)[window.offset + flat(index_of(position, part.shape))];
-      return std::abs(a - b) <= 16 * allowed * std::max(1.0, std::abs(a));
-    });
-    if (promising && deviation(part, project(whole, all, window)) <= allowed) return index_of(choice, choices);
+    const bool promising =
+        std::ranges::all_of(std::initializer_list<int64_t>{0, 1, 2, 3, 4, 5, 6, 7}, [&](int64_t probe) {
+          const int64_t position = (numel(part) - 1) * probe / 7;
+          const double a = doubles(part)[position],
+                       b = doubles(whole)[window.offset + flat(index_of(position, part.shape))];
+          return std::abs(a - b) <= 16 * allowed * std::max(1.0, std::abs(a));
+        });
+    if (promising && deviation(part, project(whole, all, window)) <= allowed)
+      return index_of(choice, choices);
   }
   return std::nullopt;
 }
@@ -62,7 +70,8 @@ std::optional<Explanation> wrong_input_shape(FaultyInput& input) {
   if (numel(input.wanted) == numel(input.got) && !input.suspect.trial.link.misshapen) return std::nullopt;
   const std::string theirs = to_string(input.wanted.shape);
   Explanation explanation{.cause = "input-shape",
-                          .message = fmt::format("the input is {} here and {} in the reference", to_string(input.got.shape), theirs),
+                          .message = fmt::format("the input is {} here and {} in the reference",
+                                                 to_string(input.got.shape), theirs),
                           .proof = "the shapes differ, and neither input is a crop of the other",
                           .fix = "resize, crop or pad the input to " + theirs + " as the reference does"};
   if (const auto at = find_inside(input.got, input.wanted, input.allowed)) {
@@ -78,38 +87,48 @@ std::optional<Explanation> exchanged_inputs(FaultyInput& input) {
   const Trial& trial = input.suspect.trial;
   const auto& inputs = trial.alignment.run_pairs[trial.link.run_pair].run->inputs;
   const auto is_this_one = [&](const NamedNode& named) {
-    return reference.snapshot_id(reference.source(named.node)) == reference.snapshot_id(reference.source(trial.link.reference));
+    return reference.snapshot_id(reference.source(named.node)) ==
+           reference.snapshot_id(reference.source(trial.link.reference));
   };
   const auto self = std::ranges::find_if(inputs, is_this_one);
   for (const NamedNode& other : inputs) {
-    const auto values = self == inputs.end() || is_this_one(other) ? std::nullopt : readable_values(reference, other.node);
+    const auto values =
+        self == inputs.end() || is_this_one(other) ? std::nullopt : readable_values(reference, other.node);
     if (!values || deviation(*values, input.got) > input.allowed) continue;
     const auto [first, second] = std::minmax(self->name, other.name);
-    return Explanation{.cause = "input-order",
-                       .message = fmt::format("the inputs {} and {} are exchanged", first, second),
-                       .proof = fmt::format("what your model gets as {} equals the reference's {}", self->name, other.name),
-                       .fix = "pass the inputs in the order of the reference's signature"};
+    return Explanation{
+        .cause = "input-order",
+        .message = fmt::format("the inputs {} and {} are exchanged", first, second),
+        .proof = fmt::format("what your model gets as {} equals the reference's {}", self->name, other.name),
+        .fix = "pass the inputs in the order of the reference's signature"};
   }
   return std::nullopt;
 }
 
 Explanation other_input_values(FaultyInput& input) {
   const Metrics metrics = measure(input.wanted, input.got);
-  const int64_t changed = count_outside(input.wanted, input.got, {input.allowed * metrics.tally.all.max_reference, 0});
-  Explanation explanation{.cause = "input-values", .fix = "prepare the input as the reference does: the same resize filter, decoder or tokenizer"};
-  explanation.message = fmt::format("{} of {} input values differ; at {} yours is {:g} and the reference's {:g}", changed,
-                                    numel(input.wanted), to_string(metrics.worst_index), metrics.worst_candidate, metrics.worst_reference);
+  const int64_t changed =
+      count_outside(input.wanted, input.got, {input.allowed * metrics.tally.all.max_reference, 0});
+  Explanation explanation{
+      .cause = "input-values",
+      .fix = "prepare the input as the reference does: the same resize filter, decoder or tokenizer"};
+  explanation.message = fmt::format(
+      "{} of {} input values differ; at {} yours is {:g} and the reference's {:g}", changed,
+      numel(input.wanted), to_string(metrics.worst_index), metrics.worst_candidate, metrics.worst_reference);
   if (input.is_integer) {
     std::set<double> offsets;
-    std::ranges::transform(doubles(input.got), doubles(input.wanted), std::inserter(offsets, offsets.end()), std::minus<>());
+    std::ranges::transform(doubles(input.got), doubles(input.wanted), std::inserter(offsets, offsets.end()),
+                           std::minus<>());
     offsets.erase(0);
-    if (offsets.size() == 1 && changed > 1) explanation.message += fmt::format("; each is off by {:+g}", *offsets.begin());
+    if (offsets.size() == 1 && changed > 1)
+      explanation.message += fmt::format("; each is off by {:+g}", *offsets.begin());
   } else {
     explanation.message += locate_error(input.wanted, input.got);
   }
   // Unrelated values might have any cause, including one that the other hypotheses missed.
   if (input.is_integer || metrics.cosine > kRelated) {
-    explanation.proof = fmt::format("the inputs differ by rel {:.1e}, which no rescaling or rearrangement explains", metrics.rel_l2);
+    explanation.proof = fmt::format(
+        "the inputs differ by rel {:.1e}, which no rescaling or rearrangement explains", metrics.rel_l2);
   }
   return explanation;
 }
@@ -126,9 +145,11 @@ std::optional<Explanation> input_fault(Suspect& suspect) {
   }
   const auto wanted = readable_values(suspect.reference, trial.link.reference);
   if (!wanted || trial.recorded() == nullptr) return std::nullopt;
-  FaultyInput input{suspect, to_doubles(*wanted), to_doubles(*trial.recorded()), !is_inexact(wanted->dtype), input_allowance(trial.precision)};
+  FaultyInput input{suspect, to_doubles(*wanted), to_doubles(*trial.recorded()), !is_inexact(wanted->dtype),
+                    input_allowance(trial.precision)};
   std::optional<Explanation> explanation;
-  for (const auto hypothesis : {stale_memory, exchanged_inputs, transformed_input, wrong_input_dtype, wrong_input_shape}) {
+  for (const auto hypothesis :
+       {stale_memory, exchanged_inputs, transformed_input, wrong_input_dtype, wrong_input_shape}) {
     if (!explanation) explanation = hypothesis(input);
   }
   if (!explanation) explanation = other_input_values(input);

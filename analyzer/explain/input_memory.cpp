@@ -18,9 +18,11 @@ std::optional<Array> as_wrapped(const Program& program, NodeId leaf) {
   const StoredSnapshot& used = program.snapshot(leaf);
   const auto wrap = std::ranges::find_if(program.accesses, [&](const Access& access) {
     const StoredSnapshot& wrapped = program.snapshot(access.node);
-    return access.record->kind == AccessKind::kWrap && wrapped.storage == used.storage && wrapped.bytes == used.bytes;
+    return access.record->kind == AccessKind::kWrap && wrapped.storage == used.storage &&
+           wrapped.bytes == used.bytes;
   });
-  if (wrap == program.accesses.end() || program.snapshot_id(wrap->node) == tensor.snapshot || !program.has_values(wrap->node)) {
+  if (wrap == program.accesses.end() || program.snapshot_id(wrap->node) == tensor.snapshot ||
+      !program.has_values(wrap->node)) {
     return std::nullopt;
   }
   tensor.snapshot = program.snapshot_id(wrap->node);
@@ -34,13 +36,15 @@ std::optional<Array> reinterpreted(const Program& program, NodeId leaf, DType re
   const auto declared = bytes / static_cast<int64_t>(info(geometry.dtype).size);
   const int64_t available = std::min(declared, bytes / static_cast<int64_t>(info(real).size));
   if (real == geometry.dtype || is_complex(geometry.dtype) || !program.has_values(leaf)) return std::nullopt;
-  const Array stored = to_doubles(program.values({program.snapshot_id(leaf), Geometry::contiguous(real, {available})}));
+  const Array stored =
+      to_doubles(program.values({program.snapshot_id(leaf), Geometry::contiguous(real, {available})}));
   Array storage = make_array(DType::kFloat64, {declared});
   std::fill(std::ranges::copy(doubles(stored), doubles(storage).begin()).out, doubles(storage).end(), NAN);
   if (!is_inexact(geometry.dtype)) {
     const Array integers = make_array(DType::kInt64, {declared});
-    std::ranges::transform(doubles(storage), reinterpret_cast<int64_t*>(integers.data.get()),
-                           [](double value) { return std::abs(value) < 0x1p53 ? static_cast<int64_t>(value) : kAbsent; });
+    std::ranges::transform(
+        doubles(storage), reinterpret_cast<int64_t*>(integers.data.get()),
+        [](double value) { return std::abs(value) < 0x1p53 ? static_cast<int64_t>(value) : kAbsent; });
     storage = integers;
   }
   return project(storage, Geometry::contiguous(geometry.dtype, {declared}), geometry);
@@ -50,7 +54,8 @@ bool reproduces_reference(FaultyInput& input, NodeId leaf, const Array& values, 
   const auto result = input.suspect.trial.candidate_with({.values = {{leaf, values}}});
   if (!result || numel(*result) != numel(input.wanted)) return false;
   Array got = make_array(DType::kFloat64, result->shape);
-  std::ranges::replace_copy(doubles(to_doubles(*result)), doubles(got).begin(), static_cast<double>(kAbsent), NAN);
+  std::ranges::replace_copy(doubles(to_doubles(*result)), doubles(got).begin(), static_cast<double>(kAbsent),
+                            NAN);
   const Metrics metrics = measure(input.wanted, got);
   if (metrics.rel_l2 <= input.allowed && 2 * metrics.tally.candidate_nan <= numel(got) + 1) return true;
   return at_any_scale && !input.is_integer && is_transformed_copy(input.wanted, got, input.allowed);
@@ -63,10 +68,11 @@ std::optional<Explanation> stale_memory(FaultyInput& input) {
   for (const NodeId leaf : input.suspect.trial.regions.candidate.leaves) {
     const auto wrapped = as_wrapped(candidate, leaf);
     if (!wrapped || !reproduces_reference(input, leaf, *wrapped, false)) continue;
-    return Explanation{"stale-memory",
-                       "the input comes from from_blob, does not own its memory, and that memory changed before it was read",
-                       "what the buffer held when it was wrapped gives the reference's input",
-                       "keep the buffer alive and unchanged until the model has run, or clone() the tensor at once"};
+    return Explanation{
+        "stale-memory",
+        "the input comes from from_blob, does not own its memory, and that memory changed before it was read",
+        "what the buffer held when it was wrapped gives the reference's input",
+        "keep the buffer alive and unchanged until the model has run, or clone() the tensor at once"};
   }
   return std::nullopt;
 }
@@ -76,12 +82,14 @@ std::optional<Explanation> wrong_input_dtype(FaultyInput& input) {
   const Program& candidate = input.suspect.candidate;
   for (const NodeId leaf : input.suspect.trial.regions.candidate.leaves) {
     if (is_scalar_constant(candidate, leaf) || candidate.numel(leaf) < 4) continue;
-    for (const DType real : {kFloat64, kUInt8, kFloat32, kInt32, kInt64, kFloat16, kBFloat16, kInt16, kUInt16, kInt8}) {
+    for (const DType real :
+         {kFloat64, kUInt8, kFloat32, kInt32, kInt64, kFloat16, kBFloat16, kInt16, kUInt16, kInt8}) {
       const auto values = reinterpreted(candidate, leaf, real);
       if (!values || !reproduces_reference(input, leaf, *values, true)) continue;
       const std::string_view name = info(real).name;
       return Explanation{"input-dtype",
-                         fmt::format("the input's buffer holds {} values and is read as {}", name, info(candidate.geometry(leaf).dtype).name),
+                         fmt::format("the input's buffer holds {} values and is read as {}", name,
+                                     info(candidate.geometry(leaf).dtype).name),
                          fmt::format("reading its bytes as {} gives the reference's input", name),
                          fmt::format("pass {} to from_blob, and convert with to() afterwards", name)};
     }

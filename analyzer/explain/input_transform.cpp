@@ -68,15 +68,18 @@ std::string describe_scale(const Fit& found, double allowed) {
   for (const auto& [channels, line] : found.lines) {
     if (factors.size() > kMaxChannels) break;
     factors.push_back(fmt::format("{:.4g}", line.factor()));
-    offsets.push_back(fmt::format("{:.4g}", std::abs(line.offset()) < allowed * std::abs(line.factor()) ? 0.0 : line.offset()));
+    offsets.push_back(fmt::format(
+        "{:.4g}", std::abs(line.offset()) < allowed * std::abs(line.factor()) ? 0.0 : line.offset()));
   }
   if (found.lines.size() == 1) return fmt::format("times {} plus {}", factors[0], offsets[0]);
   const char* more = found.lines.size() > factors.size() ? ", ..." : "";
-  return fmt::format("times ({}{}) plus ({}{}), channel by channel", fmt::join(factors, ", "), more, fmt::join(offsets, ", "), more);
+  return fmt::format("times ({}{}) plus ({}{}), channel by channel", fmt::join(factors, ", "), more,
+                     fmt::join(offsets, ", "), more);
 }
 
 std::string proof_of(const Fit& found) {
-  return fmt::format("transforming the reference's input in that way reproduces yours (rel {:.0e})", found.residual);
+  return fmt::format("transforming the reference's input in that way reproduces yours (rel {:.0e})",
+                     found.residual);
 }
 
 std::optional<Explanation> wrong_scale(const Array& wanted, const Array& got, double allowed) {
@@ -84,8 +87,10 @@ std::optional<Explanation> wrong_scale(const Array& wanted, const Array& got, do
     const auto found = fit(wanted, got, doubles(positions(wanted.shape)), channels, channels, allowed);
     if (!found) continue;
     const bool is_255 = std::abs(found->lines.begin()->second.factor() - 255) < 0.5;
-    return Explanation{"input-scale", "your input is the reference's " + describe_scale(*found, allowed), proof_of(*found),
-                       is_255 ? "divide by 255 before normalising" : "normalise with the reference's scale, mean and standard deviation"};
+    return Explanation{"input-scale", "your input is the reference's " + describe_scale(*found, allowed),
+                       proof_of(*found),
+                       is_255 ? "divide by 255 before normalising"
+                              : "normalise with the reference's scale, mean and standard deviation"};
   }
   return std::nullopt;
 }
@@ -104,9 +109,11 @@ std::optional<Explanation> wrong_channel_order(const Array& wanted, const Array&
       const bool is_bgr = order == std::vector<size_t>{2, 1, 0};
       return Explanation{"input-channel-order",
                          is_bgr ? "channels 0 and 2 of the input are exchanged: BGR for RGB"
-                                : fmt::format("your input has the reference's channels in the order {}", fmt::join(order, ", ")),
-                         proof_of(*found), is_bgr ? "convert BGR to RGB before normalising (cv::cvtColor, or flip the channels)"
-                                                  : "put the channels in the reference's order"};
+                                : fmt::format("your input has the reference's channels in the order {}",
+                                              fmt::join(order, ", ")),
+                         proof_of(*found),
+                         is_bgr ? "convert BGR to RGB before normalising (cv::cvtColor, or flip the channels)"
+                                : "put the channels in the reference's order"};
     }
   }
   return std::nullopt;
@@ -124,12 +131,15 @@ std::optional<Explanation> wrong_input_layout(const Array& wanted, const Array& 
       if (mine.size() == order.size()) declared.push_back(mine[order[dim]]);
     }
     std::vector<std::pair<Array, std::string>> readings{
-        {permuted(positions(theirs), order), std::ranges::is_sorted(order)
-                                                 ? "give it the shape " + to_string(wanted.shape) + ": width and height are exchanged"
-                                                 : fmt::format("reshape it to {}, then permute({})", to_string(stored), fmt::join(inverse, ","))}};
+        {permuted(positions(theirs), order),
+         std::ranges::is_sorted(order)
+             ? "give it the shape " + to_string(wanted.shape) + ": width and height are exchanged"
+             : fmt::format("reshape it to {}, then permute({})", to_string(stored),
+                           fmt::join(inverse, ","))}};
     if (!declared.empty()) {
-      readings.emplace_back(permuted(positions(declared), inverse),
-                            fmt::format("permute({}), then reshape it to {}", fmt::join(order, ","), to_string(theirs)));
+      readings.emplace_back(
+          permuted(positions(declared), inverse),
+          fmt::format("permute({}), then reshape it to {}", fmt::join(order, ","), to_string(theirs)));
     }
     for (const auto& [source, repair] : readings) {
       for (const Channels their_channels : channel_choices(theirs)) {
@@ -138,7 +148,8 @@ std::optional<Explanation> wrong_input_layout(const Array& wanted, const Array& 
           const auto found = fit(wanted, got, doubles(source), their_channels, my_channels, allowed);
           if (!found) continue;
           return Explanation{"input-layout",
-                             fmt::format("your {} input holds the reference's {} in another layout", to_string(got.shape), to_string(wanted.shape)),
+                             fmt::format("your {} input holds the reference's {} in another layout",
+                                         to_string(got.shape), to_string(wanted.shape)),
                              proof_of(*found), "before normalising, " + repair};
         }
       }
@@ -150,15 +161,18 @@ std::optional<Explanation> wrong_input_layout(const Array& wanted, const Array& 
 }  // namespace
 
 bool is_transformed_copy(const Array& wanted, const Array& got, double allowed) {
-  return numel(wanted) == numel(got) && (wrong_scale(wanted, got, allowed) || wrong_input_layout(wanted, got, allowed));
+  return numel(wanted) == numel(got) &&
+         (wrong_scale(wanted, got, allowed) || wrong_input_layout(wanted, got, allowed));
 }
 
 std::optional<Explanation> transformed_input(FaultyInput& input) {
   const Array &wanted = input.wanted, &got = input.got;
-  if (numel(wanted) != numel(got) || measure(wanted, got).tally.non_finite_mismatches > 0) return std::nullopt;
+  if (numel(wanted) != numel(got) || measure(wanted, got).tally.non_finite_mismatches > 0)
+    return std::nullopt;
   if (input.is_integer) {
     // Ids that are all shifted come from another tokenizer, and have not been scaled.
-    return deviation_in_any_order(wanted, got) == 0 ? wrong_input_layout(wanted, got, input.allowed) : std::nullopt;
+    return deviation_in_any_order(wanted, got) == 0 ? wrong_input_layout(wanted, got, input.allowed)
+                                                    : std::nullopt;
   }
   if (!input.suspect.trial.link.misshapen) {
     if (auto explanation = wrong_scale(wanted, got, input.allowed)) return explanation;

@@ -22,10 +22,13 @@ std::optional<Explanation> kernel_fault(Suspect& suspect) {
   const Step& step = suspect.candidate.steps[culprit];
   return Explanation{
       .cause = "kernel",
-      .message = fmt::format("{} has the reference's arguments and weights, and computes another result", short_name(step)),
-      .proof = fmt::format("replayed in float64 on your inputs the two sides agree, and your result is off by rel {:.1e}",
-                           deviation(*trial.said(), *trial.recorded())),
-      .fix = "try another kernel: turn off the fuser, cuDNN or oneDNN, or use the reference's LibTorch version",
+      .message = fmt::format("{} has the reference's arguments and weights, and computes another result",
+                             short_name(step)),
+      .proof = fmt::format(
+          "replayed in float64 on your inputs the two sides agree, and your result is off by rel {:.1e}",
+          deviation(*trial.said(), *trial.recorded())),
+      .fix =
+          "try another kernel: turn off the fuser, cuDNN or oneDNN, or use the reference's LibTorch version",
       .signature = step.kind->family,
       .spreads = true,
       .reference_step = trial.alignment.matching.reference_of(culprit),

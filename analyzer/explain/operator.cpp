@@ -18,7 +18,8 @@ constexpr size_t kShortPostProcessing = 8;
 std::vector<NodeId> bypasses(const Program& program, const Step& step) {
   std::vector<NodeId> nodes;
   for (const Operand& operand : step.operands) {
-    if (!operand.is_weight && program.numel(operand.node) == program.numel(step.outputs[0])) nodes.push_back(operand.node);
+    if (!operand.is_weight && program.numel(operand.node) == program.numel(step.outputs[0]))
+      nodes.push_back(operand.node);
   }
   return nodes;
 }
@@ -26,7 +27,8 @@ std::vector<NodeId> bypasses(const Program& program, const Step& step) {
 std::string with_constant(const Program& program, const Step& step) {
   const auto& arguments = step.schema->arguments;
   const auto other = std::ranges::find(arguments, "other", &SchemaArgument::name);
-  const Value value = other == arguments.end() ? Value() : plain_value(program, step, other - arguments.begin());
+  const Value value =
+      other == arguments.end() ? Value() : plain_value(program, step, other - arguments.begin());
   return short_name(step) + (as_number(value) ? "(" + to_string(value) + ")" : "");
 }
 
@@ -40,16 +42,21 @@ std::optional<Explanation> unused_operand(Suspect& suspect) {
       if (name.find("mask") == std::string::npos || step.kind->family.starts_with("masked")) continue;
       const auto residual = trial.reference_reproduces({.arguments = {{{id, operand.argument}, Value()}}});
       if (!residual) continue;
-      const std::string message = fmt::format("the reference gives {} an {}, and your program applies none", short_name(step), name);
+      const std::string message =
+          fmt::format("the reference gives {} an {}, and your program applies none", short_name(step), name);
       const StepId maker = suspect.reference.origin(operand.node);
-      const bool is_made_in_run = maker != kNone && suspect.reference.steps[maker].scope().run == step.scope().run;
-      const bool is_never_made = trial.alignment.matching.candidate_of(maker) == kNone && trial.has_unmatched_steps();
-      return Explanation{.cause = "operator",
-                         .message = message,
-                         .proof = reproduced("without it", *residual),
-                         .fix = "apply the mask; if the model is traced, trace it with an input that needs one",
-                         .signature = message,
-                         .reference_step = is_made_in_run && is_never_made && trial.candidate_steps.size() == 1 ? maker : id};
+      const bool is_made_in_run =
+          maker != kNone && suspect.reference.steps[maker].scope().run == step.scope().run;
+      const bool is_never_made =
+          trial.alignment.matching.candidate_of(maker) == kNone && trial.has_unmatched_steps();
+      return Explanation{
+          .cause = "operator",
+          .message = message,
+          .proof = reproduced("without it", *residual),
+          .fix = "apply the mask; if the model is traced, trace it with an input that needs one",
+          .signature = message,
+          .reference_step =
+              is_made_in_run && is_never_made && trial.candidate_steps.size() == 1 ? maker : id};
     }
   }
   return std::nullopt;
@@ -60,7 +67,8 @@ std::optional<Explanation> wrong_wiring(Suspect& suspect) {
   Trial& trial = suspect.trial;
   const StepId used = trial.alignment.matching.reference_of(suspect.candidate.origin(trial.link.candidate));
   const StepId meant = suspect.reference.origin(trial.link.reference);
-  if (used == kNone || meant == kNone || used == meant || trial.link.reference_reader == kNone) return std::nullopt;
+  if (used == kNone || meant == kNone || used == meant || trial.link.reference_reader == kNone)
+    return std::nullopt;
   const auto place = [&](StepId id) {
     const Step& step = suspect.reference.steps[id];
     const std::string& module = suspect.reference.module_name(step.scope().module);
@@ -68,7 +76,8 @@ std::optional<Explanation> wrong_wiring(Suspect& suspect) {
   };
   return Explanation{.cause = "operator",
                      .message = fmt::format("{} reads the result of {} here, and that of {} in the reference",
-                                            short_name(suspect.reference.steps[trial.link.reference_reader]), place(used), place(meant)),
+                                            short_name(suspect.reference.steps[trial.link.reference_reader]),
+                                            place(used), place(meant)),
                      .proof = "the dataflow shows it, and the two tensors differ",
                      .fix = "pass it the result of " + place(meant),
                      .signature = "wiring",
@@ -82,16 +91,19 @@ std::optional<Explanation> missing_or_extra_step(Suspect& suspect) {
   if (auto explanation = unused_operand(suspect)) return explanation;
   for (const bool missing : {true, false}) {
     const Program& program = missing ? suspect.reference : suspect.candidate;
-    for (const StepId id : (missing ? trial.reference_steps : trial.candidate_steps) | std::views::reverse | std::views::take(kMaxStepsTried)) {
+    for (const StepId id : (missing ? trial.reference_steps : trial.candidate_steps) | std::views::reverse |
+                               std::views::take(kMaxStepsTried)) {
       const Step& step = program.steps[id];
       for (const NodeId bypass : bypasses(program, step)) {
         const Changes changes{.skipped = {{id, bypass}}};
-        const auto residual = missing ? trial.reference_reproduces(changes) : trial.candidate_repaired(changes);
+        const auto residual =
+            missing ? trial.reference_reproduces(changes) : trial.candidate_repaired(changes);
         if (!residual) continue;
         const std::string name = with_constant(program, step);
         Explanation explanation{.cause = "operator"};
-        explanation.signature = explanation.message = missing ? fmt::format("the reference runs {} here, and your program does not", name)
-                                                              : fmt::format("your program runs {} here, and the reference does not", name);
+        explanation.signature = explanation.message =
+            missing ? fmt::format("the reference runs {} here, and your program does not", name)
+                    : fmt::format("your program runs {} here, and the reference does not", name);
         explanation.proof = missing ? reproduced("without it", *residual) : repaired("without it", *residual);
         explanation.fix = (missing ? "add the " : "remove the ") + name;
         (missing ? explanation.reference_step : explanation.candidate_step) = id;
@@ -106,13 +118,14 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
   Trial& trial = suspect.trial;
   const std::vector<StepId>&theirs = trial.reference_steps, &mine = trial.candidate_steps;
   if (theirs.empty() && mine.empty()) return wrong_wiring(suspect);
-  const std::string their_names = list_steps(suspect.reference, theirs), my_names = list_steps(suspect.candidate, mine);
+  const std::string their_names = list_steps(suspect.reference, theirs),
+                    my_names = list_steps(suspect.candidate, mine);
   const size_t limit = trial.link.role == LinkRole::kAfterwards ? kShortPostProcessing : kShortRegion;
   const bool is_short = theirs.empty() || mine.empty() || std::max(theirs.size(), mine.size()) <= limit;
   // With no step and no link behind it, the candidate's value came from code that the hook cannot see.
   const bool is_opaque = mine.empty() && trial.regions.candidate.frontier.empty();
-  if (their_names == my_names || !is_short || is_opaque || trial.said() == nullptr || trial.recorded() == nullptr ||
-      trial.wanted() == nullptr) {
+  if (their_names == my_names || !is_short || is_opaque || trial.said() == nullptr ||
+      trial.recorded() == nullptr || trial.wanted() == nullptr) {
     return std::nullopt;
   }
   const auto pairs = paired_steps(trial);
@@ -124,12 +137,15 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
   }
   const double residual = deviation(*trial.said(), *trial.recorded());
   if (residual > trial.rounding_allowance()) return std::nullopt;
-  const std::string message = fmt::format("your program runs {} where the reference runs {}", my_names, their_names);
-  return Explanation{.cause = "operator",
-                     .message = message,
-                     .proof = fmt::format("replaying your steps in place of the reference's reproduces your values (rel {:.0e})", residual),
-                     .fix = theirs.empty() ? "remove them" : "run " + their_names + " there",
-                     .signature = message};
+  const std::string message =
+      fmt::format("your program runs {} where the reference runs {}", my_names, their_names);
+  return Explanation{
+      .cause = "operator",
+      .message = message,
+      .proof = fmt::format(
+          "replaying your steps in place of the reference's reproduces your values (rel {:.0e})", residual),
+      .fix = theirs.empty() ? "remove them" : "run " + their_names + " there",
+      .signature = message};
 }
 
 }  // namespace layerdiff

@@ -12,20 +12,21 @@ namespace {
 // Position ids that are shifted.
 std::optional<Explanation> shifted_indices(Suspect& suspect) {
   Trial& trial = suspect.trial;
-  if (is_inexact(trial.wanted()->dtype) && (trial.reference_steps.size() != 1 ||
-                                            suspect.reference.steps[trial.reference_steps[0]].kind->family != "arange")) {
+  if (is_inexact(trial.wanted()->dtype) &&
+      (trial.reference_steps.size() != 1 ||
+       suspect.reference.steps[trial.reference_steps[0]].kind->family != "arange")) {
     return std::nullopt;
   }
   const auto offset = constant_offset(*trial.wanted(), *trial.got());
   if (!offset || trial.link.role == LinkRole::kAfterwards) return std::nullopt;
   const double first = doubles(to_doubles(*trial.wanted()))[0];
-  Explanation explanation{
-      .cause = "argument",
-      .message = fmt::format("positions start at {:g} here and at {:g} in the reference", first + *offset, first),
-      .proof = fmt::format("every one of your indices is the reference's {:+g}", *offset),
-      .fix = fmt::format("start the positions at {:g}", first),
-      .signature = "position offset",
-      .spreads = true};
+  Explanation explanation{.cause = "argument",
+                          .message = fmt::format("positions start at {:g} here and at {:g} in the reference",
+                                                 first + *offset, first),
+                          .proof = fmt::format("every one of your indices is the reference's {:+g}", *offset),
+                          .fix = fmt::format("start the positions at {:g}", first),
+                          .signature = "position offset",
+                          .spreads = true};
   return explanation;
 }
 
@@ -47,7 +48,8 @@ std::optional<Explanation> shifted_slice(Suspect& suspect, NodeId wanted, NodeId
     if (!values || holder.misshapen || !covers(whole, moved.geometry)) return std::nullopt;
     values = project(*values, whole, moved.geometry);
   }
-  const auto residual = values ? trial.reference_reproduces({.values = {{wanted, widened(*values)}}}) : std::nullopt;
+  const auto residual =
+      values ? trial.reference_reproduces({.values = {{wanted, widened(*values)}}}) : std::nullopt;
   if (!residual) return std::nullopt;
 
   int64_t row = 1;
@@ -55,12 +57,13 @@ std::optional<Explanation> shifted_slice(Suspect& suspect, NodeId wanted, NodeId
     if (stride > row && shift % stride == 0 && stride <= moved.geometry.shape.back()) row = stride;
   }
   const std::string distance = fmt::format("{:+} {}", shift / row, row > 1 ? "rows" : "elements");
-  return Explanation{.cause = "argument",
-                     .message = fmt::format("a slice starts at an offset of {} from the reference's", distance),
-                     .proof = reproduced("with that slice", *residual),
-                     .fix = "correct the index or the position offset of that slice",
-                     .signature = "slice offset",
-                     .reference_step = reader};
+  return Explanation{
+      .cause = "argument",
+      .message = fmt::format("a slice starts at an offset of {} from the reference's", distance),
+      .proof = reproduced("with that slice", *residual),
+      .fix = "correct the index or the position offset of that slice",
+      .signature = "slice offset",
+      .reference_step = reader};
 }
 
 }  // namespace
@@ -74,10 +77,12 @@ std::optional<Explanation> position_offset(Suspect& suspect) {
   }
   for (const auto& [step, other] : paired_steps(trial)) {
     for (const Operand& weight : suspect.reference.steps[step].operands) {
-      const Operand* counterpart = weight.is_weight ? counterpart_weight(trial.pair, step, weight, other).first : nullptr;
+      const Operand* counterpart =
+          weight.is_weight ? counterpart_weight(trial.pair, step, weight, other).first : nullptr;
       if (counterpart == nullptr) continue;
       const Parameter* table = suspect.reference.parameter(weight.node);
-      if (table == nullptr || table->tensor.geometry.numel() == suspect.reference.numel(weight.node)) continue;
+      if (table == nullptr || table->tensor.geometry.numel() == suspect.reference.numel(weight.node))
+        continue;
       if (auto explanation = shifted_slice(suspect, weight.node, counterpart->node, step)) return explanation;
     }
   }

@@ -40,7 +40,8 @@ std::optional<double> constant_offset(const Array& wanted, const Array& got) {
   if (!comparable(wanted, got) || numel(wanted) == 0 || wanted.dtype == DType::kBool) return std::nullopt;
   const Array a = to_doubles(wanted), b = to_doubles(got);
   const double offset = doubles(b)[0] - doubles(a)[0];
-  const bool constant = std::ranges::equal(doubles(a), doubles(b), [&](double x, double y) { return y - x == offset; });
+  const bool constant =
+      std::ranges::equal(doubles(a), doubles(b), [&](double x, double y) { return y - x == offset; });
   return constant && offset != 0 ? std::optional(offset) : std::nullopt;
 }
 

@@ -9,8 +9,9 @@ namespace layerdiff {
 namespace {
 
 StepId first_in_training(const Program& program, const std::vector<StepId>& steps) {
-  const auto found = std::ranges::find_if(
-      steps, [&](StepId id) { return is_in_training_mode(*program.steps[id].schema, *program.steps[id].op); });
+  const auto found = std::ranges::find_if(steps, [&](StepId id) {
+    return is_in_training_mode(*program.steps[id].schema, *program.steps[id].op);
+  });
   return found == steps.end() ? kNone : *found;
 }
 
@@ -33,7 +34,8 @@ Changes in_eval_mode(const Program& program, StepId id) {
   const auto& arguments = program.steps[id].schema->arguments;
   for (size_t index = 0; index < arguments.size(); ++index) {
     const std::string& name = arguments[index].name;
-    if (is_one_of(name, {"train", "training", "use_input_stats"})) changes.arguments[{id, index}] = {ValueKind::kBool};
+    if (is_one_of(name, {"train", "training", "use_input_stats"}))
+      changes.arguments[{id, index}] = {ValueKind::kBool};
     if (name == "dropout_p") changes.arguments[{id, index}] = {ValueKind::kFloat};
   }
   return changes;
@@ -50,12 +52,17 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
   const bool both = theirs != kNone && mine != kNone;
   if (both && !step.is_random()) return std::nullopt;
 
-  Explanation explanation{.cause = "training-mode", .spreads = true, .reference_step = theirs, .candidate_step = mine};
-  explanation.signature = both ? "both programs run" : mine != kNone ? "your program runs" : "the reference runs";
+  Explanation explanation{
+      .cause = "training-mode", .spreads = true, .reference_step = theirs, .candidate_step = mine};
+  explanation.signature = both            ? "both programs run"
+                          : mine != kNone ? "your program runs"
+                                          : "the reference runs";
   explanation.message = fmt::format("{} {} in training mode", explanation.signature, short_name(step));
-  explanation.fix = both          ? "call eval() on both models"
-                    : mine == kNone ? "call model.eval() in the reference"
-                                    : "call eval() on the model, before tracing it if it is traced, and register every submodule";
+  explanation.fix =
+      both ? "call eval() on both models"
+      : mine == kNone
+          ? "call model.eval() in the reference"
+          : "call eval() on the model, before tracing it if it is traced, and register every submodule";
   if (theirs == kNone && step.kind->family == "dropout") explanation.module = idle_dropout(suspect);
 
   std::optional<double> residual;
@@ -63,7 +70,8 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
     const auto wanted = trial.reference_with(in_eval_mode(suspect.reference, theirs));
     const auto got = trial.candidate_with(in_eval_mode(suspect.candidate, mine));
     if (wanted && got && deviation(*wanted, *got) <= trial.allowance()) residual = deviation(*wanted, *got);
-    if (residual) explanation.proof = fmt::format("replayed in eval mode, the two agree (rel {:.0e})", *residual);
+    if (residual)
+      explanation.proof = fmt::format("replayed in eval mode, the two agree (rel {:.0e})", *residual);
   } else if (mine != kNone) {
     residual = trial.candidate_repaired(in_eval_mode(suspect.candidate, mine));
     if (residual) explanation.proof = repaired("in eval mode", *residual);
@@ -73,12 +81,15 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
   }
   // Training moves a norm's statistics, so from the second call on eval mode no longer undoes it.
   for (const auto& [reference_step, candidate_step] : paired_steps(trial)) {
-    if (residual || both || step.is_random() || (reference_step != theirs && candidate_step != mine)) continue;
+    if (residual || both || step.is_random() || (reference_step != theirs && candidate_step != mine))
+      continue;
     if (theirs != kNone) {
       Changes changes = in_eval_mode(suspect.reference, theirs);
       for (const Operand& weight : suspect.reference.steps[theirs].operands) {
         const Operand* other = counterpart_weight(trial.pair, theirs, weight, candidate_step).first;
-        if (other == nullptr || !suspect.reference.steps[theirs].argument_name(weight).starts_with("running_")) continue;
+        if (other == nullptr ||
+            !suspect.reference.steps[theirs].argument_name(weight).starts_with("running_"))
+          continue;
         if (const auto values = trial.candidate_value(other->node)) changes.values[weight.node] = *values;
       }
       residual = trial.reference_reproduces(changes);

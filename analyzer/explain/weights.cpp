@@ -32,10 +32,13 @@ struct Relation {
 void add_readings(const Array& tensor, const Shape& shape, std::vector<Array>& readings) {
   const int64_t size = numel(shape);
   if (size == 0 || numel(tensor) % size != 0 || numel(tensor) / size > kMaxBlocks) return;
-  for (const Array& rows : tensor.shape.size() == 2 ? std::vector{tensor, transposed(tensor)} : std::vector{tensor}) {
+  for (const Array& rows :
+       tensor.shape.size() == 2 ? std::vector{tensor, transposed(tensor)} : std::vector{tensor}) {
     const Geometry whole = Geometry::contiguous(rows.dtype, rows.shape);
-    for (Geometry block = Geometry::contiguous(rows.dtype, shape); block.offset < numel(rows); block.offset += size) {
-      if (shape.size() != 2 || rows.shape.back() == shape.back()) readings.push_back(project(rows, whole, block));
+    for (Geometry block = Geometry::contiguous(rows.dtype, shape); block.offset < numel(rows);
+         block.offset += size) {
+      if (shape.size() != 2 || rows.shape.back() == shape.back())
+        readings.push_back(project(rows, whole, block));
     }
   }
 }
@@ -51,7 +54,8 @@ std::vector<Difference> find_differences(Suspect& suspect) {
       if (!values) continue;
       Difference difference{id, &weight, *values, {}};
       const auto [counterpart, is_transposed] =
-          paired == pairs.end() ? std::pair<const Operand*, bool>() : counterpart_weight(trial.pair, id, weight, paired->second);
+          paired == pairs.end() ? std::pair<const Operand*, bool>()
+                                : counterpart_weight(trial.pair, id, weight, paired->second);
       if (counterpart != nullptr && suspect.candidate.numel(counterpart->node) == numel(*values)) {
         if (const auto offered = trial.candidate_value(counterpart->node)) {
           difference.substitutes = {reshaped(is_transposed ? transposed(*offered) : *offered, values->shape)};
@@ -60,12 +64,14 @@ std::vector<Difference> find_differences(Suspect& suspect) {
         for (const auto* nodes : {&trial.regions.candidate.weights, &trial.regions.candidate.leaves}) {
           for (const NodeId node : *nodes) {
             const auto offered = trial.candidate_value(node);
-            if (offered && offered->dtype == values->dtype) add_readings(*offered, values->shape, difference.substitutes);
+            if (offered && offered->dtype == values->dtype)
+              add_readings(*offered, values->shape, difference.substitutes);
           }
         }
       }
       const auto is_equal = [&](const Array& offered) { return deviation(*values, offered) == 0; };
-      if (std::ranges::none_of(difference.substitutes, is_equal)) differences.push_back(std::move(difference));
+      if (std::ranges::none_of(difference.substitutes, is_equal))
+        differences.push_back(std::move(difference));
     }
   }
   return differences;
@@ -88,13 +94,17 @@ std::optional<std::string> equal_parameter(Suspect& suspect, const Array& values
 Relation relate(Suspect& suspect, const Array& wanted, const Array& got) {
   const Array a = to_doubles(wanted), b = to_doubles(got);
   const Metrics metrics = measure(a, b);
-  if (metrics.tally.non_finite_mismatches > 0) return {"non-finite", "holds NaN or Inf", "check how it is loaded"};
+  if (metrics.tally.non_finite_mismatches > 0)
+    return {"non-finite", "holds NaN or Inf", "check how it is loaded"};
   if (const auto [low, high] = std::ranges::minmax(doubles(b)); low == high && numel(b) > 1) {
-    return {"not loaded", fmt::format("is all {:g}, as if it had never been loaded", low), "load it; buffers need loading as well as parameters"};
+    return {"not loaded", fmt::format("is all {:g}, as if it had never been loaded", low),
+            "load it; buffers need loading as well as parameters"};
   }
   for (const DType narrow : {DType::kFloat16, DType::kBFloat16}) {
-    if (std::ranges::equal(doubles(a), doubles(b), [&](double x, double y) { return rounded_to(narrow, x) == y; })) {
-      return {"rounded", fmt::format("is the reference's rounded to {}", info(narrow).name), "save and load it as float32"};
+    if (std::ranges::equal(doubles(a), doubles(b),
+                           [&](double x, double y) { return rounded_to(narrow, x) == y; })) {
+      return {"rounded", fmt::format("is the reference's rounded to {}", info(narrow).name),
+              "save and load it as float32"};
     }
   }
   if (const auto name = equal_parameter(suspect, got)) {
@@ -102,20 +112,26 @@ Relation relate(Suspect& suspect, const Array& wanted, const Array& got) {
   }
   if (deviation_in_any_order(a, b) <= kExact) {
     const bool is_transposed = describe_rearrangement(a, b, kExact).has_value();
-    return {"rearranged", is_transposed ? "is the reference's transposed" : "is the reference's in another order",
+    return {"rearranged",
+            is_transposed ? "is the reference's transposed" : "is the reference's in another order",
             "load it in the reference's layout"};
   }
   LineFit fit;
   for (int64_t i = 0; i < numel(a); ++i) fit.add(doubles(a)[i], doubles(b)[i]);
   if (numel(a) > 2 && fit.unexplained_squares() <= kExact * kExact * fit.total_squares()) {
     const bool shifted = std::abs(fit.offset()) > kExact * metrics.tally.all.max_reference;
-    return {"scaled", fmt::format("is the reference's times {:.6g}{}", fit.factor(), shifted ? fmt::format(" {:+.6g}", fit.offset()) : ""),
+    return {"scaled",
+            fmt::format("is the reference's times {:.6g}{}", fit.factor(),
+                        shifted ? fmt::format(" {:+.6g}", fit.offset()) : ""),
             "load it unchanged"};
   }
   if (metrics.cosine < kUnrelatedCosine) {
-    return {"not loaded", "is unrelated to the reference's, as if it had never been loaded", "load it; check that its name matches the checkpoint's"};
+    return {"not loaded", "is unrelated to the reference's, as if it had never been loaded",
+            "load it; check that its name matches the checkpoint's"};
   }
-  return {"stale", fmt::format("differs from the reference's by rel {:.1e}, most at {}", metrics.rel_l2, to_string(metrics.worst_index)),
+  return {"stale",
+          fmt::format("differs from the reference's by rel {:.1e}, most at {}", metrics.rel_l2,
+                      to_string(metrics.worst_index)),
           "export the weights again from the reference's checkpoint"};
 }
 
@@ -136,17 +152,20 @@ Explanation describe(Suspect& suspect, const Choice& choice, double residual) {
   for (const auto& [difference, substitute] : choice) {
     const Step& step = suspect.reference.steps[difference->step];
     const Parameter* parameter = suspect.reference.parameter(difference->weight->node);
-    const std::string name = parameter != nullptr ? suspect.reference.parameter_name(*parameter)
-                                                  : short_name(step) + "'s " + step.argument_name(*difference->weight);
-    const Relation relation = substitute != nullptr ? relate(suspect, difference->values, *substitute)
-                                                    : Relation{"missing", "is missing", "give the layer its bias"};
+    const std::string name = parameter != nullptr
+                                 ? suspect.reference.parameter_name(*parameter)
+                                 : short_name(step) + "'s " + step.argument_name(*difference->weight);
+    const Relation relation = substitute != nullptr
+                                  ? relate(suspect, difference->values, *substitute)
+                                  : Relation{"missing", "is missing", "give the layer its bias"};
     sentences.push_back(name + " " + relation.description);
     if (explanation.reference_step != kNone) continue;
     explanation.reference_step = difference->step;
     explanation.fix = relation.fix;
     explanation.signature = relation.kind;
     // A fused step may read its submodules' weights. A tied weight belongs to a module elsewhere.
-    if (parameter != nullptr && suspect.reference.common_ancestor(parameter->module, step.scope().module) == step.scope().module) {
+    if (parameter != nullptr &&
+        suspect.reference.common_ancestor(parameter->module, step.scope().module) == step.scope().module) {
       explanation.module = parameter->module;
     }
   }
@@ -169,13 +188,15 @@ std::optional<Explanation> wrong_weights(Suspect& suspect) {
   for (const Difference& difference : differences) {
     for (const Array& substitute : difference.substitutes) choices.push_back({{&difference, &substitute}});
     if (may_be_absent(difference)) choices.push_back({{&difference, nullptr}});
-    const auto closest = std::ranges::min_element(difference.substitutes, {},
-                                                  [&](const Array& offered) { return deviation(difference.values, offered); });
+    const auto closest = std::ranges::min_element(difference.substitutes, {}, [&](const Array& offered) {
+      return deviation(difference.values, offered);
+    });
     if (closest != difference.substitutes.end()) all.emplace_back(&difference, &*closest);
   }
   if (all.size() > 1) choices.push_back(all);
   for (const Choice& choice : choices) {
-    if (const auto residual = trial.reference_reproduces(changes_for(choice))) return describe(suspect, choice, *residual);
+    if (const auto residual = trial.reference_reproduces(changes_for(choice)))
+      return describe(suspect, choice, *residual);
   }
   return std::nullopt;
 }

@@ -26,7 +26,8 @@ double decode_small_float(unsigned bits, int exponent_bits, int mantissa_bits, i
   }
   double value = std::ldexp(exponent == 0 ? mantissa : mantissa | (1U << mantissa_bits),
                             static_cast<int>(std::max(exponent, 1U)) - bias - mantissa_bits);
-  if (specials == Specials::kIeee && exponent == (1U << exponent_bits) - 1) value = mantissa == 0 ? INFINITY : NAN;
+  if (specials == Specials::kIeee && exponent == (1U << exponent_bits) - 1)
+    value = mantissa == 0 ? INFINITY : NAN;
   return (bits & sign_bit) != 0 ? -value : value;
 }
 
@@ -49,7 +50,8 @@ void convert_small_float(const std::byte* from, int64_t count, double* into) {
   static const std::vector<float> table = [] {
     std::vector<float> values(size_t{1} << (8 * sizeof(Stored)));
     for (unsigned bits = 0; bits < values.size(); ++bits) {
-      values[bits] = static_cast<float>(decode_small_float(bits, kExponentBits, kMantissaBits, kBias, kSpecials));
+      values[bits] =
+          static_cast<float>(decode_small_float(bits, kExponentBits, kMantissaBits, kBias, kSpecials));
     }
     return values;
   }();
@@ -60,8 +62,11 @@ void convert_small_float(const std::byte* from, int64_t count, double* into) {
 
 Array make_array(DType dtype, Shape shape) {
   const uint64_t bytes = numel(shape) * info(dtype).size;
-  if (bytes > kMaxArrayBytes) throw Error("a tensor of shape " + to_string(shape) + " is over the 64 GiB limit");
-  return {dtype, std::move(shape), {new std::byte[std::max<uint64_t>(bytes, 1)], std::default_delete<std::byte[]>()}};
+  if (bytes > kMaxArrayBytes)
+    throw Error("a tensor of shape " + to_string(shape) + " is over the 64 GiB limit");
+  return {dtype,
+          std::move(shape),
+          {new std::byte[std::max<uint64_t>(bytes, 1)], std::default_delete<std::byte[]>()}};
 }
 
 Array make_zeros(DType dtype, Shape shape) {
@@ -109,8 +114,8 @@ Array assemble(const std::vector<std::pair<Array, Geometry>>& writes, Geometry v
   std::vector<Geometry> places;
   ByteRange range = view.span();
   for (const auto& [values, geometry] : writes) {
-    if (info(geometry.dtype).component != component || info(values.dtype).component != info(view.dtype).component ||
-        numel(values) != geometry.numel()) {
+    if (info(geometry.dtype).component != component ||
+        info(values.dtype).component != info(view.dtype).component || numel(values) != geometry.numel()) {
       throw Error("a tensor is viewed with another dtype or size than it was computed with");
     }
     Geometry& place = places.emplace_back(geometry);
@@ -118,7 +123,9 @@ Array assemble(const std::vector<std::pair<Array, Geometry>>& writes, Geometry v
     range = {std::min(range.begin, place.span().begin), std::max(range.end, place.span().end)};
   }
   const Array storage = make_zeros(DType::kUInt8, {static_cast<int64_t>(range.size())});
-  const auto start = [&](const Geometry& place) { return storage.data.get() + (place.span().begin - range.begin); };
+  const auto start = [&](const Geometry& place) {
+    return storage.data.get() + (place.span().begin - range.begin);
+  };
   for (size_t i = 0; i < writes.size(); ++i) scatter(places[i], writes[i].first.data.get(), start(places[i]));
   Array result = make_array(view.dtype, view.shape);
   gather(view, start(view), result.data.get());
@@ -149,7 +156,8 @@ void read_doubles(DType dtype, const std::byte* from, int64_t count, double* int
     case kFloat32:
       return convert<float>(from, count, into);
     case kBFloat16:
-      return convert<uint16_t>(from, count, into, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+      return convert<uint16_t>(from, count, into,
+                               [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
     case kFloat16:
       return convert_small_float<uint16_t, 5, 10, 15, kIeee>(from, count, into);
     case kFloat8E5M2:
@@ -193,7 +201,8 @@ Array widened(const Array& array) {
 double rounded_to(DType dtype, double value) {
   if (!std::isfinite(value) || value == 0) return value;
   const int smallest_exponent = dtype == DType::kFloat16 ? -14 : -126;
-  const double step = std::ldexp(1.0, std::max(std::ilogb(value), smallest_exponent) - info(dtype).mantissa_bits);
+  const double step =
+      std::ldexp(1.0, std::max(std::ilogb(value), smallest_exponent) - info(dtype).mantissa_bits);
   return std::nearbyint(value / step) * step;
 }
 

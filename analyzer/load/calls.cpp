@@ -11,8 +11,11 @@ namespace {
 bool calls_again(const Operator& first, const Operator& op) {
   if (first.scope.module != op.scope.module) return false;
   if (first.scope.call != 0 && op.scope.call != 0) return first.scope.call != op.scope.call;
-  const auto shares_tensor = [](const Value& a, const Value& b) { return a.kind == ValueKind::kTensor && a == b; };
-  return first.schema == op.schema && first.arguments.size() > 1 && shares_tensor(first.arguments[1], op.arguments[1]);
+  const auto shares_tensor = [](const Value& a, const Value& b) {
+    return a.kind == ValueKind::kTensor && a == b;
+  };
+  return first.schema == op.schema && first.arguments.size() > 1 &&
+         shares_tensor(first.arguments[1], op.arguments[1]);
 }
 
 }  // namespace
@@ -31,7 +34,8 @@ void CallCollector::add(const Event& event) {
     const Scope& scope = enter->scope;
     close_stretches(scope.thread, 0);
     if (announced_[scope.thread].empty()) {
-      program_.runs[scope.run] = {scope.run, scope.module, enter->method, {}, nodes_for(enter->inputs), {}, true};
+      program_.runs[scope.run] = {scope.run, scope.module, enter->method, {}, nodes_for(enter->inputs),
+                                  {},        true};
     }
     announced_[scope.thread].push_back(scope.module);
     entered_[scope.call] = enter;
@@ -75,7 +79,8 @@ void CallCollector::add_operator(const Operator& op) {
     ++shared;
   }
   close_stretches(scope.thread, shared);
-  for (const ModuleId module : path | std::views::drop(shared)) open.push_back({module, scope.run, kNone, &op});
+  for (const ModuleId module : path | std::views::drop(shared))
+    open.push_back({module, scope.run, kNone, &op});
   if (op.results.empty() || op.results[0].kind != ValueKind::kTensor) return;
   const NodeId result = program_.node_for(op.results[0].tensor);
   for (Stretch& stretch : open) stretch.last_result = result;
@@ -84,7 +89,8 @@ void CallCollector::add_operator(const Operator& op) {
 void CallCollector::close_stretches(uint32_t thread, size_t keep) {
   for (std::vector<Stretch>& open = stretches_[thread]; open.size() > keep; open.pop_back()) {
     const Stretch& stretch = open.back();
-    if (stretch.last_result != kNone) program_.calls.push_back({stretch.module, stretch.run, {{"", stretch.last_result}}});
+    if (stretch.last_result != kNone)
+      program_.calls.push_back({stretch.module, stretch.run, {{"", stretch.last_result}}});
   }
 }
 
@@ -127,7 +133,8 @@ void CallCollector::add_plain_run() {
   const auto& steps = program_.steps;
   auto first = std::ranges::find_if(steps, &Step::has_weights);
   if (first == steps.end()) {
-    first = std::ranges::find_if(steps, [](const Step& step) { return !step.kind->copies && !step.operands.empty(); });
+    first = std::ranges::find_if(
+        steps, [](const Step& step) { return !step.kind->copies && !step.operands.empty(); });
   }
   for (; first != steps.end(); ++first) {
     program_.runs[0].steps.push_back(static_cast<StepId>(first - steps.begin()));

@@ -7,7 +7,9 @@ namespace {
 
 constexpr const char* kRoot = "<model>";
 
-std::string with_path(const std::string& name, const std::string& path) { return path.empty() ? name : name + ":" + path; }
+std::string with_path(const std::string& name, const std::string& path) {
+  return path.empty() ? name : name + ":" + path;
+}
 
 }  // namespace
 
@@ -23,16 +25,19 @@ std::string listed_name(const Program& program, ModuleId module) {
 std::vector<Entry> catalogue(Program& program, bool with_weights) {
   std::vector<Entry> entries;
   for (const auto& [number, run] : program.runs) {
-    for (const NamedNode& input : run.inputs) entries.push_back({with_path("<input>", input.name), "", number, input.node});
+    for (const NamedNode& input : run.inputs)
+      entries.push_back({with_path("<input>", input.name), "", number, input.node});
   }
   for (const Call& call : program.calls) {
     for (const NamedNode& output : call.outputs) {
-      entries.push_back({with_path(listed_name(program, call.module), output.name), program.trace.modules[call.module].type, call.run, output.node});
+      entries.push_back({with_path(listed_name(program, call.module), output.name),
+                         program.trace.modules[call.module].type, call.run, output.node});
     }
   }
   std::ranges::stable_sort(entries, {}, &Entry::run);
   for (const Parameter* parameter : with_weights ? program.parameters : std::vector<const Parameter*>()) {
-    entries.push_back({program.parameter_name(*parameter), parameter->is_buffer ? "buffer" : "parameter", kNoRun, program.node_for(parameter->tensor)});
+    entries.push_back({program.parameter_name(*parameter), parameter->is_buffer ? "buffer" : "parameter",
+                       kNoRun, program.node_for(parameter->tensor)});
   }
   return entries;
 }

@@ -18,12 +18,14 @@ std::vector<std::unique_ptr<Program>> load_programs(const std::filesystem::path&
   if (std::ranges::any_of(programs, has_model)) {
     std::erase_if(programs, std::not_fn(has_model));
   } else {
-    std::ranges::stable_sort(programs, std::greater<>(), [](const auto& program) { return program->steps.size(); });
+    std::ranges::stable_sort(programs, std::greater<>(),
+                             [](const auto& program) { return program->steps.size(); });
     std::erase_if(programs, [busiest = programs[0].get()](const auto& program) {
       return program.get() != busiest && (program->runs.empty() || program->trace.property("rank").empty());
     });
     if (const ProcessTrace& only = programs[0]->trace; programs[0]->steps.empty()) {
-      throw Error(trace.string() + " holds no operator" + (only.incomplete.empty() ? "" : ": " + only.incomplete));
+      throw Error(trace.string() + " holds no operator" +
+                  (only.incomplete.empty() ? "" : ": " + only.incomplete));
     }
   }
   // Numbers in text sort by length first.

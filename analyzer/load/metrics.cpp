@@ -67,7 +67,8 @@ Tally tally(const Array& reference, const Array& candidate) {
   for_each_pair(reference, candidate, [&](int64_t position, double a, double b) {
     const bool is_masked = a < kMaskedBelow && b < kMaskedBelow;
     if (std::isfinite(a) && std::isfinite(b)) [[likely]] {
-      if (is_masked) [[unlikely]] return add(masked, position, a, b);
+      if (is_masked) [[unlikely]]
+        return add(masked, position, a, b);
       return add(ordinary, position, a, b);
     }
     result.reference_nan += std::isnan(a);
@@ -167,7 +168,8 @@ Moments moments(const Array& array) {
 
 double distance(const Moments& a, const Moments& b) {
   const double magnitude = std::max(a.magnitude, b.magnitude);
-  return std::max({ratio(std::abs(a.sum - b.sum), magnitude), ratio(std::abs(a.magnitude - b.magnitude), magnitude),
+  return std::max({ratio(std::abs(a.sum - b.sum), magnitude),
+                   ratio(std::abs(a.magnitude - b.magnitude), magnitude),
                    ratio(std::abs(a.squares - b.squares), std::max(a.squares, b.squares))});
 }
 

@@ -10,8 +10,8 @@ struct Metrics {
   double max_abs = 0;
   double rel_l2 = 0;
   double cosine = 1;
-  // The one figure that verdicts use: relative L2, unless a few elements or the unmasked ones are further off.
-  // Infinite if a NaN or Inf is on one side only.
+  // The one figure that verdicts use: relative L2, unless a few elements or the unmasked ones are further
+  // off. Infinite if a NaN or Inf is on one side only.
   double deviation = 0;
   Shape worst_index;
   double worst_reference = 0;

@@ -74,7 +74,8 @@ class Namer {
     }
     if (is_container(trace_.modules[common]) && below != 0) return below;
     while (parent(common) != 0 && (is_container(trace_.modules[common]) || children_[common].empty())) {
-      if (before == after && common == before && !trace_.modules[common].type.starts_with("torch::nn::")) break;
+      if (before == after && common == before && !trace_.modules[common].type.starts_with("torch::nn::"))
+        break;
       common = parent(common);
     }
     return common;
@@ -98,7 +99,8 @@ void name_thread(const std::vector<Scope*>& scopes, Namer& namer) {
       const auto in_same_run = [&](const Scope* other) {
         return other != nullptr && other->run == scope.run ? other->module : 0;
       };
-      if (scope.run != kNoRun) scope.module = namer.name(scope.site, in_same_run(previous), in_same_run(following));
+      if (scope.run != kNoRun)
+        scope.module = namer.name(scope.site, in_same_run(previous), in_same_run(following));
     }
     previous = following;
     if (gap != scopes.end()) ++gap;

@@ -83,7 +83,8 @@ void Program::add_operator(const Operator& op) {
 
   // Dataflow runs forwards in any real trace; in a damaged one it might form a loop.
   const SnapshotId first = std::ranges::min(op.written, {}, &Tensor::snapshot).snapshot;
-  if (std::ranges::any_of(step.operands, [&](const Operand& in) { return snapshot_id(in.node) >= first; })) return;
+  if (std::ranges::any_of(step.operands, [&](const Operand& in) { return snapshot_id(in.node) >= first; }))
+    return;
   for (const NodeId output : step.outputs) writer_[snapshot_id(output)] = static_cast<StepId>(steps.size());
   steps.push_back(std::move(step));
 }
@@ -102,7 +103,8 @@ void Program::connect() {
     for (Operand& operand : step.operands) {
       operand.is_weight = is_weight(step, operand);
       const StepId parent = origin(operand.node);
-      if (operand.is_weight || parent == kNone || std::ranges::find(step.parents, parent) != step.parents.end()) {
+      if (operand.is_weight || parent == kNone ||
+          std::ranges::find(step.parents, parent) != step.parents.end()) {
         continue;
       }
       step.parents.push_back(parent);
@@ -125,8 +127,9 @@ bool Program::is_weight(const Step& step, const Operand& operand) const {
 }
 
 NodeId Program::copied_operand(StepId step) const {
-  return step != kNone && steps[step].kind->copies && !steps[step].operands.empty() ? steps[step].operands[0].node
-                                                                                   : kNone;
+  return step != kNone && steps[step].kind->copies && !steps[step].operands.empty()
+             ? steps[step].operands[0].node
+             : kNone;
 }
 
 NodeId Program::source(NodeId node) const {
@@ -150,8 +153,9 @@ std::vector<Program::Write> Program::writes(NodeId node) const {
 const Parameter* Program::parameter(NodeId node) const {
   node = source(node);
   const auto [first, last] = parameters_by_storage_.equal_range(snapshot(node).storage);
-  const auto found = std::find_if(
-      first, last, [&](const auto& entry) { return may_overlap(entry.second->tensor.geometry, geometry(node)); });
+  const auto found = std::find_if(first, last, [&](const auto& entry) {
+    return may_overlap(entry.second->tensor.geometry, geometry(node));
+  });
   return found == last ? nullptr : found->second;
 }
 
@@ -182,7 +186,8 @@ Array Program::values(const Tensor& tensor) const {
   const size_t width = info(info(array.dtype).component).size;
   for (size_t part = 0; part < bytes_of(array).size() / width; ++part) {
     const bool imaginary = is_complex(array.dtype) && part % 2 == 1;
-    if (tensor.negated != (tensor.conjugated && imaginary)) array.data.get()[(part + 1) * width - 1] ^= std::byte{0x80};
+    if (tensor.negated != (tensor.conjugated && imaginary))
+      array.data.get()[(part + 1) * width - 1] ^= std::byte{0x80};
   }
   return array;
 }

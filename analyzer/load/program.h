@@ -43,7 +43,9 @@ struct Step {
   std::vector<StepId> children;
 
   const Scope& scope() const { return op->scope; }
-  const std::string& argument_name(const Operand& operand) const { return schema->arguments[operand.argument].name; }
+  const std::string& argument_name(const Operand& operand) const {
+    return schema->arguments[operand.argument].name;
+  }
   bool has_weights() const;
   bool is_random() const { return layerdiff::is_random(*schema, *op); }
 };

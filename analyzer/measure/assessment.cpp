@@ -52,13 +52,16 @@ Judgement Assessment::judge_link(size_t link, const LinkSet& ignored, SharedResu
     if (shared == nullptr) dependents_[earlier].insert(link);
   }
   const auto first = first_misshapen_.find(links_[link].run_pair);
-  evidence.after_shape_fault |= links_[link].misshapen && first->second < link && !ignored.contains(first->second);
-  if (shared == nullptr) has_unmatched_steps_[link] = trial.has_unmatched_steps() || !trial.regions.frontiers_agree;
+  evidence.after_shape_fault |=
+      links_[link].misshapen && first->second < link && !ignored.contains(first->second);
+  if (shared == nullptr)
+    has_unmatched_steps_[link] = trial.has_unmatched_steps() || !trial.regions.frontiers_agree;
   return judge(trial, evidence);
 }
 
 void Assessment::rejudge(size_t link) {
-  if (!ignored_.contains(link) && !confirmed_.contains(link)) judgements_[link] = judge_link(link, ignored_, nullptr);
+  if (!ignored_.contains(link) && !confirmed_.contains(link))
+    judgements_[link] = judge_link(link, ignored_, nullptr);
 }
 
 void Assessment::drop(const LinkSet& links) {
@@ -89,17 +92,20 @@ Assessment::Pursuit Assessment::pursue(size_t link, size_t budget) {
   SharedResults shared;
   LinkSet pending = dependents_[link], seen, beyond_layer;
   for (size_t left = budget; !pending.empty(); --left) {
-    if (left == 0 || seen.size() == kLongestPursuit) return {false, pursuit.passed, pursuit.twin, pursuit.before_twin};
+    if (left == 0 || seen.size() == kLongestPursuit)
+      return {false, pursuit.passed, pursuit.twin, pursuit.before_twin};
     const size_t next = pending.extract(pending.begin()).value();
     if (!seen.insert(next).second || ignored_.contains(next)) continue;
     const bool differed = judgements_[next].status == Status::kDiffers;
     const Judgement without = judge_link(next, ignored, &shared);
     const bool agrees = without.status == Status::kAgrees && !without.random;
-    if (agrees && (differed || without.excess <= kHealedFraction * std::min(judgements_[link].excess, 1.0))) continue;
+    if (agrees && (differed || without.excess <= kHealedFraction * std::min(judgements_[link].excess, 1.0)))
+      continue;
 
-    const bool is_separate = beyond_layer.contains(next) || (ends_in_layer(next) && !has_unmatched_steps_[next]);
-    if (differed && !is_separate && !pursuit.twin && (has_unmatched_steps_[link] || has_unmatched_steps_[next]) &&
-        !confirmed_.contains(next)) {
+    const bool is_separate =
+        beyond_layer.contains(next) || (ends_in_layer(next) && !has_unmatched_steps_[next]);
+    if (differed && !is_separate && !pursuit.twin &&
+        (has_unmatched_steps_[link] || has_unmatched_steps_[next]) && !confirmed_.contains(next)) {
       pursuit.twin = next;
       pursuit.before_twin = pursuit.passed;
     }
@@ -111,7 +117,8 @@ Assessment::Pursuit Assessment::pursue(size_t link, size_t budget) {
     ignored.insert(next);
     pursuit.passed.insert(next);
     pending.insert(dependents_[next].begin(), dependents_[next].end());
-    if (is_separate || ends_in_layer(next)) beyond_layer.insert(dependents_[next].begin(), dependents_[next].end());
+    if (is_separate || ends_in_layer(next))
+      beyond_layer.insert(dependents_[next].begin(), dependents_[next].end());
   }
   return pursuit;
 }
@@ -134,11 +141,14 @@ void Assessment::settle(size_t link) {
     return;
   }
   const Link& judged = links_[link];
-  const bool is_final = judged.role == LinkRole::kOutput || (judged.role == LinkRole::kAfterwards && dependents_[link].empty());
+  const bool is_final =
+      judged.role == LinkRole::kOutput || (judged.role == LinkRole::kAfterwards && dependents_[link].empty());
   if (!is_final) {
     const StepId origin = bench_.pair.reference.origin(judged.reference);
-    int& confirmed = confirmed_by_kind_[origin == kNone ? "" : bench_.pair.reference.steps[origin].kind->family];
-    const Pursuit pursuit = pursue(link, confirmed >= kConfirmedBeforeShortPursuit ? kShortPursuitBudget : kPursuitBudget);
+    int& confirmed =
+        confirmed_by_kind_[origin == kNone ? "" : bench_.pair.reference.steps[origin].kind->family];
+    const Pursuit pursuit =
+        pursue(link, confirmed >= kConfirmedBeforeShortPursuit ? kShortPursuitBudget : kPursuitBudget);
     if (pursuit.heals) {
       confirmed = 0;
       healed_count_ += dependents_[link].empty() ? 0 : 1;

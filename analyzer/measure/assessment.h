@@ -14,7 +14,9 @@ class Assessment {
   const Bench& bench() const { return bench_; }
   const std::optional<Metrics>& metrics(size_t link) const { return metrics_[link]; }
   const Judgement& judgement(size_t link) const { return judgements_[link]; }
-  bool is_dropped(size_t link) const { return ignored_.contains(link) && judgements_[link].status == Status::kDropped; }
+  bool is_dropped(size_t link) const {
+    return ignored_.contains(link) && judgements_[link].status == Status::kDropped;
+  }
   Regions regions(size_t link) const { return finder_.around(link, ignored_); }
   size_t healed_count() const { return healed_count_; }
 

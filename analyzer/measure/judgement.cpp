@@ -41,15 +41,18 @@ void judge_by_growth(Trial& trial, const Evidence& evidence, Judgement& judgemen
 
 void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgement& judgement) {
   const Array &wanted = *trial.wanted(), &recorded = *trial.recorded();
-  const double plain_allowance = kernel_allowance(trial.pair.candidate, trial.regions.candidate, trial.precision);
+  const double plain_allowance =
+      kernel_allowance(trial.pair.candidate, trial.regions.candidate, trial.precision);
   judgement.own_error = trial.deviation_between(wanted, recorded);
   judgement.flipped = trial.has_discontinuity() && evidence.metrics != nullptr &&
                       evidence.metrics->deviation > plain_allowance + kGrowth * evidence.inherited &&
                       evidence.inherited < output_allowance(trial.precision);
-  if (same && judgement.own_error <= plain_allowance) return decide(judgement, judgement.own_error, plain_allowance);
+  if (same && judgement.own_error <= plain_allowance)
+    return decide(judgement, judgement.own_error, plain_allowance);
 
   const double said_differently = trial.deviation_between(wanted, *trial.got());
-  if (evidence.after_shape_fault && (squeezed(wanted.shape) != squeezed(recorded.shape) || !trial.regions.frontiers_agree)) {
+  if (evidence.after_shape_fault &&
+      (squeezed(wanted.shape) != squeezed(recorded.shape) || !trial.regions.frontiers_agree)) {
     return;  // sizes that the programs derive from the input's shape now differ too
   }
   decide(judgement, said_differently, said_differently == 0 ? 0 : trial.allowance());
@@ -91,11 +94,15 @@ Judgement judge(Trial& trial, const Evidence& evidence) {
   if (same && judgement.status == Status::kAgrees) return judgement;
   judgement.status = Status::kUnchecked;
 
-  const auto draws = [](const Step& step) { return step.is_random() && !is_in_training_mode(*step.schema, *step.op); };
-  if (any_step(reference, trial.reference_steps, draws) && any_step(candidate, trial.candidate_steps, draws)) {
+  const auto draws = [](const Step& step) {
+    return step.is_random() && !is_in_training_mode(*step.schema, *step.op);
+  };
+  if (any_step(reference, trial.reference_steps, draws) &&
+      any_step(candidate, trial.candidate_steps, draws)) {
     judgement.status = Status::kAgrees;
     judgement.random = true;
-  } else if (metrics != nullptr && std::isinf(error) && evidence.inherited < output_allowance(trial.precision)) {
+  } else if (metrics != nullptr && std::isinf(error) &&
+             evidence.inherited < output_allowance(trial.precision)) {
     judgement.status = Status::kDiffers;  // float64 might not overflow where the reference did
     judgement.kernel_at_fault = same;
   } else if (trial.wanted() != nullptr && trial.recorded() != nullptr) {

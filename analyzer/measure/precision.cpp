@@ -18,8 +18,9 @@ constexpr double kOutput = 1e-3;
 bool uses_tf32(const Program& program, const Step& step) {
   const std::string& family = step.kind->family;
   const bool is_cudnn = is_one_of(family, {"convolution", "lstm", "gru", "rnn_tanh", "rnn_relu"});
-  const bool is_cublas = is_one_of(family, {"product", "einsum", "tensordot", "scaled_dot_product", "lstm_cell", "gru_cell",
-                                            "native_multi_head_attention", "transformer_encoder_layer_fwd"});
+  const bool is_cublas =
+      is_one_of(family, {"product", "einsum", "tensordot", "scaled_dot_product", "lstm_cell", "gru_cell",
+                         "native_multi_head_attention", "transformer_encoder_layer_fwd"});
   const Property allowed{is_cudnn ? "tf32.convolution" : "tf32.matmul", "on"};
   return (is_cudnn || is_cublas) && step.settings != nullptr &&
          program.geometry(step.outputs[0]).dtype == DType::kFloat32 &&
@@ -30,16 +31,19 @@ bool uses_tf32(const Program& program, const Step& step) {
 }  // namespace
 
 Precision precision_of(DType dtype) {
-  return is_inexact(dtype) ? Precision{std::string(info(info(dtype).component).name), epsilon(dtype)} : Precision();
+  return is_inexact(dtype) ? Precision{std::string(info(info(dtype).component).name), epsilon(dtype)}
+                           : Precision();
 }
 
 Precision precision_of(const Program& program, const Step& step) {
-  return uses_tf32(program, step) ? Precision{"TF32", 0x1p-10} : precision_of(program.geometry(step.outputs[0]).dtype);
+  return uses_tf32(program, step) ? Precision{"TF32", 0x1p-10}
+                                  : precision_of(program.geometry(step.outputs[0]).dtype);
 }
 
 Precision precision_of(const Program& program, const Region& region) {
   Precision precision = precision_of(program.geometry(region.result).dtype);
-  for (const StepId step : region.steps) precision = coarser(precision, precision_of(program, program.steps[step]));
+  for (const StepId step : region.steps)
+    precision = coarser(precision, precision_of(program, program.steps[step]));
   for (const auto& [node, link] : region.frontier) {
     precision = coarser(precision, precision_of(program.geometry(node).dtype));
   }

@@ -21,12 +21,14 @@ bool same_value(const Value& a, const Value& b) {
 
 bool same_weights(const Pair& pair, StepId reference, StepId candidate, DType precision) {
   const Step &step = pair.reference.steps[reference], &other = pair.candidate.steps[candidate];
-  return step.operands.size() == other.operands.size() && std::ranges::all_of(step.operands, [&](const Operand& weight) {
+  return step.operands.size() == other.operands.size() &&
+         std::ranges::all_of(step.operands, [&](const Operand& weight) {
            if (!weight.is_weight) return true;
            const auto [counterpart, is_transposed] = counterpart_weight(pair, reference, weight, candidate);
            if (counterpart == nullptr) return false;
            if (!is_transposed && pair.known_identical(weight.node, counterpart->node)) return true;
-           if (!pair.reference.has_values(weight.node) || !pair.candidate.has_values(counterpart->node)) return false;
+           if (!pair.reference.has_values(weight.node) || !pair.candidate.has_values(counterpart->node))
+             return false;
            const Array offered = weight_values(pair.candidate, counterpart->node, precision);
            return deviation(weight_values(pair.reference, weight.node, precision),
                             is_transposed ? transposed(offered) : offered) == 0;
@@ -45,13 +47,15 @@ Value plain_value(const Program& program, const Step& step, size_t argument) {
   const auto stored = readable_values(program, operand->node);
   if (!stored) return value;
   const double number = doubles(to_doubles(*stored))[0];
-  if (is_inexact(stored->dtype) || std::abs(number) > 0x1p53) return {.kind = ValueKind::kFloat, .real = number};
+  if (is_inexact(stored->dtype) || std::abs(number) > 0x1p53)
+    return {.kind = ValueKind::kFloat, .real = number};
   return {.kind = ValueKind::kInt, .integer = static_cast<int64_t>(number)};
 }
 
 std::optional<double> as_number(const Value& value) {
   if (value.kind == ValueKind::kFloat) return value.real;
-  if (value.kind == ValueKind::kInt || value.kind == ValueKind::kBool) return static_cast<double>(value.integer);
+  if (value.kind == ValueKind::kInt || value.kind == ValueKind::kBool)
+    return static_cast<double>(value.integer);
   return std::nullopt;
 }
 
@@ -68,7 +72,8 @@ std::string to_string(const Value& value) {
     case ValueKind::kComplex:
       return fmt::format("{:.7g}{:+.7g}i", value.real, value.imaginary);
     case ValueKind::kTensor:
-      return fmt::format("{}{}", info(value.tensor.geometry.dtype).name, to_string(value.tensor.geometry.shape));
+      return fmt::format("{}{}", info(value.tensor.geometry.dtype).name,
+                         to_string(value.tensor.geometry.shape));
     case ValueKind::kList: {
       std::vector<std::string> items;
       for (const Value& item : value.items) items.push_back(to_string(item));
@@ -89,7 +94,8 @@ std::vector<ArgumentDifference> argument_differences(const Pair& pair, StepId re
     if (same_name == offered.end() || is_inert_argument(name)) continue;
     Value mine = plain_value(pair.reference, step, index);
     Value theirs = plain_value(pair.candidate, other, same_name - offered.begin());
-    if (!same_value(mine, theirs)) differences.push_back({reference, candidate, index, std::move(mine), std::move(theirs)});
+    if (!same_value(mine, theirs))
+      differences.push_back({reference, candidate, index, std::move(mine), std::move(theirs)});
   }
   return differences;
 }
@@ -109,18 +115,21 @@ std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, StepId refe
   const Operand* found = nullptr;
   for (const Operand& offered : other.operands) {
     if (part(other, offered) != part(step, weight) || offered.item != weight.item) continue;
-    if (found == nullptr || offered.is_weight || (!found->is_weight && pair.candidate.origin(offered.node) == kNone)) {
+    if (found == nullptr || offered.is_weight ||
+        (!found->is_weight && pair.candidate.origin(offered.node) == kNone)) {
       found = &offered;
     }
   }
-  const bool is_transposed = found != nullptr && step.kind->family == "product" && part(step, weight) == "weight" &&
-                             (step.argument_name(weight) == "weight") != (other.argument_name(*found) == "weight");
+  const bool is_transposed =
+      found != nullptr && step.kind->family == "product" && part(step, weight) == "weight" &&
+      (step.argument_name(weight) == "weight") != (other.argument_name(*found) == "weight");
   return {found, is_transposed};
 }
 
 Array weight_values(const Program& program, NodeId weight, DType precision) {
   const Array stored = program.values(weight);
-  const bool rounds = (precision == DType::kFloat16 || precision == DType::kBFloat16) && stored.dtype != precision;
+  const bool rounds =
+      (precision == DType::kFloat16 || precision == DType::kBFloat16) && stored.dtype != precision;
   Array values = widened(stored);
   if (rounds && values.dtype == DType::kFloat64) {
     for (double& value : doubles(values)) value = rounded_to(precision, value);
@@ -136,7 +145,8 @@ DType weight_precision(const Pair& pair, const Regions& regions) {
   DType coarsest = DType::kFloat32;
   const auto consider = [&](const Program& program, const Region& region) {
     for (const NodeId weight : region.weights) {
-      if (epsilon(program.geometry(weight).dtype) > epsilon(coarsest)) coarsest = program.geometry(weight).dtype;
+      if (epsilon(program.geometry(weight).dtype) > epsilon(coarsest))
+        coarsest = program.geometry(weight).dtype;
     }
   };
   consider(pair.reference, regions.reference);
@@ -148,11 +158,13 @@ bool same_recipe(const Pair& pair, const Matching& matching, const Regions& regi
   const std::vector<StepId> steps = regions.reference.computing_steps(pair.reference);
   const std::vector<StepId> others = regions.candidate.computing_steps(pair.candidate);
   const DType precision = weight_precision(pair, regions);
-  return regions.frontiers_agree && steps.size() == others.size() && std::ranges::all_of(steps, [&](StepId step) {
+  return regions.frontiers_agree && steps.size() == others.size() &&
+         std::ranges::all_of(steps, [&](StepId step) {
            const StepId other = matching.candidate_of(step);
            return std::ranges::binary_search(others, other) &&
                   pair.reference.steps[step].kind->family == pair.candidate.steps[other].kind->family &&
-                  argument_differences(pair, step, other).empty() && same_weights(pair, step, other, precision);
+                  argument_differences(pair, step, other).empty() &&
+                  same_weights(pair, step, other, precision);
          });
 }
 

@@ -22,7 +22,9 @@ std::set<size_t> Regions::frontier_links() const {
 }
 
 RegionFinder::RegionFinder(const Pair& pair, const Alignment& alignment)
-    : alignment_(alignment), reference_{&pair.reference, &Link::reference, {}}, candidate_{&pair.candidate, &Link::candidate, {}} {
+    : alignment_(alignment),
+      reference_{&pair.reference, &Link::reference, {}},
+      candidate_{&pair.candidate, &Link::candidate, {}} {
   for (size_t index = 0; index < alignment.links.size(); ++index) {
     for (Side* side : {&reference_, &candidate_}) {
       side->links.emplace(side->program->snapshot_id(alignment.links[index].*side->end), index);
@@ -48,7 +50,8 @@ std::optional<size_t> RegionFinder::holder(const Side& side, NodeId node, size_t
     const bool exact = offer.*side.end == node;
     if (index == link || ignored.contains(index) || offer.run_pair > judged.run_pair ||
         (at_result && !(offer.primary && (!judged.primary || index < link))) ||
-        !(exact || (offer.primary && covers(side.program->geometry(offer.*side.end), side.program->geometry(node))))) {
+        !(exact ||
+          (offer.primary && covers(side.program->geometry(offer.*side.end), side.program->geometry(node))))) {
       continue;
     }
     // A tensor has several links where one side has steps that the other lacks. The one in use is the one
@@ -103,7 +106,8 @@ Regions RegionFinder::around(size_t link, const LinkSet& ignored) const {
   for (const auto& [node, held] : regions.reference.frontier) {
     given.insert(candidate.snapshot_id(candidate.source(alignment_.links[held].candidate)));
   }
-  for (const auto& [node, held] : regions.candidate.frontier) read.insert(candidate.snapshot_id(candidate.source(node)));
+  for (const auto& [node, held] : regions.candidate.frontier)
+    read.insert(candidate.snapshot_id(candidate.source(node)));
   regions.frontiers_agree = given == read;
   regions.reads_unlinked_input = std::ranges::any_of(
       regions.reference.leaves, [&](NodeId leaf) { return inputs_.contains(reference.snapshot_id(leaf)); });

@@ -29,7 +29,8 @@ class Evaluation {
   }
 
   Array value(NodeId node) {
-    if (const auto changed = changes_.values.find(node); changed != changes_.values.end()) return changed->second;
+    if (const auto changed = changes_.values.find(node); changed != changes_.values.end())
+      return changed->second;
     const Region& region = replay_.region;
     if (region.frontier.contains(node) || region.leaves.contains(node) || region.weights.contains(node)) {
       return with_noise(replay_.input(node));
@@ -38,7 +39,8 @@ class Evaluation {
     for (const auto& [step, output] : program_.writes(node)) {
       const auto& outputs = program_.steps[step].outputs;
       const auto index = static_cast<size_t>(std::ranges::find(outputs, output) - outputs.begin());
-      const bool given = output != node && (region.frontier.contains(output) || changes_.values.contains(output));
+      const bool given =
+          output != node && (region.frontier.contains(output) || changes_.values.contains(output));
       if (!given && (!results_.contains(step) || index >= results_[step].size())) {
         throw Error(program_.steps[step].schema->name + " gave fewer results in replay");
       }
@@ -66,13 +68,14 @@ class Evaluation {
     for (size_t index = 0; index < step.op->arguments.size(); ++index) {
       const auto changed = changes_.arguments.find({id, index});
       auto operand = std::ranges::find(step.operands, index, &Operand::argument);
-      arguments.push_back(convert(changed != changes_.arguments.end() ? changed->second : step.op->arguments[index],
-                                  [&](const Tensor& tensor) {
-                                    if (operand != step.operands.end() && operand->argument == index) {
-                                      return value((operand++)->node);
-                                    }
-                                    return make_zeros(widened(tensor.geometry.dtype), tensor.geometry.shape);
-                                  }));
+      arguments.push_back(
+          convert(changed != changes_.arguments.end() ? changed->second : step.op->arguments[index],
+                  [&](const Tensor& tensor) {
+                    if (operand != step.operands.end() && operand->argument == index) {
+                      return value((operand++)->node);
+                    }
+                    return make_zeros(widened(tensor.geometry.dtype), tensor.geometry.shape);
+                  }));
     }
     Engine* engine = replay_.engine.get();
     if (engine == nullptr) throw Error(replay_.engine.failure());
@@ -85,8 +88,10 @@ class Evaluation {
   }
 
   static Argument convert(const Value& value, const std::function<Array(const Tensor&)>& values_of) {
-    if (value.kind == ValueKind::kOpaque && value.text != "Generator") throw Error("an argument is a " + value.text);
-    Argument argument{value.kind, value.integer, value.real, value.imaginary, {value.text.begin(), value.text.end()}};
+    if (value.kind == ValueKind::kOpaque && value.text != "Generator")
+      throw Error("an argument is a " + value.text);
+    Argument argument{
+        value.kind, value.integer, value.real, value.imaginary, {value.text.begin(), value.text.end()}};
     if (value.kind == ValueKind::kTensor) argument.array = values_of(value.tensor);
     for (const Value& item : value.items) argument.items.push_back(convert(item, values_of));
     return argument;

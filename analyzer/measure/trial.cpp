@@ -33,10 +33,13 @@ Trial::Trial(const Bench& bench, size_t link_index, Regions link_regions, Shared
       regions(std::move(link_regions)),
       reference_steps(regions.reference.computing_steps(pair.reference)),
       candidate_steps(regions.candidate.computing_steps(pair.candidate)),
-      precision(coarser(precision_of(pair.reference, regions.reference), precision_of(pair.candidate, regions.candidate))),
+      precision(coarser(precision_of(pair.reference, regions.reference),
+                        precision_of(pair.candidate, regions.candidate))),
       weight_precision_(weight_precision(pair, regions)),
-      reference_{{pair.reference, regions.reference, bench.engine, [this](NodeId node) { return input(reference_, node); }}},
-      candidate_{{pair.candidate, regions.candidate, bench.engine, [this](NodeId node) { return input(candidate_, node); }}} {
+      reference_{{pair.reference, regions.reference, bench.engine,
+                  [this](NodeId node) { return input(reference_, node); }}},
+      candidate_{{pair.candidate, regions.candidate, bench.engine,
+                  [this](NodeId node) { return input(candidate_, node); }}} {
   reference_.results = shared != nullptr ? &shared->reference : &reference_.own_results;
   candidate_.results = shared != nullptr ? &shared->candidate : &candidate_.own_results;
 }
@@ -47,7 +50,8 @@ Array Trial::input(Side& side, NodeId node) {
   const Region& region = side.replay.region;
   const auto held = region.frontier.find(node);
   if (&side == &candidate_ || held == region.frontier.end()) {
-    return side.inputs[node] = weight_values(program, node, region.weights.contains(node) ? weight_precision_ : DType::kFloat32);
+    return side.inputs[node] = weight_values(
+               program, node, region.weights.contains(node) ? weight_precision_ : DType::kFloat32);
   }
   const Link& holder = alignment.links[held->second];
   Array values = widened(pair.candidate.values(holder.candidate));
@@ -60,7 +64,8 @@ Array Trial::input(Side& side, NodeId node) {
 std::optional<Array> Trial::run(Side& side, NodeId node, const Changes* changes) {
   try {
     StepResults fresh;
-    return side.replay.run(node, changes != nullptr ? *changes : Changes(), changes != nullptr ? fresh : *side.results);
+    return side.replay.run(node, changes != nullptr ? *changes : Changes(),
+                           changes != nullptr ? fresh : *side.results);
   } catch (const Error& failure) {
     if (changes == nullptr && obstacle_.empty()) obstacle_ = failure.what();
     return std::nullopt;
@@ -83,8 +88,12 @@ const Array* Trial::recorded() {
   return known ? &*known : nullptr;
 }
 
-std::optional<Array> Trial::reference_with(const Changes& changes) { return run(reference_, link.reference, &changes); }
-std::optional<Array> Trial::candidate_with(const Changes& changes) { return run(candidate_, link.candidate, &changes); }
+std::optional<Array> Trial::reference_with(const Changes& changes) {
+  return run(reference_, link.reference, &changes);
+}
+std::optional<Array> Trial::candidate_with(const Changes& changes) {
+  return run(candidate_, link.candidate, &changes);
+}
 std::optional<Array> Trial::reference_value(NodeId node) { return run(reference_, node, nullptr); }
 std::optional<Array> Trial::candidate_value(NodeId node) { return run(candidate_, node, nullptr); }
 
@@ -103,7 +112,8 @@ double Trial::rounding_allowance() {
   const auto noisy = run(side, side.replay.region.result, &rounded);
   if (const Array* exact = result(side); exact != nullptr && noisy && !has_discontinuity()) {
     const double margin = precision.is_reduced() ? kReducedConditioningMargin : kConditioningMargin;
-    if (const double moved = deviation(*exact, *noisy); std::isfinite(moved)) allowed = std::max(allowed, margin * moved);
+    if (const double moved = deviation(*exact, *noisy); std::isfinite(moved))
+      allowed = std::max(allowed, margin * moved);
   }
   return *(rounding_allowance_ = allowed);
 }
@@ -120,18 +130,21 @@ double Trial::allowance() {
   if (allowance_) return *allowance_;
   // A value that one side takes as given has been rounded in ways that the other's replay knows nothing of.
   if (said() == nullptr || recorded() == nullptr || !regions.frontiers_agree ||
-      has_float_leaves(pair.reference, regions.reference) || has_float_leaves(pair.candidate, regions.candidate)) {
+      has_float_leaves(pair.reference, regions.reference) ||
+      has_float_leaves(pair.candidate, regions.candidate)) {
     return *(allowance_ = rounding_allowance());
   }
   const double rounding = has_discontinuity() ? 0 : deviation(*said(), *recorded());
-  if (!precision.is_reduced() || (shares_weights() && regions.candidate.leaves.empty() && regions.reference.leaves.empty())) {
+  if (!precision.is_reduced() ||
+      (shares_weights() && regions.candidate.leaves.empty() && regions.reference.leaves.empty())) {
     return *(allowance_ = kConstantRounding + std::min(2 * rounding, kMaxAmplifiedConstant));
   }
   return *(allowance_ = precision.epsilon + std::min(2 * rounding, precision.epsilon));
 }
 
 std::optional<double> Trial::if_explained(double residual) {
-  const double before = wanted() != nullptr && got() != nullptr ? deviation_between(*wanted(), *got()) : INFINITY;
+  const double before =
+      wanted() != nullptr && got() != nullptr ? deviation_between(*wanted(), *got()) : INFINITY;
   const double limit = std::max(allowance(), kMaxAmplifiedConstant);
   if (residual > limit || residual > (1 - kExplainedShare) * before) return std::nullopt;
   return residual;
@@ -159,7 +172,8 @@ bool Trial::has_discontinuity() const {
       const bool reads_floats = std::ranges::any_of(step.operands, is_float, &Operand::node);
       // The values of topk or max move no further than their input; their indices do.
       const NodeId used = program.origin(region.result) == id ? region.result : step.outputs.back();
-      const bool selects = is_one_of(step.kind->family, {"topk", "sort", "max", "min", "median"}) || step.outputs.size() == 1;
+      const bool selects =
+          is_one_of(step.kind->family, {"topk", "sort", "max", "min", "median"}) || step.outputs.size() == 1;
       return reads_floats && (step.kind->discontinuous || (selects && !is_float(used)));
     });
   };
@@ -168,7 +182,8 @@ bool Trial::has_discontinuity() const {
 
 bool Trial::has_unmatched_steps() const {
   const Matching& matching = alignment.matching;
-  return std::ranges::any_of(reference_steps, [&](StepId id) { return matching.candidate_of(id) == kNone; }) ||
+  return std::ranges::any_of(reference_steps,
+                             [&](StepId id) { return matching.candidate_of(id) == kNone; }) ||
          std::ranges::any_of(candidate_steps, [&](StepId id) { return matching.reference_of(id) == kNone; });
 }
 

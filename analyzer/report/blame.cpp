@@ -10,7 +10,8 @@ ModuleId namesake(const Pair& pair, ModuleId candidate_module, ModuleId referenc
   const auto& modules = pair.reference.trace.modules;
   for (ModuleId id = candidate_module; id != 0; id = pair.candidate.trace.modules[id].parent) {
     const std::string& name = pair.candidate.module_name(id);
-    for (ModuleId other = reference_root; other < modules.size() && (other == reference_root || modules[other].parent != 0); ++other) {
+    for (ModuleId other = reference_root;
+         other < modules.size() && (other == reference_root || modules[other].parent != 0); ++other) {
       if (modules[other].name == name && !name.empty()) return other;
     }
   }
@@ -24,7 +25,8 @@ ModuleId with_code(const Program& program, ModuleId module, ModuleId inside) {
     return type.find("Sequential") != std::string::npos || type.find("ModuleList") != std::string::npos;
   };
   if (module == 0 || !is_container(module)) return module;
-  while (inside != module && program.trace.modules[inside].parent != module) inside = program.trace.modules[inside].parent;
+  while (inside != module && program.trace.modules[inside].parent != module)
+    inside = program.trace.modules[inside].parent;
   return inside;
 }
 
@@ -34,11 +36,13 @@ ModuleId module_between(const Trial& trial, StepId extra, ModuleId root) {
   const Link& link = trial.link;
   const StepId origin = reference.origin(link.reference);
   const ModuleId before = origin != kNone ? reference.steps[origin].scope().module : 0;
-  const ModuleId after = link.reference_reader != kNone ? reference.steps[link.reference_reader].scope().module : root;
+  const ModuleId after =
+      link.reference_reader != kNone ? reference.steps[link.reference_reader].scope().module : root;
   const ModuleId common = before == 0 ? root : reference.common_ancestor(before, after);
   if (extra == kNone) {
     const Scope* view = reference.nodes[link.reference].viewed_in;
-    if (view == nullptr && !trial.regions.reference.steps.empty()) view = &reference.steps[trial.regions.reference.steps.back()].scope();
+    if (view == nullptr && !trial.regions.reference.steps.empty())
+      view = &reference.steps[trial.regions.reference.steps.back()].scope();
     return view != nullptr && view->module != 0 ? view->module : with_code(reference, common, before);
   }
   const Step& step = candidate.steps[extra];
@@ -47,7 +51,8 @@ ModuleId module_between(const Trial& trial, StepId extra, ModuleId root) {
   const ModuleId named = namesake(trial.pair, step.scope().module, root);
   if (named != 0 && (is_announced || step.scope().call != 0)) return named;
   // A factor or an offset on a layer's result reads as a fault of that layer.
-  const bool is_adjustment = is_one_of(step.kind->family, {"mul", "div", "add", "sub"}) && step.parents.size() == 1;
+  const bool is_adjustment =
+      is_one_of(step.kind->family, {"mul", "div", "add", "sub"}) && step.parents.size() == 1;
   if (is_adjustment && before != 0 && !is_announced) return before;
   return named != 0 ? named : with_code(reference, common, before);
 }
@@ -64,7 +69,8 @@ Place place_of(const Program& reference, ModuleId module, int64_t run) {
     });
     place.model = modules[root].type + (earlier > 0 ? "#" + std::to_string(earlier + 1) : "");
   }
-  if (const std::string rank = reference.trace.property("rank"); !rank.empty()) place.rank = std::strtoll(rank.c_str(), nullptr, 10);
+  if (const std::string rank = reference.trace.property("rank"); !rank.empty())
+    place.rank = std::strtoll(rank.c_str(), nullptr, 10);
   return place;
 }
 
@@ -86,15 +92,18 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   const auto is_side_branch = [&](StepId id) { return reference.steps[id].scope().module == run.module; };
   if (!suspects.empty() && !is_side_branch(suspects.back())) std::erase_if(suspects, is_side_branch);
 
-  if (result.reference_step == kNone) result.reference_step = suspects.empty() ? link.reference_reader : suspects.back();
+  if (result.reference_step == kNone)
+    result.reference_step = suspects.empty() ? link.reference_reader : suspects.back();
   const StepId extra = trial.candidate_steps.empty() ? kNone : trial.candidate_steps.back();
   if (result.candidate_step == kNone) result.candidate_step = extra != kNone ? extra : link.candidate_reader;
   if (result.module == 0 && reaches_into_run) {
     result.module = reference.steps[suspects[0]].scope().module;
-    for (const StepId id : suspects) result.module = reference.common_ancestor(result.module, reference.steps[id].scope().module);
+    for (const StepId id : suspects)
+      result.module = reference.common_ancestor(result.module, reference.steps[id].scope().module);
   } else if (result.module == 0 && run.module != 0) {
-    result.module = module_between(trial, explanation.candidate_step != kNone ? explanation.candidate_step : extra,
-                                   reference.root_of(run.module));
+    result.module =
+        module_between(trial, explanation.candidate_step != kNone ? explanation.candidate_step : extra,
+                       reference.root_of(run.module));
   }
 
   const auto site = [](const Program& program, StepId step, NodeId node, bool is_view) -> SiteId {
@@ -106,10 +115,12 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   result.candidate_site = site(candidate, result.candidate_step, link.candidate, is_view);
 
   result.place = place_of(reference, result.module, run.number);
-  const bool is_fed_back = !suspects.empty() && !reaches_into_run && !reference.steps[suspects.back()].parents.empty() &&
-                           link.reference_reader != kNone && !is_inexact(reference.geometry(link.reference).dtype);
+  const bool is_fed_back =
+      !suspects.empty() && !reaches_into_run && !reference.steps[suspects.back()].parents.empty() &&
+      link.reference_reader != kNone && !is_inexact(reference.geometry(link.reference).dtype);
   if (explanation.at_input || is_fed_back || link.role == LinkRole::kAfterwards) {
-    result.place.module = explanation.at_input || link.role != LinkRole::kAfterwards ? kInputModule : kOutputModule;
+    result.place.module =
+        explanation.at_input || link.role != LinkRole::kAfterwards ? kInputModule : kOutputModule;
     result.place.type.clear();
     result.module = 0;
   }

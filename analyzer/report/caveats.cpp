@@ -16,7 +16,8 @@ std::map<std::string, std::string> circumstances(const Program& program) {
     devices.insert(program.snapshot(step.outputs[0]).device);
   }
   if (!devices.empty()) values["device"] = fmt::format("{}", fmt::join(devices, ", "));
-  for (const Property& setting : settings != nullptr ? settings->values : std::vector<Property>()) values[setting.key] = setting.value;
+  for (const Property& setting : settings != nullptr ? settings->values : std::vector<Property>())
+    values[setting.key] = setting.value;
   return values;
 }
 
@@ -37,22 +38,31 @@ void note_limits_of_replay(const Assessment& assessment, Report& report) {
   for (const Program* program : {&pair.reference, &pair.candidate}) {
     for (const Step& step : program->steps) {
       if (step.kind->replayable || step.kind->copies) continue;
-      add_remark(report.notes, step.schema->name + " is not replayed, since it may have side effects; it is judged by the growth of error");
+      add_remark(report.notes,
+                 step.schema->name +
+                     " is not replayed, since it may have side effects; it is judged by the growth of error");
     }
   }
   size_t unchecked = 0;
   for (size_t link = 0; link < assessment.bench().alignment.links.size(); ++link) {
     const Judgement& judgement = assessment.judgement(link);
-    unchecked += static_cast<size_t>(judgement.status == Status::kUnchecked && assessment.metrics(link).has_value());
-    if (judgement.by_growth && judgement.status != Status::kUnchecked && judgement.obstacle.find("pure tensor") == std::string::npos) {
-      add_remark(report.notes, "a region is judged by the growth of error and not replayed, because " + judgement.obstacle);
+    unchecked +=
+        static_cast<size_t>(judgement.status == Status::kUnchecked && assessment.metrics(link).has_value());
+    if (judgement.by_growth && judgement.status != Status::kUnchecked &&
+        judgement.obstacle.find("pure tensor") == std::string::npos) {
+      add_remark(report.notes,
+                 "a region is judged by the growth of error and not replayed, because " + judgement.obstacle);
     }
   }
   if (unchecked > 0) {
-    add_remark(report.notes, fmt::format("{} tensors could not be checked for a fault of their own behind an earlier difference", unchecked));
+    add_remark(
+        report.notes,
+        fmt::format("{} tensors could not be checked for a fault of their own behind an earlier difference",
+                    unchecked));
   }
   if (assessment.healed_count() > 0) {
-    add_remark(report.notes, fmt::format("the two sides differ in {} places and agree again after each", assessment.healed_count()));
+    add_remark(report.notes, fmt::format("the two sides differ in {} places and agree again after each",
+                                         assessment.healed_count()));
   }
 }
 
@@ -75,37 +85,47 @@ void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, Repor
     skipped.push_back(number);
     if (models.contains(run.module) || run.threw) continue;
     const Module& model = pair.reference.trace.modules[run.module];
-    add_remark(report.doubts, fmt::format("nothing in the candidate answers to the reference's {}", run.module == 0 ? "code" : model.type));
+    add_remark(report.doubts, fmt::format("nothing in the candidate answers to the reference's {}",
+                                          run.module == 0 ? "code" : model.type));
   }
   for (const auto& [number, run] : pair.candidate.runs) {
     if (!candidate_paired.contains(number) && run.module != 0) candidate_skipped.push_back(number);
   }
-  for (const auto& [runs, side] : {std::pair(&skipped, "the reference"), {&candidate_skipped, "the candidate"}}) {
+  for (const auto& [runs, side] :
+       {std::pair(&skipped, "the reference"), {&candidate_skipped, "the candidate"}}) {
     if (runs->empty() || paired.empty()) continue;
     const size_t shown = std::min<size_t>(runs->size(), 8);
-    report.notes.push_back(fmt::format("skipped as warm-up or extra: run {}{} of {}", fmt::join(std::span(*runs).first(shown), ", "),
-                                       shown < runs->size() ? fmt::format(" and {} more", runs->size() - shown) : "", side));
+    report.notes.push_back(fmt::format(
+        "skipped as warm-up or extra: run {}{} of {}", fmt::join(std::span(*runs).first(shown), ", "),
+        shown < runs->size() ? fmt::format(" and {} more", runs->size() - shown) : "", side));
   }
 }
 
 void note_outputs(const Pair& pair, bool has_fixed_tolerance, Report& report) {
-  if (report.outputs.empty() && report.doubts.empty()) report.doubts.emplace_back("no output of the reference could be compared");
+  if (report.outputs.empty() && report.doubts.empty())
+    report.doubts.emplace_back("no output of the reference could be compared");
   const double allowed = output_allowance(coarser(coarsest(pair.reference), coarsest(pair.candidate)));
-  const auto chance = std::ranges::find_if(report.warnings, [](const Finding& warning) { return is_one_of(warning.cause, {"near-tie", "random"}); });
+  const auto chance = std::ranges::find_if(report.warnings, [](const Finding& warning) {
+    return is_one_of(warning.cause, {"near-tie", "random"});
+  });
   const bool is_accepted = std::ranges::any_of(report.warnings, [](const Finding& warning) {
     return !is_one_of(warning.cause, {"near-tie", "random", "raw-read", "precision"});
   });
   bool reported = !report.findings.empty();
   for (const Layer& output : report.outputs) {
-    const std::string name = fmt::format("the output {}{}of run {}", output.output, output.output.empty() ? "" : " ", output.place.run);
+    const std::string name = fmt::format("the output {}{}of run {}", output.output,
+                                         output.output.empty() ? "" : " ", output.place.run);
     if (reported) break;
     if (!output.metrics) {
       reported = true;
       report.doubts.push_back(name + " has no counterpart with recorded values");
     } else if (output.metrics->deviation > allowed && !is_accepted && !has_fixed_tolerance) {
       reported = true;
-      report.doubts.push_back(fmt::format("no layer is at fault, yet {} is off by rel {:.1e}: {}", name, output.metrics->rel_l2,
-                                          chance != report.warnings.end() ? chance->message : "the model amplifies rounding, or the fault is in a part that could not be checked"));
+      report.doubts.push_back(fmt::format(
+          "no layer is at fault, yet {} is off by rel {:.1e}: {}", name, output.metrics->rel_l2,
+          chance != report.warnings.end()
+              ? chance->message
+              : "the model amplifies rounding, or the fault is in a part that could not be checked"));
     }
   }
   const auto is_input = [](const Finding& finding) { return finding.place.module == kInputModule; };
@@ -115,17 +135,21 @@ void note_outputs(const Pair& pair, bool has_fixed_tolerance, Report& report) {
 }
 
 void note_traces(const Pair& pair, Report& report) {
-  for (const auto& [program, side] : {std::pair(&pair.reference, "reference"), {&pair.candidate, "candidate"}}) {
+  for (const auto& [program, side] :
+       {std::pair(&pair.reference, "reference"), {&pair.candidate, "candidate"}}) {
     if (!program->trace.incomplete.empty()) {
-      report.doubts.push_back(fmt::format("the {}'s trace is truncated: {}", side, program->trace.incomplete));
+      report.doubts.push_back(
+          fmt::format("the {}'s trace is truncated: {}", side, program->trace.incomplete));
     }
     if (!program->damage().empty()) report.doubts.push_back(program->damage());
-    for (const std::string& note : program->trace.notes) report.notes.push_back(fmt::format("in the {}, {}", side, note));
+    for (const std::string& note : program->trace.notes)
+      report.notes.push_back(fmt::format("in the {}, {}", side, note));
   }
   const auto theirs = circumstances(pair.reference), mine = circumstances(pair.candidate);
   for (const auto& [setting, value] : theirs) {
     const auto other = mine.find(setting);
-    if (other != mine.end() && other->second != value) report.differences.push_back({setting, value, other->second});
+    if (other != mine.end() && other->second != value)
+      report.differences.push_back({setting, value, other->second});
   }
 }
 

@@ -19,12 +19,14 @@ void apply_tolerance(Tolerance tolerance, const std::set<std::string>& allowed_c
     if (first == layers->end()) continue;
     first->at_fault = true;
     Finding finding{first->place, "", "unknown"};
-    finding.message = fmt::format("{} of {} values are outside atol {:g} and rtol {:g}", first->outside_tolerance,
-                                  numel(first->shape), tolerance.atol, tolerance.rtol);
+    finding.message =
+        fmt::format("{} of {} values are outside atol {:g} and rtol {:g}", first->outside_tolerance,
+                    numel(first->shape), tolerance.atol, tolerance.rtol);
     finding.fix = "compare without --atol and --rtol to tell rounding from a mistake, and to learn the cause";
     finding.layers = {first->place.module};
     finding.runs = {first->place.run};
-    (allowed_causes.contains(finding.cause) ? report.warnings : report.findings).push_back(std::move(finding));
+    (allowed_causes.contains(finding.cause) ? report.warnings : report.findings)
+        .push_back(std::move(finding));
     return;
   }
 }
@@ -41,12 +43,14 @@ void add_layers(const Assessment& assessment, const CompareOptions& options, Rep
   for (const RunPair& run_pair : assessment.bench().alignment.run_pairs) {
     const Run& run = *run_pair.run;
     for (const NamedNode& output : run.outputs) {
-      if (reference.numel(output.node) > 0) report.outputs.push_back(meter.measure_output(run.module, run.number, output));
+      if (reference.numel(output.node) > 0)
+        report.outputs.push_back(meter.measure_output(run.module, run.number, output));
     }
   }
 }
 
-Report compare_programs(Program& reference, Program& candidate, LazyEngine& engine, const CompareOptions& options) {
+Report compare_programs(Program& reference, Program& candidate, LazyEngine& engine,
+                        const CompareOptions& options) {
   Report report;
   Pair pair(reference, candidate);
   const std::vector<Alignment> alignments = align(pair);
@@ -79,15 +83,19 @@ void append(std::vector<T>& to, std::vector<T>& from) {
 Report compare(const std::filesystem::path& reference, const std::filesystem::path& candidate,
                const CompareOptions& options) {
   const auto references = load_programs(reference), candidates = load_programs(candidate);
-  LazyEngine engine(options.device, {references[0]->trace.property("libtorch.key"), candidates[0]->trace.property("libtorch.key")});
+  LazyEngine engine(options.device, {references[0]->trace.property("libtorch.key"),
+                                     candidates[0]->trace.property("libtorch.key")});
   Report report;
   for (size_t process = 0; process < std::max(references.size(), candidates.size()); ++process) {
     if (process >= candidates.size()) {
-      report.doubts.push_back(fmt::format("{} processes of the reference ran a model, and {} of the candidate", references.size(), candidates.size()));
+      report.doubts.push_back(
+          fmt::format("{} processes of the reference ran a model, and {} of the candidate", references.size(),
+                      candidates.size()));
       break;
     }
     // A script may run the port several times against one reference.
-    Report part = compare_programs(*references[std::min(process, references.size() - 1)], *candidates[process], engine, options);
+    Report part = compare_programs(*references[std::min(process, references.size() - 1)],
+                                   *candidates[process], engine, options);
     append(report.findings, part.findings);
     append(report.warnings, part.warnings);
     append(report.layers, part.layers);

@@ -22,7 +22,8 @@ std::string without_indices(std::string name) {
 Precision coarsest_in_run(const Program& program, StepId begin, StepId end) {
   Precision precision;
   for (StepId id = begin; id < end; ++id) {
-    if (!program.steps[id].kind->copies) precision = coarser(precision, precision_of(program, program.steps[id]));
+    if (!program.steps[id].kind->copies)
+      precision = coarser(precision, precision_of(program, program.steps[id]));
   }
   return precision;
 }
@@ -31,25 +32,34 @@ Explanation reduced_precision(const Judgement& judgement, const Metrics& metrics
   const Precision &theirs = judgement.reference_precision, &mine = judgement.candidate_precision;
   const Precision& coarse = coarser(theirs, mine);
   const double error = std::isnan(judgement.own_error) ? metrics.rel_l2 : judgement.own_error;
-  return {.cause = "precision",
-          .message = fmt::format("your program computes in {} and the reference in {}", mine.name, theirs.name),
-          .proof = fmt::format("both sides run the same computation, and the error here is {:.2g} x the epsilon of {}",
-                               error / coarse.epsilon, coarse.name),
-          .fix = coarse.name == "TF32" ? "set allow_tf32 alike in both programs (Python's setting does not reach C++), or pass --allow precision"
-                                       : "use one dtype on both sides, or pass --allow precision",
-          .signature = mine.name + theirs.name,
-          .spreads = true};
+  return {
+      .cause = "precision",
+      .message = fmt::format("your program computes in {} and the reference in {}", mine.name, theirs.name),
+      .proof =
+          fmt::format("both sides run the same computation, and the error here is {:.2g} x the epsilon of {}",
+                      error / coarse.epsilon, coarse.name),
+      .fix = coarse.name == "TF32" ? "set allow_tf32 alike in both programs (Python's setting does not reach "
+                                     "C++), or pass --allow precision"
+                                   : "use one dtype on both sides, or pass --allow precision",
+      .signature = mine.name + theirs.name,
+      .spreads = true};
 }
 
 Explanation chance(const Trial& trial, bool is_random) {
   const std::string steps = list_steps(trial.pair.reference, trial.reference_steps);
   if (is_random) {
-    return {.cause = "random", .message = steps + " draws other numbers on the two sides",
-            .fix = "seed both programs alike, or load the same numbers in both", .signature = steps, .spreads = true};
+    return {.cause = "random",
+            .message = steps + " draws other numbers on the two sides",
+            .fix = "seed both programs alike, or load the same numbers in both",
+            .signature = steps,
+            .spreads = true};
   }
-  return {.cause = "near-tie", .message = "rounding decides a near tie in " + steps + " the other way",
-          .proof = "on your inputs both sides compute the same", .fix = "nothing is wrong with the port; try another input",
-          .signature = steps, .spreads = true};
+  return {.cause = "near-tie",
+          .message = "rounding decides a near tie in " + steps + " the other way",
+          .proof = "on your inputs both sides compute the same",
+          .fix = "nothing is wrong with the port; try another input",
+          .signature = steps,
+          .spreads = true};
 }
 
 template <typename T>
@@ -62,7 +72,8 @@ void add_once(std::vector<T>& items, const T& item) {
 void FindingCollector::add(const Trial& trial, Explanation explanation, bool is_warning) {
   Blame blamed = blame(trial, explanation);
   const std::pair order(blamed.place.run, explanation.at_input ? kNone : trial.link.reference);
-  occurrences_.push_back({std::move(blamed), std::move(explanation), trial.reference_steps, trial.candidate_steps, order, is_warning});
+  occurrences_.push_back({std::move(blamed), std::move(explanation), trial.reference_steps,
+                          trial.candidate_steps, order, is_warning});
 }
 
 void FindingCollector::add(const Assessment& assessment, bool is_repeat) {
@@ -79,16 +90,22 @@ void FindingCollector::add(const Assessment& assessment, bool is_repeat) {
       // Two models in bfloat16 may well take different steps in float32.
       const auto [known, is_new] = precisions_differ.try_emplace(link.run_pair);
       if (is_new) {
-        const Precision theirs = coarsest_in_run(pair_.reference, run_pair.run->steps.front(), run_pair.run->steps.back() + 1);
-        known->second = !theirs.is_reduced() || theirs.name != coarsest_in_run(pair_.candidate, run_pair.candidate_entry, run_pair.end).name;
+        const Precision theirs =
+            coarsest_in_run(pair_.reference, run_pair.run->steps.front(), run_pair.run->steps.back() + 1);
+        known->second =
+            !theirs.is_reduced() ||
+            theirs.name != coarsest_in_run(pair_.candidate, run_pair.candidate_entry, run_pair.end).name;
       }
       is_coarser = known->second;
     }
     const bool agrees = judgement.status == Status::kAgrees;
-    if (judgement.status != Status::kDiffers && !(agrees && (is_coarser || judgement.flipped || judgement.random))) continue;
+    if (judgement.status != Status::kDiffers &&
+        !(agrees && (is_coarser || judgement.flipped || judgement.random)))
+      continue;
 
     Trial trial(assessment.bench(), index, assessment.regions(index));
-    if (agrees && is_coarser && metrics) add(trial, reduced_precision(judgement, *metrics), link.role == LinkRole::kAfterwards);
+    if (agrees && is_coarser && metrics)
+      add(trial, reduced_precision(judgement, *metrics), link.role == LinkRole::kAfterwards);
     if (agrees && (judgement.flipped || judgement.random)) add(trial, chance(trial, judgement.random), true);
     if (agrees) continue;
     Suspect suspect{trial, judgement};
@@ -105,25 +122,28 @@ void FindingCollector::add(const Assessment& assessment, bool is_repeat) {
 void FindingCollector::add_raw_reads(const Alignment& alignment) {
   const Program& candidate = pair_.candidate;
   for (const Access& access : candidate.accesses) {
-    const auto later = std::ranges::find_if(alignment.run_pairs.rbegin(), alignment.run_pairs.rend(),
-                                            [&](const RunPair& run_pair) { return run_pair.candidate_entry < access.next_step; });
+    const auto later = std::ranges::find_if(
+        alignment.run_pairs.rbegin(), alignment.run_pairs.rend(),
+        [&](const RunPair& run_pair) { return run_pair.candidate_entry < access.next_step; });
     const StepId origin = candidate.origin(access.node);
-    if (access.record->kind != AccessKind::kPointer || origin == kNone || later == alignment.run_pairs.rend()) continue;
+    if (access.record->kind != AccessKind::kPointer || origin == kNone || later == alignment.run_pairs.rend())
+      continue;
     const auto is_free = [&](StepId id) { return alignment.matching.reference_of(id) == kNone; };
-    if (is_free(origin) && std::ranges::all_of(reach(candidate, {origin}, &Step::parents, is_free), is_free)) continue;
+    if (is_free(origin) && std::ranges::all_of(reach(candidate, {origin}, &Step::parents, is_free), is_free))
+      continue;
 
     const Geometry& geometry = candidate.geometry(access.node);
     Occurrence occurrence{.order = {later->run->number, INT_MAX}, .is_warning = true};
     occurrence.blame.place = place_of(pair_.reference, 0, later->run->number);
     occurrence.blame.place.module = kOutputModule;
     occurrence.blame.candidate_site = access.record->scope.site;
-    occurrence.explanation = {
-        .cause = "raw-read",
-        .message = fmt::format("your program takes a pointer into a {} result whose strides are {}, so its elements are not in order",
-                               to_string(geometry.shape), to_string(geometry.strides)),
-        .proof = "the strides show it; accessor<>() takes the same pointer and is safe",
-        .fix = "call .contiguous() before data_ptr()",
-        .signature = std::to_string(access.record->scope.site)};
+    occurrence.explanation = {.cause = "raw-read",
+                              .message = fmt::format("your program takes a pointer into a {} result whose "
+                                                     "strides are {}, so its elements are not in order",
+                                                     to_string(geometry.shape), to_string(geometry.strides)),
+                              .proof = "the strides show it; accessor<>() takes the same pointer and is safe",
+                              .fix = "call .contiguous() before data_ptr()",
+                              .signature = std::to_string(access.record->scope.site)};
     occurrences_.push_back(std::move(occurrence));
   }
 }
@@ -158,14 +178,17 @@ bool FindingCollector::is_one_mistake(const Group& group) const {
 Finding FindingCollector::to_finding(const Group& group) const {
   const Occurrence& first = *group[0];
   const Explanation& explanation = first.explanation;
-  Finding finding{first.blame.place, "", explanation.cause, explanation.message, explanation.proof, explanation.fix};
+  Finding finding{first.blame.place, "", explanation.cause, explanation.message, explanation.proof,
+                  explanation.fix};
   for (const Occurrence* occurrence : group) {
     add_once(finding.layers, occurrence->blame.place.module);
     add_once(finding.runs, occurrence->blame.place.run);
   }
-  for (const StepId id : first.reference_steps) finding.reference_operators.push_back(pair_.reference.steps[id].schema->name);
+  for (const StepId id : first.reference_steps)
+    finding.reference_operators.push_back(pair_.reference.steps[id].schema->name);
   if (!explanation.at_input) {
-    for (const StepId id : first.candidate_steps) finding.candidate_operators.push_back(pair_.candidate.steps[id].schema->name);
+    for (const StepId id : first.candidate_steps)
+      finding.candidate_operators.push_back(pair_.candidate.steps[id].schema->name);
   }
   const bool is_extra = first.reference_steps.empty() && !finding.candidate_operators.empty();
   if (is_extra || (first.blame.reference_step == kNone && first.blame.candidate_step != kNone)) {
@@ -181,13 +204,15 @@ Finding FindingCollector::to_finding(const Group& group) const {
 void FindingCollector::finish(const std::set<std::string>& allowed_causes, Report& report) const {
   std::map<std::tuple<bool, std::string, std::string>, Group> alike;
   for (const Occurrence& occurrence : occurrences_) {
-    alike[{occurrence.is_warning, occurrence.explanation.cause, occurrence.explanation.signature}].push_back(&occurrence);
+    alike[{occurrence.is_warning, occurrence.explanation.cause, occurrence.explanation.signature}].push_back(
+        &occurrence);
   }
   std::vector<Group> groups;
   for (auto& [key, group] : alike) {
     std::ranges::stable_sort(group, {}, &Occurrence::order);
     std::map<std::pair<std::string, std::optional<std::string>>, Group> by_module;
-    for (const Occurrence* occurrence : group) by_module[{occurrence->blame.place.module, occurrence->blame.place.model}].push_back(occurrence);
+    for (const Occurrence* occurrence : group)
+      by_module[{occurrence->blame.place.module, occurrence->blame.place.model}].push_back(occurrence);
     if (is_one_mistake(group)) by_module = {{{}, group}};
     for (auto& [module, members] : by_module) groups.push_back(std::move(members));
   }

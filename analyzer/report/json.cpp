@@ -25,7 +25,8 @@ Json describe(const Finding& finding) {
                {"layers", finding.layers},
                {"runs", finding.runs},
                {"source", {{"reference", finding.reference_source}, {"candidate", finding.candidate_source}}},
-               {"operators", {{"reference", finding.reference_operators}, {"candidate", finding.candidate_operators}}}});
+               {"operators",
+                {{"reference", finding.reference_operators}, {"candidate", finding.candidate_operators}}}});
   return json;
 }
 
@@ -41,14 +42,19 @@ Json describe(const Layer& layer) {
                {"cosine", metrics.cosine},
                {"nan", {{"reference", tally.reference_nan}, {"candidate", tally.candidate_nan}}},
                {"inf", {{"reference", tally.reference_inf}, {"candidate", tally.candidate_inf}}},
-               {"worst", {{"index", metrics.worst_index}, {"reference", metrics.worst_reference}, {"candidate", metrics.worst_candidate}}},
+               {"worst",
+                {{"index", metrics.worst_index},
+                 {"reference", metrics.worst_reference},
+                 {"candidate", metrics.worst_candidate}}},
                {"at_fault", layer.at_fault},
                {"own_error", layer.own_error}});
   return json;
 }
 
 Json describe(const Difference& difference) {
-  return {{"setting", difference.setting}, {"reference", difference.reference}, {"candidate", difference.candidate}};
+  return {{"setting", difference.setting},
+          {"reference", difference.reference},
+          {"candidate", difference.candidate}};
 }
 
 template <typename T>
@@ -69,8 +75,10 @@ std::string to_json(const Report& report) {
       {"verdict", std::array{"match", "diverged", "inconclusive"}[static_cast<size_t>(report.verdict())]},
       {"findings", describe_all(report.findings, any)},
       {"warnings", describe_all(report.warnings, any)},
-      {"coverage", {{"reference", report.layers.size()}, {"compared", report.compared_count()},
-                    {"missing", describe_all(report.layers, std::not_fn(is_compared))}}},
+      {"coverage",
+       {{"reference", report.layers.size()},
+        {"compared", report.compared_count()},
+        {"missing", describe_all(report.layers, std::not_fn(is_compared))}}},
       {"doubts", report.doubts},
       {"notes", report.notes},
       {"differences", describe_all(report.differences, any)},

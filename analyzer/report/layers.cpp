@@ -48,18 +48,21 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
   const auto index = best_link(output.node);
   if (!index) {
     // A module may hand on a weight as it is.
-    const auto hash = reference.origin(output.node) == kNone ? reference.storage_hash(output.node) : std::nullopt;
+    const auto hash =
+        reference.origin(output.node) == kNone ? reference.storage_hash(output.node) : std::nullopt;
     if (hash && candidate_constants_.contains(*hash)) layer.metrics = Metrics{.identical = true};
     return layer;
   }
   const Link& link = assessment_.bench().alignment.links[*index];
   const Geometry& linked = reference.geometry(link.reference);
-  const bool is_view = link.reference != output.node && linked.dtype == geometry.dtype && covers(linked, geometry) &&
+  const bool is_view = link.reference != output.node && linked.dtype == geometry.dtype &&
+                       covers(linked, geometry) &&
                        reference.snapshot_id(link.reference) == reference.snapshot_id(output.node);
   layer.metrics = assessment_.metrics(*index);
   if (!is_view) layer.shape = linked.shape;
   if (is_view || tolerance_) {
-    auto wanted = readable_values(reference, link.reference), got = readable_values(candidate, link.candidate);
+    auto wanted = readable_values(reference, link.reference),
+         got = readable_values(candidate, link.candidate);
     if (wanted && got && is_view) {
       wanted = project(*wanted, linked, geometry);
       got = project(*got, linked, geometry);
@@ -69,7 +72,8 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
   }
 
   const Judgement& judgement = assessment_.judgement(*index);
-  const Precision precision = coarser(coarser(judgement.reference_precision, judgement.candidate_precision), precision_of(geometry.dtype));
+  const Precision precision = coarser(coarser(judgement.reference_precision, judgement.candidate_precision),
+                                      precision_of(geometry.dtype));
   layer.at_fault = judgement.status == Status::kDiffers;
   if (layer.at_fault) layer.own_error = judgement.own_error / precision.epsilon;
   layer.is_rounding = layer.metrics && layer.metrics->deviation <= kernel_allowance(reference, {}, precision);

@@ -47,7 +47,6 @@ struct Layer {
   bool at_fault = false;
   bool is_rounding = false;  // its whole error, inherited or not
   int64_t outside_tolerance = 0;
-
 };
 
 struct Difference {

@@ -25,9 +25,10 @@ struct Component {
 fs::path include_directory(const LibTorch& libtorch) {
   const fs::path include = libtorch.library.parent_path().parent_path() / "include";
   if (fs::exists(include / "ATen/record_function.h")) return include;
-  throw Error(fmt::format("{} has no headers beside it. Name a complete copy of the same LibTorch once: "
-                          "layerdiff hook-path --libtorch DIR",
-                          libtorch.library.string()));
+  throw Error(
+      fmt::format("{} has no headers beside it. Name a complete copy of the same LibTorch once: "
+                  "layerdiff hook-path --libtorch DIR",
+                  libtorch.library.string()));
 }
 
 bool uses_cxx11_abi(const LibTorch& libtorch) {
@@ -43,11 +44,27 @@ std::vector<std::string> compile_command(const LibTorch& libtorch, const Compone
   if (command.empty()) command = {"c++"};
   const fs::path sources = home_directory() / "src";
   // Without NDEBUG, at::RecordFunction has another layout. No rpath: the host's LibTorch is already loaded.
-  command.insert(command.end(),
-                 {"-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-shared", "-fvisibility=hidden", "-w",
-                  fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", uses_cxx11_abi(libtorch)), "-I", sources, "-isystem",
-                  include_directory(libtorch), sources / component.source, "-o", output, "-L",
-                  libtorch.library.parent_path(), "-Wl,--no-as-needed", "-ltorch_cpu", "-lc10", "-ldl"});
+  command.insert(command.end(), {"-std=c++20",
+                                 "-O1",
+                                 "-DNDEBUG",
+                                 "-fPIC",
+                                 "-shared",
+                                 "-fvisibility=hidden",
+                                 "-w",
+                                 fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", uses_cxx11_abi(libtorch)),
+                                 "-I",
+                                 sources,
+                                 "-isystem",
+                                 include_directory(libtorch),
+                                 sources / component.source,
+                                 "-o",
+                                 output,
+                                 "-L",
+                                 libtorch.library.parent_path(),
+                                 "-Wl,--no-as-needed",
+                                 "-ltorch_cpu",
+                                 "-lc10",
+                                 "-ldl"});
   return command;
 }
 
@@ -63,8 +80,8 @@ fs::path ensure(const LibTorch& libtorch, const Component& component) {
 
   const fs::path partial = library.string() + ".partial";
   const std::vector<std::string> command = compile_command(libtorch, component, partial);
-  tell(fmt::format("building the {} for {}; this happens once and takes under a minute", component.description,
-                   libtorch.library.parent_path().parent_path().string()));
+  tell(fmt::format("building the {} for {}; this happens once and takes under a minute",
+                   component.description, libtorch.library.parent_path().parent_path().string()));
   const auto compiled = run_helper(command);
   if (!compiled) {
     throw Error(fmt::format("cannot build the {}: there is no compiler '{}'. Install g++, or set CXX",

@@ -29,8 +29,10 @@ Engine* LazyEngine::get() {
     const auto library = ensure_replay_engine(*libtorch);
     // Only libtorch.so brings in CUDA, which is slow to load.
     const bool needs_cuda = device_.starts_with("cuda");
-    load(needs_cuda ? libtorch->library.parent_path() / "libtorch.so" : libtorch->library, RTLD_LAZY | RTLD_GLOBAL);
-    engine_ = reinterpret_cast<OpenEngine>(dlsym(load(library, RTLD_NOW), kOpenEngineSymbol))(device_.c_str());
+    load(needs_cuda ? libtorch->library.parent_path() / "libtorch.so" : libtorch->library,
+         RTLD_LAZY | RTLD_GLOBAL);
+    engine_ =
+        reinterpret_cast<OpenEngine>(dlsym(load(library, RTLD_NOW), kOpenEngineSymbol))(device_.c_str());
   } catch (const std::exception& error) {
     failure_ = error.what();
   }

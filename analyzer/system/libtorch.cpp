@@ -27,7 +27,8 @@ std::optional<LibTorch> if_present(const fs::path& path) {
 
 std::optional<LibTorch> imported_by(const std::string& python) {
   const auto found = run_helper(
-      {python, "-c", "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0], end='')"});
+      {python, "-c",
+       "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0], end='')"});
   if (!found || !found->succeeded) return std::nullopt;
   return if_present(found->output.substr(found->output.rfind('\n') + 1));
 }
@@ -61,7 +62,9 @@ LibTorch LibTorch::at(const fs::path& path) {
   return {fs::canonical(*library), libtorch_key(first_page)};
 }
 
-fs::path home_directory() { return fs::canonical("/proc/self/exe").parent_path().parent_path() / "lib/layerdiff"; }
+fs::path home_directory() {
+  return fs::canonical("/proc/self/exe").parent_path().parent_path() / "lib/layerdiff";
+}
 
 std::optional<LibTorch> linked_libtorch(const std::string& program) {
   const auto found = run_helper({"ldd", fs::absolute(find_program(program))});

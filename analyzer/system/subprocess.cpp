@@ -32,7 +32,9 @@ std::filesystem::path find_program(const std::string& program) {
   if (program.find('/') != std::string::npos) return program;
   std::istringstream directories(environment_variable("PATH"));
   for (std::string directory; std::getline(directories, directory, ':');) {
-    if (std::filesystem::path path = std::filesystem::path(directory) / program; ::access(path.c_str(), X_OK) == 0) return path;
+    if (std::filesystem::path path = std::filesystem::path(directory) / program;
+        ::access(path.c_str(), X_OK) == 0)
+      return path;
   }
   return program;
 }

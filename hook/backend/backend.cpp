@@ -23,16 +23,20 @@ namespace {
 Observer* observer = nullptr;
 
 // RecordFunction's accessors copy the whole schema. An explicit instantiation may name a private member.
-const c10::FunctionSchema* schema_of(const at::RecordFunction& function);
+using SchemaReference = std::reference_wrapper<const c10::FunctionSchema>;
+const SchemaReference* private_schema(const at::RecordFunction& function);
 template <auto kMember>
 struct SchemaAccess {
-  friend const c10::FunctionSchema* schema_of(const at::RecordFunction& function) {
-    using SchemaReference = std::reference_wrapper<const c10::FunctionSchema>;
-    const SchemaReference* schema = std::get_if<SchemaReference>(&(function.*kMember));
-    return schema == nullptr ? nullptr : &schema->get();
+  friend const SchemaReference* private_schema(const at::RecordFunction& function) {
+    return std::get_if<SchemaReference>(&(function.*kMember));
   }
 };
 template struct SchemaAccess<&at::RecordFunction::fn_>;
+
+const c10::FunctionSchema* schema_of(const at::RecordFunction& function) {
+  const SchemaReference* schema = private_schema(function);
+  return schema == nullptr ? nullptr : &schema->get();
+}
 
 class RunningOperator final : public LiveOperator {
  public:
@@ -139,7 +143,9 @@ class TorchBackend final : public Backend {
   bool copy_from_device(const LiveStorage& storage, ByteRange range, std::byte* into) override {
     return copy_in_stream_order(storage, range, into);
   }
-  void wait_for_stream(const LiveStorage& storage) override { synchronize_current_stream(device_of(storage)); }
+  void wait_for_stream(const LiveStorage& storage) override {
+    synchronize_current_stream(device_of(storage));
+  }
   bool in_parallel_region() override { return at::in_parallel_region(); }
 
   std::optional<LiveStorage> current_state(const void* storage) override {

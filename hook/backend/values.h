@@ -35,22 +35,25 @@ inline const char* why_not_dense(const c10::TensorImpl& tensor) {
 
 inline LiveStorage describe_storage(const c10::StorageImpl& storage) {
   const c10::DataPtr& memory = storage.data_ptr();
-  return {&storage, static_cast<const std::byte*>(memory.get()), storage.nbytes(),
-       static_cast<int8_t>(memory.device().type()), memory.device().index(), storage.resizable(),
-       memory.get() != nullptr && memory.get_context() == nullptr};
+  return {&storage,
+          static_cast<const std::byte*>(memory.get()),
+          storage.nbytes(),
+          static_cast<int8_t>(memory.device().type()),
+          memory.device().index(),
+          storage.resizable(),
+          memory.get() != nullptr && memory.get_context() == nullptr};
 }
 
 inline LiveValue describe_tensor(const c10::TensorImpl& tensor) {
   if (const char* reason = why_not_dense(tensor)) return text_value(ValueKind::kOpaque, reason);
   LiveValue value;
   value.kind = ValueKind::kTensor;
-  value.tensor = {
-      &tensor,
-      describe_storage(*tensor.unsafe_storage().unsafeGetStorageImpl()),
-      {static_cast<DType>(c10::typeMetaToScalarType(tensor.dtype())), tensor.sizes().vec(),
-       tensor.strides().vec(), tensor.storage_offset()},
-      tensor.is_conj(),
-      tensor.is_neg()};
+  value.tensor = {&tensor,
+                  describe_storage(*tensor.unsafe_storage().unsafeGetStorageImpl()),
+                  {static_cast<DType>(c10::typeMetaToScalarType(tensor.dtype())), tensor.sizes().vec(),
+                   tensor.strides().vec(), tensor.storage_offset()},
+                  tensor.is_conj(),
+                  tensor.is_neg()};
   return value;
 }
 
@@ -133,7 +136,8 @@ inline void flatten(const c10::IValue& source, const std::string& path, std::vec
     if (value.kind == ValueKind::kTensor) out.push_back({to_text(path), std::move(value.tensor)});
   } else if (source.isList() || source.isTuple()) {
     const c10::ArrayRef<c10::IValue> items = items_of(source);
-    for (size_t i = 0; i < items.size(); ++i) flatten(items[i], dotted(path, std::to_string(i)), out, depth + 1);
+    for (size_t i = 0; i < items.size(); ++i)
+      flatten(items[i], dotted(path, std::to_string(i)), out, depth + 1);
   } else if (source.isGenericDict()) {
     size_t position = 0;
     for (const auto& entry : source.toGenericDict()) {

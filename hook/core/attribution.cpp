@@ -111,7 +111,8 @@ void Attribution::infer_run(ThreadState& thread, const Operands& operands, Attri
     const StorageFacts& facts = tracker_.facts(tensor->storage);
     has_activation |= facts.owner == 0;
     // Token ids come from the previous run's logits, and still start a new one.
-    derived |= run.number != kNoRun && facts.derived_in_run == run.number && is_inexact(tensor->geometry.dtype);
+    derived |=
+        run.number != kNoRun && facts.derived_in_run == run.number && is_inexact(tensor->geometry.dtype);
   }
 
   ModuleId module = 0;

@@ -23,14 +23,15 @@ struct Operands {
 struct Attributed {
   Scope scope;
   bool recorded = false;
-  bool captured = false;           // values too
+  bool captured = false;            // values too
   int64_t derives_in_run = kNoRun;  // what to mark the results with
 };
 
 // Decides the run and the module of each call and operator, and whether the options select them.
 class Attribution {
  public:
-  Attribution(TraceWriter& writer, StorageTracker& tracker, const RecordingOptions& options, size_t string_size);
+  Attribution(TraceWriter& writer, StorageTracker& tracker, const RecordingOptions& options,
+              size_t string_size);
 
   ModuleId declare(const void* model, const ModuleTree& tree);
   bool is_declared(ModuleId module) const { return module < modules_.size(); }

@@ -26,7 +26,8 @@ void ask_for_build(const std::string& libtorch) {
   if (builder == nullptr) return;
   const int connection = ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   const sockaddr_un address = socket_address(builder);
-  if (TEMP_FAILURE_RETRY(::connect(connection, reinterpret_cast<const sockaddr*>(&address), sizeof address)) == 0 &&
+  if (TEMP_FAILURE_RETRY(
+          ::connect(connection, reinterpret_cast<const sockaddr*>(&address), sizeof address)) == 0 &&
       ::send(connection, libtorch.data(), libtorch.size(), MSG_NOSIGNAL) > 0) {
     char unused = 0;
     TEMP_FAILURE_RETRY(::recv(connection, &unused, 1, 0));

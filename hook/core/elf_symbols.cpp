@@ -43,14 +43,16 @@ ElfSymbols::ElfSymbols(const std::string& path) {
     const File file = File::open(path);
     const auto header = read_array<Elf64_Ehdr>(file, 0, sizeof(Elf64_Ehdr));
     if (header.empty() || std::memcmp(header[0].e_ident, ELFMAG, SELFMAG) != 0) return;
-    const auto sections = read_array<Elf64_Shdr>(file, header[0].e_shoff, header[0].e_shnum * sizeof(Elf64_Shdr));
+    const auto sections =
+        read_array<Elf64_Shdr>(file, header[0].e_shoff, header[0].e_shnum * sizeof(Elf64_Shdr));
     auto table = std::ranges::find(sections, SHT_SYMTAB, &Elf64_Shdr::sh_type);
     if (table == sections.end()) table = std::ranges::find(sections, SHT_DYNSYM, &Elf64_Shdr::sh_type);
     if (table == sections.end() || table->sh_link >= sections.size()) return;
     names_ = read_array<char>(file, sections[table->sh_link].sh_offset, sections[table->sh_link].sh_size);
     names_.push_back('\0');
     for (const Elf64_Sym& symbol : read_array<Elf64_Sym>(file, table->sh_offset, table->sh_size)) {
-      if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_size == 0 || symbol.st_name >= names_.size()) {
+      if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_size == 0 ||
+          symbol.st_name >= names_.size()) {
         continue;
       }
       functions_.push_back({symbol.st_value, symbol.st_value + symbol.st_size, symbol.st_name});

@@ -55,7 +55,8 @@ void Hook::start_on_demand(RecordingRequest request) {
 }
 
 void Hook::start(RecordingRequest request) {
-  auto recording = std::make_unique<Recording>(backend(), request.trace, request.id, request.options, properties_);
+  auto recording =
+      std::make_unique<Recording>(backend(), request.trace, request.id, request.options, properties_);
   stop("layerdiff.record() took over");
   const std::scoped_lock lock(mutex_);
   recording_ = std::move(recording);

@@ -16,7 +16,8 @@ struct RecordingRequest {
   RecordingOptions options;
 };
 
-// The one recording of this process, from start to exit. It is never destroyed: operators may run during exit.
+// The one recording of this process, from start to exit. It is never destroyed: operators may run during
+// exit.
 class Hook {
  public:
   static Hook& instance();

@@ -29,7 +29,8 @@ ModuleId ModuleTable::resolve(ModuleId root, std::span<const Text> hierarchy, Mo
     // "name(Type)::method", or "::function" for a free function.
     const std::string_view entry = view_of(text);
     const size_t open = entry.find('('), close = entry.find(")::");
-    if (open == std::string_view::npos || close == std::string_view::npos || entry.starts_with("SELF(")) continue;
+    if (open == std::string_view::npos || close == std::string_view::npos || entry.starts_with("SELF("))
+      continue;
     const std::string_view name = entry.substr(0, open), type = entry.substr(open + 1, close - open - 1);
     const auto fits = [&](ModuleId id) {
       const std::string_view path = modules_[id].name;

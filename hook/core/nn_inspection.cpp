@@ -43,7 +43,8 @@ bool read_dict(const uintptr_t* dict, std::string_view description, size_t item_
   // Either ABI's std::string starts with the address of its characters.
   if (read_c_string(dict[kMapWords + kVectorWords]) != description) return false;
   const uintptr_t begin = dict[kMapWords], end = dict[kMapWords + 1];
-  if (end < begin || (end - begin) % (item_words * kWord) != 0 || end - begin > kMaxMembers * item_words * kWord) {
+  if (end < begin || (end - begin) % (item_words * kWord) != 0 ||
+      end - begin > kMaxMembers * item_words * kWord) {
     return false;
   }
   const auto items = read_words(begin, (end - begin) / kWord);

@@ -45,7 +45,8 @@ void NnRegistry::add_node(uintptr_t address, size_t parent, const std::string& n
   nodes.push_back({parent, to_text(name), to_text(module.type)});
   for (const auto* members : {&module.parameters, &module.buffers}) {
     for (const auto& member : *members) {
-      weights_.try_emplace(member.address, WeightPlace{place, address, member.name, members == &module.buffers});
+      weights_.try_emplace(member.address,
+                           WeightPlace{place, address, member.name, members == &module.buffers});
     }
   }
   for (const auto& child : module.children) {
@@ -59,7 +60,8 @@ void NnRegistry::refresh() {
   std::set<uintptr_t> children;
   std::vector<std::pair<size_t, uintptr_t>> roots;
   for (const auto& [address, module] : modules_) {
-    if (!module || (module->children.empty() && module->parameters.empty() && module->buffers.empty())) continue;
+    if (!module || (module->children.empty() && module->parameters.empty() && module->buffers.empty()))
+      continue;
     roots.emplace_back(module->children.size(), address);
     for (const auto& child : module->children) children.insert(child.address);
   }
@@ -106,7 +108,8 @@ std::optional<NnRegistry::Weight> NnRegistry::weight_at(const void* tensor) {
 
 bool NnRegistry::is_model_type(std::string_view type) {
   refresh();
-  return std::ranges::any_of(models_, [&](const Model& model) { return view_of(model.nodes[0].type) == type; });
+  return std::ranges::any_of(models_,
+                             [&](const Model& model) { return view_of(model.nodes[0].type) == type; });
 }
 
 }  // namespace layerdiff

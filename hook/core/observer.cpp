@@ -79,7 +79,8 @@ class HookObserver final : public Observer {
     Hook& hook = Hook::instance();
     ThreadState& thread = this_thread();
     // An operator's own workers start at depth 0 too.
-    if (!hook.active() || thread.in_hook || thread.operator_depth > 0 || hook.backend().in_parallel_region()) {
+    if (!hook.active() || thread.in_hook || thread.operator_depth > 0 ||
+        hook.backend().in_parallel_region()) {
       return nullptr;
     }
     std::optional<Origin> origin;
@@ -109,7 +110,8 @@ class HookObserver final : public Observer {
     Hook& hook = Hook::instance();
     if (!is_program_code(this_thread()) || !hook.backend().in_script()) return;
     hook.with_recording([&](Recording& recording, ThreadState&) {
-      recording.note("TorchScript fused operators into " + std::string(name) + ", of which only the edges are seen");
+      recording.note("TorchScript fused operators into " + std::string(name) +
+                     ", of which only the edges are seen");
     });
   }
 };
@@ -132,8 +134,9 @@ uint64_t enter_script_model(const ScriptCall& call) noexcept {
   hook.with_recording([&](Recording& recording, ThreadState& thread) {
     if (!thread.scopes.calls.empty()) return;
     Attribution& attribution = recording.attribution();
-    const ModuleId root =
-        attribution.selects_next_run() ? attribution.declare(call.object, hook.backend().script_modules(call.object)) : 0;
+    const ModuleId root = attribution.selects_next_run()
+                              ? attribution.declare(call.object, hook.backend().script_modules(call.object))
+                              : 0;
     recording.enter(thread.scopes, root, view_of(call.method), call.inputs, {{}, {}, native_stack()});
     number = thread.scopes.calls.back().scope.call;
   });

@@ -11,19 +11,21 @@ bool is_one_of(std::string_view name, std::initializer_list<std::string_view> na
 
 // Their schemas allow a view, but they copy when they must.
 bool may_copy(std::string_view name) {
-  return is_one_of(name, {"contiguous", "flatten", "pin_memory", "ravel", "reshape", "reshape_as", "resolve_conj",
-                          "resolve_neg", "to", "_autocast_to_full_precision", "_autocast_to_reduced_precision"});
+  return is_one_of(name,
+                   {"contiguous", "flatten", "pin_memory", "ravel", "reshape", "reshape_as", "resolve_conj",
+                    "resolve_neg", "to", "_autocast_to_full_precision", "_autocast_to_reduced_precision"});
 }
 
 bool changes_only_metadata(std::string_view name) {
-  return is_one_of(name, {"as_strided_", "detach_", "record_stream", "requires_grad_", "resize_", "resize_as_",
-                          "set_", "set_data", "squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_",
-                          "unsqueeze_"});
+  return is_one_of(
+      name, {"as_strided_", "detach_", "record_stream", "requires_grad_", "resize_", "resize_as_", "set_",
+             "set_data", "squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_"});
 }
 
 bool ignores_values_of_self(std::string_view name) {
   return name.ends_with("_like") || name.starts_with("new_") ||
-         is_one_of(name, {"bernoulli_", "copy_", "exponential_", "fill_", "normal_", "random_", "uniform_", "zero_"});
+         is_one_of(name, {"bernoulli_", "copy_", "exponential_", "fill_", "normal_", "random_", "uniform_",
+                          "zero_"});
 }
 
 void narrow_to_indices(Geometry& region, int64_t dim, const LiveValue& index) {
@@ -35,7 +37,8 @@ void narrow_to_indices(Geometry& region, int64_t dim, const LiveValue& index) {
   }
   dim = (dim + rank) % rank;
   std::vector<int64_t> indices(geometry.numel());
-  gather(geometry, index.tensor.storage.data + geometry.span().begin, reinterpret_cast<std::byte*>(indices.data()));
+  gather(geometry, index.tensor.storage.data + geometry.span().begin,
+         reinterpret_cast<std::byte*>(indices.data()));
   const auto [low, high] = std::ranges::minmax(indices);
   if (low < 0 || high >= region.shape[dim]) return;
   region.offset += low * region.strides[dim];
@@ -61,9 +64,10 @@ OperatorTraits classify(const LiveSchema& schema) {
     traits.writes |= argument.written;
   }
   traits.leaves_uninitialised = name.starts_with("empty") || name.starts_with("new_empty");
-  traits.depends_on_settings = std::ranges::any_of(
-      std::initializer_list<std::string_view>{"conv", "mm", "matmul", "linear", "einsum", "lstm", "gru", "rnn"},
-      [&](std::string_view part) { return name.find(part) != std::string_view::npos; });
+  traits.depends_on_settings =
+      std::ranges::any_of(std::initializer_list<std::string_view>{"conv", "mm", "matmul", "linear", "einsum",
+                                                                  "lstm", "gru", "rnn"},
+                          [&](std::string_view part) { return name.find(part) != std::string_view::npos; });
   return traits;
 }
 

@@ -48,7 +48,8 @@ RecordingRequest request_from_environment() {
   if (trace.empty()) {
     trace = "layerdiff-" + std::string(program_invocation_short_name) + "-" + std::to_string(::getpid());
   }
-  return {std::filesystem::absolute(trace), recording_id(),
+  return {std::filesystem::absolute(trace),
+          recording_id(),
           {variable("LAYERDIFF_MODULES"), variable("LAYERDIFF_RUNS"), variable("LAYERDIFF_MAX_SIZE")}};
 }
 
@@ -56,7 +57,8 @@ RecordingRequest request_from_environment() {
 const void* tensor_at(Word tensor) { return *static_cast<const void* const*>(tensor); }
 
 void with_nn(const auto& action) {
-  Hook::instance().with_recording([&](Recording& recording, ThreadState&) { action(recording.attribution().nn()); });
+  Hook::instance().with_recording(
+      [&](Recording& recording, ThreadState&) { action(recording.attribution().nn()); });
 }
 
 void record_raw_access(AccessKind kind, Word tensor) {
@@ -81,7 +83,8 @@ class ScriptFunction {
     Hook& hook = Hook::instance();
     ScriptCall call;
     if (this_thread().script_depth == 1) {
-      hook.with_recording([&](Recording&, ThreadState&) { call = hook.backend().script_call(function, stack); });
+      hook.with_recording(
+          [&](Recording&, ThreadState&) { call = hook.backend().script_call(function, stack); });
     }
     entered_ = enter_script_model(call) != 0;
   }
@@ -128,7 +131,8 @@ Word around(Interposed kind, const Word* arguments, Word (*proceed)(void*), void
   }
   Word result = proceed(call);
   if (kind == Interposed::kModuleConstructor) with_nn([&](NnRegistry& nn) { nn.constructed(self); });
-  if (kind == Interposed::kRegisterTensor) with_nn([&](NnRegistry& nn) { nn.registered(self, tensor_at(result)); });
+  if (kind == Interposed::kRegisterTensor)
+    with_nn([&](NnRegistry& nn) { nn.registered(self, tensor_at(result)); });
   if (kind == Interposed::kFromBlob) record_raw_access(AccessKind::kWrap, result);
   if (kind == Interposed::kDataPointer) record_raw_access(AccessKind::kPointer, self);
   return result;

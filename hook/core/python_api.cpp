@@ -40,7 +40,8 @@ const char* keep(std::string message) {
 extern "C" {
 
 // Returns an error message, or null.
-const char* layerdiff_start(const char* trace, const char* modules, const char* runs, const char* max_size, bool force) {
+const char* layerdiff_start(const char* trace, const char* modules, const char* runs, const char* max_size,
+                            bool force) {
   try {
     Hook::instance().load_backend();
     RecordingRequest request{trace, new_recording_id(), {modules, runs, max_size}};

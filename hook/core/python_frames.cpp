@@ -27,7 +27,8 @@ struct Interpreter {
   Object (*frame_code)(Object) = python_symbol<Object(Object)>("PyFrame_GetCode");
   Object (*frame_caller)(Object) = python_symbol<Object(Object)>("PyFrame_GetBack");
   int (*frame_line)(Object) = python_symbol<int(Object)>("PyFrame_GetLineNumber");
-  Object (*attribute)(Object, const char*) = python_symbol<Object(Object, const char*)>("PyObject_GetAttrString");
+  Object (*attribute)(Object,
+                      const char*) = python_symbol<Object(Object, const char*)>("PyObject_GetAttrString");
   Object (*encode)(Object) = python_symbol<Object(Object)>("PyUnicode_EncodeFSDefault");
   const char* (*chars)(Object) = python_symbol<const char*(Object)>("PyBytes_AsString");
   Object (*call)(Object, Object) = python_symbol<Object(Object, Object)>("PyObject_CallObject");
@@ -36,8 +37,8 @@ struct Interpreter {
   void (*release)(Object) = python_symbol<void(Object)>("Py_DecRef");
   Object (*pending_error)() = python_symbol<Object()>("PyErr_Occurred");
   void (*clear_error)() = python_symbol<void()>("PyErr_Clear");
-  int (*raise_later)(unsigned long, Object) =
-      python_symbol<int(unsigned long, Object)>("PyThreadState_SetAsyncExc");
+  int (*raise_later)(unsigned long,
+                     Object) = python_symbol<int(unsigned long, Object)>("PyThreadState_SetAsyncExc");
   unsigned long (*thread_id)() = python_symbol<unsigned long()>("PyThread_get_thread_ident");
 
   Object on_unscoped_operator = nullptr;
@@ -111,7 +112,8 @@ void watch_python_frames(void* on_unscoped_operator, std::string torch_directory
 
 std::optional<PythonCaller> python_caller(bool inside_module_call) {
   Interpreter* python = interpreter.load();
-  if (python == nullptr || python->is_initialized() == 0 || python->thread_state() == nullptr) return std::nullopt;
+  if (python == nullptr || python->is_initialized() == 0 || python->thread_state() == nullptr)
+    return std::nullopt;
   const int gil = python->take_gil();
   PythonCaller caller;
   if (python->pending_error() == nullptr) {

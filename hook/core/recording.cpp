@@ -76,7 +76,8 @@ void Recording::record_settings() {
 void Recording::forget_written(const Schema& schema, std::span<const LiveValue> arguments) {
   for (size_t i = 0; i < std::min(arguments.size(), schema.arguments.size()); ++i) {
     if (!schema.arguments[i].written) continue;
-    for_each_live_tensor(arguments[i], [&](const LiveTensor& tensor) { tracker_.forget_contents(tensor.storage); });
+    for_each_live_tensor(arguments[i],
+                         [&](const LiveTensor& tensor) { tracker_.forget_contents(tensor.storage); });
   }
 }
 
@@ -91,7 +92,8 @@ std::optional<PendingOperator> Recording::start(ThreadState& thread, const LiveO
   const std::vector<SchemaArgument>& roles = traits.schema.arguments;
   const std::vector<LiveValue> arguments = op.arguments();
   if (arguments.size() != roles.size()) {
-    note("operators with a variable number of arguments, such as " + traits.schema.name + ", are not recorded");
+    note("operators with a variable number of arguments, such as " + traits.schema.name +
+         ", are not recorded");
     return std::nullopt;
   }
 
@@ -104,7 +106,8 @@ std::optional<PendingOperator> Recording::start(ThreadState& thread, const LiveO
       if (!tensor.storage.on_host()) pending.device_input = tensor.storage;
       if (roles[i].written) {
         const bool is_self = i == 0 && arguments[0].kind == ValueKind::kTensor;
-        pending.targets.push_back({tensor, is_self ? written_region(traits.schema, arguments) : tensor.geometry});
+        pending.targets.push_back(
+            {tensor, is_self ? written_region(traits.schema, arguments) : tensor.geometry});
         if (attribution_.nn().is_registered(tensor.identity)) {
           initialises_weight = true;
           return;
@@ -176,8 +179,10 @@ void Recording::finish(PendingOperator pending, const LiveOperator& op) {
     });
   }
   for (const LiveValue& result : results) {
-    record.results.push_back(to_value(result, [&](const LiveTensor& tensor) { return tracker_.refer(tensor); }));
-    if (result.kind == ValueKind::kOpaque) note("a " + record.results.back().text + " is recorded without values");
+    record.results.push_back(
+        to_value(result, [&](const LiveTensor& tensor) { return tracker_.refer(tensor); }));
+    if (result.kind == ValueKind::kOpaque)
+      note("a " + record.results.back().text + " is recorded without values");
   }
   writer_.add(std::move(record));
 }
@@ -208,7 +213,8 @@ void Recording::leave(ThreadScopes& thread, Outcome outcome, std::span<const Liv
   if (thread.calls.empty()) return;  // the call began before this recording
   const OpenCall call = thread.calls.back();
   thread.calls.pop_back();
-  if (call.recorded) writer_.add(Leave{call.scope.call, outcome, record_all(outputs, call.captured, call.scope.run)});
+  if (call.recorded)
+    writer_.add(Leave{call.scope.call, outcome, record_all(outputs, call.captured, call.scope.run)});
   if (outcome == Outcome::kNotACall && thread.calls.empty()) attribution_.withdraw_run(call.scope.run);
 }
 

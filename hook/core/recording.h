@@ -25,8 +25,8 @@ struct PendingOperator {
 // One sub-trace in the making: turns what the host does into records. Callers serialise their calls.
 class Recording {
  public:
-  Recording(Backend& backend, const std::filesystem::path& trace, const std::string& id, RecordingOptions options,
-            const std::vector<Property>& properties);
+  Recording(Backend& backend, const std::filesystem::path& trace, const std::string& id,
+            RecordingOptions options, const std::vector<Property>& properties);
 
   // Brings the thread up to date: drops what an earlier recording left there, and closes an ended call.
   void adopt(ThreadScopes& thread);

@@ -40,8 +40,9 @@ std::optional<std::string> read_c_string(uintptr_t address) {
   // Split at the page's end, since a string may be the last thing in a mapping.
   const size_t head = std::min(kLongestString, kPage - address % kPage);
   std::array<char, kLongestString> text{};
-  const ssize_t got = read_pieces(std::array{remote(address, head), remote(address + head, text.size() - head)},
-                                  text.data(), text.size());
+  const ssize_t got =
+      read_pieces(std::array{remote(address, head), remote(address + head, text.size() - head)}, text.data(),
+                  text.size());
   if (got <= 0 || std::memchr(text.data(), 0, got) == nullptr) return std::nullopt;
   return text.data();
 }

@@ -51,7 +51,8 @@ const Sites::Binary* Sites::binary_at(uintptr_t address) {
         [](dl_phdr_info* object, size_t, void* wanted) {
           auto& [position, found] = *static_cast<std::pair<const uintptr_t, Binary>*>(wanted);
           for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-            if (segment.p_type != PT_LOAD || position - object->dlpi_addr - segment.p_vaddr >= segment.p_memsz) {
+            if (segment.p_type != PT_LOAD ||
+                position - object->dlpi_addr - segment.p_vaddr >= segment.p_memsz) {
               continue;
             }
             std::error_code ignored;
@@ -95,7 +96,8 @@ SiteId Sites::intern(std::span<const SourceLine> stack) {
     if (file.empty()) continue;
     auto known = by_line_.find(std::tuple(site, frame.line, file));
     if (known == by_line_.end()) {
-      const SiteId added = add({site, std::string(file), std::string(view_of(frame.function)), frame.line, 0});
+      const SiteId added =
+          add({site, std::string(file), std::string(view_of(frame.function)), frame.line, 0});
       known = by_line_.emplace(std::tuple(site, frame.line, std::string(file)), added).first;
     }
     site = known->second;

@@ -74,7 +74,8 @@ void StorageTracker::release_expired() {
 }
 
 void StorageTracker::start_snapshot(Entry& state, const LiveStorage& storage, Snapshot snapshot) {
-  for (uint64_t index = snapshot.replaced_begin; index < snapshot.replaced_end; ++index) state.pieces[index] = {};
+  for (uint64_t index = snapshot.replaced_begin; index < snapshot.replaced_end; ++index)
+    state.pieces[index] = {};
   snapshot.storage = state.number;
   snapshot.bytes = storage.bytes;
   snapshot.device = storage.on_host() ? "cpu" : view_of(access_.device_name(storage));
@@ -99,7 +100,8 @@ std::optional<Bytes> StorageTracker::fetch_piece(const LiveStorage& storage, uin
   return fetch(storage, {index * kPieceBytes, std::min(storage.bytes, (index + 1) * kPieceBytes)});
 }
 
-bool StorageTracker::has_changed(Entry& state, const LiveStorage& storage, uint64_t index, ReadContext context) {
+bool StorageTracker::has_changed(Entry& state, const LiveStorage& storage, uint64_t index,
+                                 ReadContext context) {
   PieceState& piece = state.pieces[index];
   if (!piece.captured) return false;
   const bool seen_in_run = context.run != kNoRun && piece.checked_in_run == context.run && storage.resizable;
@@ -184,8 +186,9 @@ Tensor StorageTracker::wrote(const LiveTensor& tensor, const Geometry& region, b
   Entry& state = entry(tensor.storage);
   if (!capture_values || !patch(state, tensor, region)) {
     const bool whole = region.dense_bytes() == state.bytes && region.span().size() == state.bytes;
-    start_snapshot(state, tensor.storage,
-                   successor(SnapshotOrigin::kOperator, whole ? 0 : state.snapshot, PieceRange(region.span())));
+    start_snapshot(
+        state, tensor.storage,
+        successor(SnapshotOrigin::kOperator, whole ? 0 : state.snapshot, PieceRange(region.span())));
     if (capture_values) capture(state, tensor, region.span(), run);
   }
   return {state.snapshot, tensor.geometry, tensor.conjugated, tensor.negated};

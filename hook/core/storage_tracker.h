@@ -12,7 +12,7 @@ inline bool is_recordable(const LiveTensor& tensor) { return tensor.geometry.fit
 
 // What the recording knows about a storage besides its contents.
 struct StorageFacts {
-  ModuleId owner = 0;  // the module whose parameter or buffer lies in it
+  ModuleId owner = 0;                                  // the module whose parameter or buffer lies in it
   std::vector<std::pair<ModuleId, int64_t>> declared;  // module and offset of each Parameter record so far
   int64_t derived_in_run = kNoRun;
 };

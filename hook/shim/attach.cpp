@@ -21,7 +21,8 @@ char core_path[PATH_MAX];
 void locate_core() {
   Dl_info self{};
   char shim_path[PATH_MAX];
-  if (core_path[0] != '\0' || dladdr(&decided, &self) == 0 || realpath(self.dli_fname, shim_path) == nullptr) {
+  if (core_path[0] != '\0' || dladdr(&decided, &self) == 0 ||
+      realpath(self.dli_fname, shim_path) == nullptr) {
     return;
   }
   const auto directory = static_cast<int>(std::strrchr(shim_path, '/') - shim_path);
@@ -41,7 +42,8 @@ void* symbol_in(const char* path, const char* symbol) {
 
 }  // namespace
 
-// Threads may race through here: a lock held across dlopen deadlocks against a constructor that runs an operator.
+// Threads may race through here: a lock held across dlopen deadlocks against a constructor that runs an
+// operator.
 Around attach() {
   if (decided.load(std::memory_order_acquire) || attaching) return if_attached();
   attaching = true;

@@ -81,7 +81,9 @@ def inspect_callers(innermost: FrameType | None) -> Callers:
 
 def program_frame(innermost: FrameType) -> FrameType:
     """The innermost frame that is not PyTorch's own."""
-    outside = (frame for frame in frames_from(innermost) if not frame.f_code.co_filename.startswith(TORCH_DIRECTORY))
+    outside = (
+        frame for frame in frames_from(innermost) if not frame.f_code.co_filename.startswith(TORCH_DIRECTORY)
+    )
     return next(outside, innermost)
 
 
@@ -95,5 +97,7 @@ def call_arguments(module: nn.Module, positional: tuple[object, ...], call: Fram
     forward = inspect.unwrap(module.forward)
     code = getattr(forward, "__code__", None)
     names = [name for name in code.co_varnames[: code.co_argcount] if name != "self"] if code else []
-    named = {names[index] if index < len(names) else str(index): value for index, value in enumerate(positional)}
+    named = {
+        names[index] if index < len(names) else str(index): value for index, value in enumerate(positional)
+    }
     return {**named, **call.f_locals.get("kwargs", {})}

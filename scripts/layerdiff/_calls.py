@@ -92,7 +92,9 @@ class Calls(threading.local):
 
     def _start_method(self, method: _callers.Method) -> None:
         call = _Call(method.module, announced=True, frame=method.frame)
-        self._start_run(method.module, call, method.frame.f_code.co_name, _callers.method_arguments(method.frame))
+        self._start_run(
+            method.module, call, method.frame.f_code.co_name, _callers.method_arguments(method.frame)
+        )
         sys.setprofile(self._on_frame_event)
 
     def _enter_child(self, call: _Call) -> None:

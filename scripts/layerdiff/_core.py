@@ -48,7 +48,11 @@ def library() -> ctypes.CDLL:
         (core.layerdiff_attach, c_void_p, []),
         (core.layerdiff_watch_frames, None, [ctypes.py_object, c_char_p]),
         (core.layerdiff_selects_next_run, c_bool, []),
-        (core.layerdiff_declare, c_uint32, [c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, *[c_void_p] * 3]),
+        (
+            core.layerdiff_declare,
+            c_uint32,
+            [c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, *[c_void_p] * 3],
+        ),
         (core.layerdiff_enter, None, [c_uint32, c_char_p, *tensors]),
         (core.layerdiff_leave, None, [c_uint8, *tensors]),
     ):

@@ -57,7 +57,9 @@ def record(
         _build_backend()
         trace = Path(directory).absolute()
         core = _core.library()
-        error = core.layerdiff_start(os.fsencode(trace), _listed(modules), _listed(runs), _listed(max_size), force)
+        error = core.layerdiff_start(
+            os.fsencode(trace), _listed(modules), _listed(runs), _listed(max_size), force
+        )
         if error is not None:
             raise RecordingError(os.fsdecode(error))
         try:
