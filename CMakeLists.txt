@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(layerdiff VERSION 0.1.0 LANGUAGES CXX)
 
-option(LAYERDIFF_TESTS "Build the tests, examples and benchmarks, which need LibTorch and GoogleTest" OFF)
+option(LAYERDIFF_TESTS "Build the tests and examples, which need LibTorch and GoogleTest" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -30,7 +30,15 @@ add_subdirectory(common)
 add_subdirectory(hook)
 add_subdirectory(analyzer)
 
+if(NOT SKBUILD)  # a wheel must serve whichever LibTorch it later meets
+  include(cmake/LibTorch.cmake)
+  include(cmake/InstalledBackend.cmake)
+endif()
+
 if(LAYERDIFF_TESTS)
+  if(NOT LIBTORCH_FOUND)
+    message(FATAL_ERROR "The tests need LibTorch: install PyTorch, or pass -DLIBTORCH=DIR")
+  endif()
   enable_testing()
   add_subdirectory(examples)
   add_subdirectory(tests)

@@ -1,5 +1,3 @@
-find_package(nlohmann_json REQUIRED)
-
 add_executable(suite_port
   port/distilbert.cpp
   port/main.cpp
@@ -12,6 +10,7 @@ add_executable(suite_port
   port/whisper.cpp
   port/wrong_kernel.cpp)
 target_link_libraries(suite_port PRIVATE libtorch::program nlohmann_json::nlohmann_json)
-target_precompile_headers(suite_port PRIVATE <torch/torch.h> <torch/script.h> <nlohmann/json.hpp>)
+# One unit, so that LibTorch's headers are parsed once.
+set_target_properties(suite_port PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # The time is spent inside LibTorch, so more optimisation would only lengthen the build.
 target_compile_options(suite_port PRIVATE -O1 -g1)

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Copies the build's dependencies into a prefix, for scripts/test-gpu.sh on a machine with no network.
+prefix=$(realpath -m "${1:?usage: pack-dependencies.sh PREFIX}")
+source "$(dirname "$0")/setup.sh"
+mkdir -p "$prefix"
+dpkg -L libzstd-dev libzstd1 libxxhash-dev nlohmann-json3-dev libcli11-dev libfmt-dev libgtest-dev |
+  sed -nE 's#^/usr/((include|lib|share/cmake)/.+)#\1#p' |
+  tar -C /usr --no-recursion --dereference -cf - -T - | tar -C "$prefix" -xf -
+pip install --quiet --upgrade --target "$prefix/python" pytest

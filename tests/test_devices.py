@@ -1,0 +1,62 @@
+"""The same tests on a CPU and on a GPU. They need only PyTorch; scripts/test-gpu.sh runs them."""
+
+import pytest
+import torch
+from networks import image, seeded
+from product import SCENARIOS, assert_full_match, faults, succeed
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+@pytest.fixture(params=[pytest.param("cpu", id="on_cpu"), pytest.param("cuda", id="on_cuda", marks=needs_cuda)])
+def device(request):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield request.param
+
+
+@pytest.fixture
+def reference_on(record):
+    def recorded(device):
+        model = seeded().to(device)
+        return record(lambda: [model(image(call).to(device)) for call in range(2)])
+
+    return recorded
+
+
+@pytest.fixture
+def port(tool, archives, device, tmp_path):
+    def recorded(scenario, *arguments):
+        archive = archives["scripted"]
+        command = [SCENARIOS, scenario, f"model={archive}", f"weights={archive}", f"device={device}", "calls=2", "no-onednn", *arguments]
+        assert tool.record(tmp_path / "port", *command) == succeed(*command).stdout
+        assert tool.show(tmp_path / "port", "head")["tensors"][0]["device"].startswith(device)
+        return tmp_path / "port"
+
+    return recorded
+
+
+@pytest.mark.parametrize("scenario", ["network", "script"])
+def test_a_binary_matches_references_from_both_devices(tool, port, reference_on, device, scenario):
+    trace = port(scenario)
+    for place in {"cpu", device}:
+        report = tool.compare(reference_on(place), trace)
+        assert (report["verdict"], report["findings"]) == ("match", [])
+        if scenario == "network":  # on a GPU, TorchScript fuses operators from the second call on
+            assert_full_match(report)
+
+
+def test_a_side_stream_is_recorded_in_order(tool, port, reference_on):
+    assert_full_match(tool.compare(reference_on("cpu"), port("network", "side-stream")))
+
+
+def test_a_planted_fault_is_found(tool, port, reference_on, device):
+    assert faults(tool.compare(reference_on(device), port("network", "eps=0.001"))) == [("blocks.1.norm", "argument")]
+
+
+def test_libtorch_computes_the_analyzers_own_metrics(tool, port, reference_on, device):
+    traces = reference_on("cpu"), port("network", "eps=0.001")
+    own, through_libtorch = tool.compare(*traces), tool.compare(*traces, "--device", f"{device}:0")
+    assert faults(own) == faults(through_libtorch) != []
+    for mine, theirs in zip(own["layers"], through_libtorch["layers"], strict=True):
+        assert all(mine[key] == theirs[key] for key in ("module", "max_abs", "worst", "nan", "inf"))
+        assert [mine["rel_l2"], mine["cosine"]] == pytest.approx([theirs["rel_l2"], theirs["cosine"]], rel=1e-9)

@@ -1,0 +1,62 @@
+"""Each way of installing layerdiff does the main job, from outside the checkout and with an empty cache."""
+
+import shutil
+import site
+import sys
+
+import pytest
+from product import BUILD, CHECKOUT, SCENARIOS, Product, assert_full_match, faults, succeed
+
+REFERENCE = "import networks\nnetworks.seeded()(networks.image())\n"
+
+
+def new_environment(directory):
+    """It borrows this interpreter's PyTorch."""
+    succeed(sys.executable, "-m", "venv", "--without-pip", directory)
+    (packages,) = directory.glob("lib/python*/site-packages")
+    (packages / "borrowed.pth").write_text(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")
+    return directory / "bin" / "python"
+
+
+def do_main_job(tool, python, archives, directory, package_path=""):
+    shutil.copy(CHECKOUT / "tests" / "networks.py", directory)
+    (directory / "infer.py").write_text(REFERENCE)
+    options = {"cwd": directory, "env": {"LAYERDIFF_CACHE": directory / "cache", "PYTHONPATH": package_path}}
+    port = [SCENARIOS, "network", f"weights={archives['scripted']}"]
+
+    hook = tool("hook-path", SCENARIOS, **options)
+    succeed(*port, cwd=directory, env={**options["env"], "LD_PRELOAD": hook.stdout.strip(), "LAYERDIFF_OUT": "port"})
+    tool.record("ref", python, "infer.py", **options)
+    assert_full_match(tool.compare("ref", "port", **options))
+
+    block = "import layerdiff, runpy\nwith layerdiff.record('block'): runpy.run_path('infer.py')"
+    succeed(python, "-c", block, **options)
+    tool.record("mistaken", *port, "eps=0.001", **options)
+    assert faults(tool.compare("block", "mistaken", **options)) == [("blocks.1.norm", "argument")]
+    return hook.stderr
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip(archives, tmp_path, source):
+    python = new_environment(tmp_path / "environment")
+    # With ccache and without precompiled headers, one build serves both sources and later runs.
+    build = {
+        "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+        "CCACHE_BASEDIR": "/",
+        "CMAKE_ARGS": "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON",
+        "SKBUILD_BUILD_DIR": "build/wheel",
+    }
+    requirement = f"git+file://{CHECKOUT}"
+    if source == "wheel":
+        succeed(python, "-m", "pip", "wheel", "--wheel-dir", tmp_path, CHECKOUT, env=build)
+        (requirement,) = tmp_path.glob("*.whl")
+    succeed(python, "-m", "pip", "install", requirement, env=build)
+    assert "building" in do_main_job(Product(python.with_name("layerdiff")), python, archives, tmp_path)
+
+
+def test_cmake(archives, tmp_path):
+    succeed("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
+    prefix = (tmp_path / "first").rename(tmp_path / "moved")
+    package_path = prefix / "lib" / "layerdiff" / "python"
+    tool = Product(prefix / "bin" / "layerdiff")
+    assert do_main_job(tool, sys.executable, archives, tmp_path, package_path) == ""  # the backend came with it

@@ -1,0 +1,195 @@
+"""What is recorded of Python programs."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from networks import image, ramp, seeded
+from product import assert_full_match, faults, succeed
+from torch import nn
+
+DTYPES = [
+    *[torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128],
+    *[torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz],
+    *[torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32, torch.bool],
+]
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(8, 4)
+        self.head = nn.Linear(4, 8)
+
+    def forward(self, token):
+        return self.head(self.embed(token + 0))
+
+    def generate(self, steps, call):
+        token = torch.tensor([1])
+        for _ in range(steps):
+            token = call(self, token).argmax(-1)
+        return token
+
+
+def test_every_dense_dtype_reads_back(tool, record):
+    x = torch.tensor([[0, 1.5, 3, 100], [0.25, 7, 0.015625, 12]])
+    casts = Apply(lambda x: {str(dtype): x.to(dtype).t() for dtype in DTYPES})
+    tensors = tool.show(record(lambda: casts(x)), "<model>")["tensors"]
+    assert [f"torch.{tensor['dtype']}" for tensor in tensors] == [str(dtype) for dtype in DTYPES]
+    for tensor, dtype in zip(tensors, DTYPES):
+        expected = x.to(dtype).t()
+        expected = torch.view_as_real(expected) if dtype.is_complex else expected
+        assert tensor["first"] == expected.double().flatten()[:8].tolist(), dtype
+        assert (tensor["shape"], tensor["strides"]) == ([4, 2], [1, 4])
+
+
+def test_odd_tensors_read_back(tool, record):
+    z = torch.tensor([1 + 2j, 3 - 4j])
+    odd = Apply(lambda x: (x[:0], x.sum(), x[0].expand(2, 3), x[:, ::2], z.conj(), z.conj().imag, x / 0))
+    empty, scalar, expanded, strided, conjugate, negated, infinite = tool.show(
+        record(lambda: odd(torch.arange(6.0).view(2, 3))), "<model>"
+    )["tensors"]
+    assert (empty["shape"], empty["first"], scalar["shape"], scalar["first"]) == ([0, 3], [], [], [15])
+    assert (expanded["first"], strided["first"]) == ([0, 1, 2, 0, 1, 2], [0, 2, 3, 5])
+    assert (conjugate["first"], negated["first"]) == ([1, -2, 3, 4], [-2, 4])
+    assert (infinite["nan"], infinite["inf"]) == (1, 5)
+
+
+def test_a_value_is_kept_before_an_in_place_operator_overwrites_it(tool, record):
+    model = nn.Sequential(Apply(lambda x: x - 1), nn.ReLU(inplace=True))
+    trace = record(lambda: model(torch.tensor([0.0, 3.0])))
+    assert [tool.show(trace, name)["tensors"][0]["first"] for name in "01"] == [[-1, 2], [0, 2]]
+
+
+def test_a_write_through_numpy_is_seen(tool, record):
+    model, x = seeded(nn.Linear, 200, 200), torch.ones(200)
+
+    def poke_between_calls():
+        model(x)
+        model.weight.detach().numpy()[77, 33] += 1
+        model(x * 2)
+
+    original = seeded(nn.Linear, 200, 200)
+    report = tool.compare(record(lambda: [original(x), original(x * 2)]), record(poke_between_calls))
+    assert [(finding["cause"], finding["run"]) for finding in report["findings"]] == [("weights", 1)]
+
+
+def test_calling_forward_gives_the_names_of_a_call(tool, record):
+    model = seeded()
+    assert tool.names(record(lambda: model.forward(image()))) == tool.names(record(lambda: model(image())))
+    assert sys.getprofile() is None
+
+
+def test_a_method_or_submodule_is_named_from_the_model(tool, record):
+    model = seeded()
+    assert tool.names(record(lambda: model.encode(image())))[-2:] == [(0, "blocks.1"), (0, "<model>")]
+    assert tool.names(record(lambda: model.stem(image())))[-2:] == [(0, "stem.2"), (0, "stem")]
+
+
+def test_a_wrapper_made_for_export_does_not_rename_the_model(tool, record):
+    model = seeded()
+    wrapper = Apply(model)
+    assert (0, "stem.0") in tool.names(record(lambda: (wrapper, model(image()))))
+
+
+@pytest.mark.parametrize("call", [Counter.__call__, Counter.forward])
+def test_each_step_of_generation_is_a_run(tool, record, call):
+    model = seeded(Counter)
+    names = tool.names(record(lambda: model.generate(3, call)))
+    assert names == [(run, name) for run in range(3) for name in ("<input>:token", "embed", "head", "<model>")]
+
+
+def test_the_roots_own_code_is_blamed_when_forward_is_called_directly(judge):
+    model = seeded(Counter)
+
+    class Shifted(Counter):
+        def forward(self, token):
+            return self.head(self.embed(token + 1))
+
+    port, token = seeded(Shifted), torch.tensor([1, 2])
+    assert faults(judge(lambda: model.forward(token), lambda: port.forward(token))) == [("", "argument")]
+
+
+def test_building_loading_and_printing_are_not_recorded(tool, record):
+    state = seeded(nn.Linear, 2, 2).state_dict()
+
+    def program():
+        model = nn.Linear(2, 2).double()
+        model.load_state_dict(state)
+        str(nn.Softmax(-1)(model(torch.ones(2, dtype=torch.float64))))
+
+    operators = tool.show(record(program), "--operators")["operators"]
+    assert [(op["run"], op["op"]) for op in operators] == [(None, "aten::ones"), (0, "aten::linear"), (None, "aten::softmax")]
+
+
+def test_several_models_are_named_in_findings(judge):
+    first, second = seeded(), seeded(nn.Linear, 5, 2)
+    changed = seeded(nn.Linear, 5, 2)
+    changed.bias.data += 1
+    (finding,) = judge(lambda: second(first(image())), lambda: changed(first(image())))["findings"]
+    assert (finding["model"], finding["module"], finding["run"], finding["cause"]) == ("Linear", "", 1, "weights")
+
+
+def test_recording_keeps_the_fast_path_and_its_bits(tool, record):
+    layer = seeded(lambda: nn.TransformerEncoderLayer(16, 2, 32, batch_first=True))
+    x, results = ramp((2, 5, 16)), []
+    trace = record(lambda: results.append(layer(x)))
+    with torch.no_grad():
+        assert torch.equal(results[0], layer(x))
+    assert "aten::_transformer_encoder_layer_fwd" in [op["op"] for op in tool.show(trace, "--operators")["operators"]]
+
+
+def test_an_exception_passes_through_and_recording_goes_on(tool, record):
+    model = seeded()
+
+    def program():
+        with pytest.raises(RuntimeError):
+            model(torch.ones(1))
+        model(image())
+
+    report = tool.compare(record(program), record(lambda: model(image())))
+    assert (report["verdict"], report["outputs"][0]["run"]) == ("match", 1)
+
+
+def test_record_refuses_to_overwrite_or_nest(tmp_path):
+    import layerdiff
+
+    with layerdiff.record(tmp_path / "a"), pytest.raises(layerdiff.RecordingError, match="already recording"):
+        layerdiff.record(tmp_path / "b").__enter__()
+    with pytest.raises(layerdiff.RecordingError, match="force=True"):
+        layerdiff.record(tmp_path / "a").__enter__()
+    with pytest.raises(layerdiff.RecordingError, match="not a run"):
+        layerdiff.record(tmp_path / "a", runs="first", force=True).__enter__()
+    (old,) = (tmp_path / "a").glob("process-*/events.chunk")
+    with layerdiff.record(tmp_path / "a", force=True):
+        torch.ones(1)
+    assert list((tmp_path / "a").glob("process-*/events.chunk")) == [old]
+
+
+def test_run_records_an_unedited_script_and_keeps_its_sitecustomize(tool, record, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('customised')")
+    (tmp_path / "infer.py").write_text(
+        "import torch, networks\n"
+        "model = networks.seeded()\n"
+        "torch.jit.trace(model, networks.image(5))\n"
+        "with torch.inference_mode():\n"
+        "    print(model.forward(networks.image()).tolist())\n"
+    )
+    options = {"env": {"PYTHONPATH": f"{tmp_path}:{Path(__file__).parent}"}}
+    output = tool.record(tmp_path / "ref", sys.executable, tmp_path / "infer.py", **options)
+    assert output == succeed(sys.executable, tmp_path / "infer.py", **options).stdout
+    assert output.startswith("customised\n")
+    model = seeded()
+    block = record(lambda: model(image()))
+    assert tool.names(tmp_path / "ref") == tool.names(block)
+    assert_full_match(tool.compare(tmp_path / "ref", block))
