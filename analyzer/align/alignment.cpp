@@ -38,10 +38,11 @@ std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(co
                                                                               const Matching& matching,
                                                                               StepId reference,
                                                                               StepId candidate) {
-  const auto activations = [](const Program& program, StepId step) {
+  const auto activations = [](const Program& program, StepId step, bool or_weights = false) {
     std::vector<const Operand*> found;
     for (const Operand& operand : program.steps[step].operands) {
-      if (!operand.is_weight && !is_scalar_constant(program, operand.node)) found.push_back(&operand);
+      if ((or_weights || !operand.is_weight) && !is_scalar_constant(program, operand.node))
+        found.push_back(&operand);
     }
     return found;
   };
@@ -50,10 +51,13 @@ std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(co
   if (left.kind->family != right.kind->family) return pairs;
   const auto wanted = activations(pair.reference, reference);
   auto offered = activations(pair.candidate, candidate);
+  // What the reference computes, the candidate may have stored.
+  if (offered.size() < wanted.size() && !left.has_weights())
+    offered = activations(pair.candidate, candidate, true);
 
   const auto affinity = [&](const Operand* a, const Operand* b) {
     const StepId origin = pair.candidate.origin(b->node);
-    return 2 * int{origin != kNone && matching.candidate_of(pair.reference.origin(a->node)) == origin} +
+    return 2 * int{origin != kNone && matching.result_of(pair.reference.origin(a->node)) == origin} +
            int{pair.reference.numel(a->node) == pair.candidate.numel(b->node)};
   };
   // Where the candidate's weights are undeclared, one of them can pass for an activation.

@@ -45,6 +45,17 @@ class Matching {
     return candidate == kNone ? kNone : reference_of_[candidate];
   }
 
+  // The step that ends the counterpart. LibTorch's own Linear adds its bias in a step of its own.
+  StepId result_of(StepId reference) const {
+    const auto bias = bias_of_.find(reference);
+    return bias != bias_of_.end() ? bias->second : candidate_of(reference);
+  }
+
+  void add_bias(StepId reference, StepId candidate) {
+    bias_of_[reference] = candidate;
+    reference_of_[candidate] = reference;
+  }
+
   void add(StepId reference, StepId candidate) {
     candidate_of_[reference] = candidate;
     reference_of_[candidate] = reference;
@@ -52,7 +63,13 @@ class Matching {
 
  private:
   std::vector<StepId> candidate_of_, reference_of_;
+  std::unordered_map<StepId, StepId> bias_of_;
 };
+
+inline bool is_separate_bias(const Matching& matching, StepId candidate) {
+  const StepId reference = matching.reference_of(candidate);
+  return reference != kNone && matching.candidate_of(reference) != candidate;
+}
 
 struct Alignment {
   std::vector<RunPair> run_pairs;

@@ -42,6 +42,8 @@ class LayerMatcher {
     int best_score = 0;
     for (auto [other, score] : scores) {
       const Step& offered = pair_.candidate.steps[other];
+      // Adding a table of positions as it is does not look anything up.
+      if (step.kind->family == "embedding" && offered.kind->commutes) continue;
       score += kSameFamily * int{offered.kind->family == step.kind->family};
       if (scores.size() > 1 && pair_.dissimilarity(step.outputs[0], offered.outputs[0]) < kSimilar) {
         score += kSimilarResult;
@@ -50,6 +52,23 @@ class LayerMatcher {
     }
     // Equal contents that many layers share prove nothing without a place in the dataflow.
     if (best != kNone && (scores[best] > kSharedContents || ancestors.empty())) matching_.add(id, best);
+  }
+
+  void match_bias(StepId id) {
+    const Step& step = pair_.reference.steps[id];
+    const StepId counterpart = matching_.candidate_of(id);
+    const Operand* bias = find_bias(step);
+    if (bias == nullptr || counterpart == kNone || find_bias(pair_.candidate.steps[counterpart]) != nullptr)
+      return;
+    const std::vector<StepId>& readers = pair_.candidate.steps[counterpart].children;
+    if (readers.size() != 1 || !is_free(readers[0])) return;
+    const Step& next = pair_.candidate.steps[readers[0]];
+    const auto is_bias = [&](const Operand& operand) {
+      return pair_.candidate.origin(operand.node) == kNone &&
+             pair_.candidate.numel(operand.node) == pair_.reference.numel(bias->node);
+    };
+    if (next.kind->family == "add" && std::ranges::any_of(next.operands, is_bias))
+      matching_.add_bias(id, readers[0]);
   }
 
  private:
@@ -103,7 +122,9 @@ class LayerMatcher {
 void match_layers(Pair& pair, WeightIndex& weights, const RunPair& run_pair, Matching& matching) {
   LayerMatcher matcher(pair, weights, run_pair, matching);
   for (const StepId id : run_pair.run->steps) {
-    if (pair.reference.steps[id].has_weights() && matching.candidate_of(id) == kNone) matcher.match(id);
+    if (!pair.reference.steps[id].has_weights()) continue;
+    if (matching.candidate_of(id) == kNone) matcher.match(id);
+    matcher.match_bias(id);
   }
 }
 

@@ -63,8 +63,8 @@ void LinkBuilder::add_run(size_t index, const std::vector<StepId>& post_processi
     inputs_.insert(pair_.reference.snapshot_id(pair_.reference.source(input.node)));
   }
   for (const StepId id : run_pair().run->steps) link_step(id, LinkRole::kInside);
-  for (const StepId id : post_processing) link_step(id, LinkRole::kAfterwards);
   link_inputs();
+  for (const StepId id : post_processing) link_step(id, LinkRole::kAfterwards);
   link_module_outputs();
   link_outputs();
   for (const Link& link : final_results(pair_, alignment_.matching, run_pair())) add(link);
@@ -86,22 +86,15 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
   };
 
   for (const auto& [wanted, offered] : corresponding_operands(pair_, alignment_.matching, id, counterpart)) {
-    const bool input = is_input(wanted->node);
+    const bool input = role == LinkRole::kInside && is_input(wanted->node);
     const auto [reference, candidate] = arranged(wanted->node, offered->node);
     add({reference, candidate, 0, input ? LinkRole::kInput : role, false, id, counterpart});
   }
-  // A layer written out by hand may add its bias in a step of its own.
-  const Step* last = &other;
-  if (step.has_weights() && step.operands.size() > other.operands.size() && other.children.size() == 1) {
-    const Step& next = pair_.candidate.steps[other.children[0]];
-    const bool adds_weight =
-        next.kind->family == "add" && next.operands.size() == 2 && next.parents.size() == 1;
-    if (adds_weight && alignment_.matching.reference_of(other.children[0]) == kNone) last = &next;
-  }
+  const Step& last = pair_.candidate.steps[alignment_.matching.result_of(id)];
   const size_t shared =
-      step.schema->name == other.schema->name ? std::min(step.outputs.size(), last->outputs.size()) : 1;
+      step.schema->name == other.schema->name ? std::min(step.outputs.size(), last.outputs.size()) : 1;
   for (size_t i = 0; i < shared; ++i) {
-    const auto [reference, candidate] = arranged(step.outputs[i], last->outputs[i]);
+    const auto [reference, candidate] = arranged(step.outputs[i], last.outputs[i]);
     add({reference, candidate, 0, role, true});
   }
 }
@@ -192,6 +185,7 @@ void LinkBuilder::link_inputs() {
     if (announced != nullptr && mine != wanted.end() && theirs != offered.end() &&
         reference.numel(*mine) == candidate.numel(*theirs)) {
       add({*mine, *theirs, 0, LinkRole::kInput, true}).primary = true;
+      wanted.erase(mine);
     }
     std::erase_if(offered, [&](NodeId in) { return same_source(candidate, in, link.candidate); });
   }
@@ -226,7 +220,7 @@ void LinkBuilder::link_module_outputs() {
 // Takes the candidate's output that answers to this one out of `offered`.
 NodeId LinkBuilder::announced_output(NodeId output, std::vector<NodeId>& offered) {
   const Program& candidate = pair_.candidate;
-  const StepId counterpart = alignment_.matching.candidate_of(pair_.reference.origin(output));
+  const StepId counterpart = alignment_.matching.result_of(pair_.reference.origin(output));
   std::vector<StepId> related = {counterpart};
   if (counterpart == kNone && pair_.reference.origin(output) != kNone) {
     related = matched_ancestors(pair_, alignment_.matching, pair_.reference.origin(output));

@@ -42,7 +42,7 @@ std::vector<Link> final_results(Pair& pair, const Matching& matching, const RunP
     const StepId origin = reference.origin(output.node);
     if (origin == kNone) continue;
     ends.push_back(origin);
-    if (matching.candidate_of(origin) != kNone) counterparts.push_back(matching.candidate_of(origin));
+    if (matching.result_of(origin) != kNone) counterparts.push_back(matching.result_of(origin));
   }
   const auto is_afterwards = [&](StepId id) {
     return reference.steps[id].scope().run == kNoRun && id > run_pair.run->steps.back();
@@ -64,7 +64,7 @@ std::vector<Link> final_results(Pair& pair, const Matching& matching, const RunP
   for (const StepId id : ends) {
     if (!is_final_result(reference, id)) continue;
     const NodeId result = reference.steps[id].outputs[0];
-    if (const StepId counterpart = matching.candidate_of(id); counterpart != kNone) {
+    if (const StepId counterpart = matching.result_of(id); counterpart != kNone) {
       const NodeId wanted = last_form(reference, id), got = last_form(candidate, counterpart);
       const Shape shape = shape_of(reference, wanted);
       if (shape == shape_of(candidate, got) && shape != shape_of(reference, result)) {

@@ -24,7 +24,7 @@ class StepMatcher {
     if (step.kind->copies || matching_.candidate_of(id) != kNone) return;
     std::vector<StepId> offers;
     for (const StepId parent : step.parents) {
-      const StepId counterpart = matching_.candidate_of(parent);
+      const StepId counterpart = matching_.result_of(parent);
       if (counterpart == kNone) continue;
       for (const StepId child : readers_in_window(counterpart)) {
         if (is_alike(id, child) && (!all_inputs || inputs_agree(id, child))) offers.push_back(child);
@@ -58,7 +58,7 @@ class StepMatcher {
   void after_run(StepId id) {
     const Step& step = pair_.reference.steps[id];
     if (step.parents.empty() || matching_.candidate_of(id) != kNone) return;
-    const StepId counterpart = matching_.candidate_of(step.parents[0]);
+    const StepId counterpart = matching_.result_of(step.parents[0]);
     if (counterpart == kNone) return;
     std::vector<StepId> offers = readers_in_window(counterpart);
     std::erase_if(offers, [&](StepId offer) {
@@ -99,7 +99,7 @@ class StepMatcher {
 
   bool sizes_differ_already(const Step& step) const {
     return std::ranges::any_of(step.parents, [&](StepId parent) {
-      const StepId other = matching_.candidate_of(parent);
+      const StepId other = matching_.result_of(parent);
       return other != kNone && pair_.reference.numel(pair_.reference.steps[parent].outputs[0]) !=
                                    pair_.candidate.numel(pair_.candidate.steps[other].outputs[0]);
     });
@@ -108,7 +108,7 @@ class StepMatcher {
   bool inputs_agree(StepId id, StepId offer) const {
     const std::vector<StepId>& offered = pair_.candidate.steps[offer].parents;
     return std::ranges::all_of(pair_.reference.steps[id].parents, [&](StepId parent) {
-      const StepId counterpart = matching_.candidate_of(parent);
+      const StepId counterpart = matching_.result_of(parent);
       return counterpart == kNone ? matched_ancestors(pair_, matching_, parent).empty()
                                   : std::ranges::find(offered, counterpart) != offered.end();
     });

@@ -46,6 +46,7 @@ std::string list_steps(const Program& program, const std::vector<StepId>& steps)
 std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial) {
   std::vector<std::pair<StepId, StepId>> pairs;
   std::vector<StepId> offered = trial.candidate_steps;
+  std::erase_if(offered, [&](StepId id) { return is_separate_bias(trial.alignment.matching, id); });
   for (const bool matched_only : {true, false}) {
     for (const StepId step : trial.reference_steps) {
       if (std::ranges::find(pairs, step, &std::pair<StepId, StepId>::first) != pairs.end()) continue;

@@ -28,6 +28,18 @@ Explanation describe(Suspect& suspect, const Array& wanted, const Array& got, do
   return explanation;
 }
 
+// The same values in some order, once a factor is taken out: queries may be scaled before or after the
+// product.
+std::optional<Array> at_scale_of(const Array& offered, const Array& wanted) {
+  if (!comparable(wanted, offered) || offered.dtype != DType::kFloat64) return std::nullopt;
+  const Moments target = moments(wanted);
+  const double factor = target.magnitude / moments(offered).magnitude;
+  Array scaled = make_array(offered.dtype, offered.shape);
+  std::ranges::transform(doubles(offered), doubles(scaled).begin(),
+                         [&](double value) { return value * factor; });
+  return distance(target, moments(scaled)) <= kSameValues ? std::optional(scaled) : std::nullopt;
+}
+
 // The candidate's operand in the shape of the reference's. Keys are often held transposed.
 std::optional<Array> in_shape_of(const Array& offered, const Array& wanted) {
   if (squeezed(offered.shape) == squeezed(wanted.shape)) return reshaped(offered, wanted.shape);
@@ -56,10 +68,9 @@ std::optional<Explanation> rearranged_operands(Suspect& suspect) {
     for (const Operand& operand : suspect.reference.steps[id].operands) {
       const auto wanted = operand.is_weight ? std::nullopt : trial.reference_value(operand.node);
       for (const Array& other : offered) {
-        if (!wanted || !comparable(*wanted, other) ||
-            distance(moments(*wanted), moments(other)) > kSameValues)
-          continue;
-        const auto arranged = in_shape_of(other, *wanted);
+        const auto rescaled = wanted ? at_scale_of(other, *wanted) : std::nullopt;
+        if (!wanted || !rescaled) continue;
+        const auto arranged = in_shape_of(*rescaled, *wanted);
         if (!arranged || deviation(*wanted, *arranged) <= kSameValues) continue;
         changes.values[operand.node] = *arranged;
         if (!example) example = {*wanted, *arranged};
@@ -87,7 +98,7 @@ std::optional<Explanation> wrong_layout(Suspect& suspect) {
   // Sorting alone brings two noisy copies of a large tensor closer together.
   const double allowed =
       std::min(trial.allowance(), 1e-3 * trial.deviation_between(*trial.wanted(), *trial.got()));
-  if (residual > allowed) return rearranged_operands(suspect);
+  if (residual >= allowed) return rearranged_operands(suspect);
   return describe(
       suspect, *trial.wanted(), *trial.got(), trial.allowance(),
       fmt::format("on your inputs both sides give the same values once sorted (rel {:.0e})", residual));

@@ -129,11 +129,13 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
     return std::nullopt;
   }
   const auto pairs = paired_steps(trial);
-  const bool same_kinds = pairs.size() == theirs.size() && pairs.size() == mine.size();
+  // If one side only has more steps, and leaving one out did not help, the mistake is in those they share.
+  const bool same_kinds = !pairs.empty() && (pairs.size() == theirs.size() || pairs.size() == mine.size()) &&
+                          trial.link.role != LinkRole::kAfterwards;
   if (same_kinds && !std::ranges::all_of(pairs, [&](const auto& pair) {
         return is_one_of(suspect.reference.steps[pair.first].kind->family, {"upsample", "pad"});
       })) {
-    return std::nullopt;  // other spellings of the same steps
+    return std::nullopt;
   }
   const double residual = deviation(*trial.said(), *trial.recorded());
   if (residual > trial.rounding_allowance()) return std::nullopt;

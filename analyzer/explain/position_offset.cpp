@@ -78,7 +78,9 @@ std::optional<Explanation> position_offset(Suspect& suspect) {
   for (const auto& [step, other] : paired_steps(trial)) {
     for (const Operand& weight : suspect.reference.steps[step].operands) {
       const Operand* counterpart =
-          weight.is_weight ? counterpart_weight(trial.pair, step, weight, other).first : nullptr;
+          weight.is_weight
+              ? counterpart_weight(trial.pair, trial.alignment.matching, step, weight, other).first
+              : nullptr;
       if (counterpart == nullptr) continue;
       const Parameter* table = suspect.reference.parameter(weight.node);
       if (table == nullptr || table->tensor.geometry.numel() == suspect.reference.numel(weight.node))

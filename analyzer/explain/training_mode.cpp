@@ -86,7 +86,8 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
     if (theirs != kNone) {
       Changes changes = in_eval_mode(suspect.reference, theirs);
       for (const Operand& weight : suspect.reference.steps[theirs].operands) {
-        const Operand* other = counterpart_weight(trial.pair, theirs, weight, candidate_step).first;
+        const Operand* other =
+            counterpart_weight(trial.pair, trial.alignment.matching, theirs, weight, candidate_step).first;
         if (other == nullptr ||
             !suspect.reference.steps[theirs].argument_name(weight).starts_with("running_"))
           continue;

@@ -54,8 +54,9 @@ std::vector<Difference> find_differences(Suspect& suspect) {
       if (!values) continue;
       Difference difference{id, &weight, *values, {}};
       const auto [counterpart, is_transposed] =
-          paired == pairs.end() ? std::pair<const Operand*, bool>()
-                                : counterpart_weight(trial.pair, id, weight, paired->second);
+          paired == pairs.end()
+              ? std::pair<const Operand*, bool>()
+              : counterpart_weight(trial.pair, trial.alignment.matching, id, weight, paired->second);
       if (counterpart != nullptr && suspect.candidate.numel(counterpart->node) == numel(*values)) {
         if (const auto offered = trial.candidate_value(counterpart->node)) {
           difference.substitutes = {reshaped(is_transposed ? transposed(*offered) : *offered, values->shape)};
@@ -180,8 +181,7 @@ std::optional<Explanation> wrong_weights(Suspect& suspect) {
   const std::vector<Difference> differences = find_differences(suspect);
   // With no substitute the weight counts as zero, which is right only for a bias that was left out.
   const auto may_be_absent = [&](const Difference& difference) {
-    const Step& step = suspect.reference.steps[difference.step];
-    return step.operands.size() > 2 && is_one_of(step.argument_name(*difference.weight), {"bias", "self"});
+    return difference.weight == find_bias(suspect.reference.steps[difference.step]);
   };
   Choice all;
   std::vector<Choice> choices;

@@ -20,10 +20,19 @@ class Namer {
       children_[trace.modules[id].parent].push_back(id);
       if (!is_container(trace.modules[id])) types_.insert(trace.modules[id].type);
     }
+    for (const Site& site : trace.sites) visible_types_.insert(forward_class(site.function));
   }
 
   // `before` and `after` are the nearest named modules in the same run; one may be 0.
   ModuleId name(SiteId site, ModuleId before, ModuleId after) {
+    const ModuleId guess = from_neighbours(before, after), seen = from_stack(site, before, after);
+    // A forward that was inlined shows on the stack as its caller's.
+    const bool is_inlined = seen < guess && !visible_types_.contains(trace_.modules[guess].type);
+    return seen == 0 || is_inlined ? guess : seen;
+  }
+
+ private:
+  ModuleId from_stack(SiteId site, ModuleId before, ModuleId after) {
     for (; site != 0; site = trace_.sites[site].caller) {
       const std::string_view type = forward_class(trace_.sites[site].function);
       if (!types_.contains(type)) continue;
@@ -35,10 +44,9 @@ class Namer {
       if (ending != 0) return ending;
       if (const ModuleId module = weightless(before != 0 ? before : after, type)) return module;
     }
-    return from_neighbours(before, after);
+    return 0;
   }
 
- private:
   ModuleId parent(ModuleId module) const { return trace_.modules[module].parent; }
 
   ModuleId enclosing(ModuleId module, std::string_view type) const {
@@ -84,6 +92,7 @@ class Namer {
   const ProcessTrace& trace_;
   std::vector<std::vector<ModuleId>> children_;
   std::set<std::string, std::less<>> types_;
+  std::set<std::string_view> visible_types_;
   std::set<uint64_t> opening_lines_;
 };
 

@@ -23,6 +23,13 @@ bool covers(const Geometry& written, const Geometry& read) {
 
 bool Step::has_weights() const { return std::ranges::any_of(operands, &Operand::is_weight); }
 
+const Operand* find_bias(const Step& step) {
+  const auto found = std::ranges::find_if(step.operands, [&](const Operand& operand) {
+    return step.argument_name(operand) == (step.schema->name == "aten::addmm" ? "self" : "bias");
+  });
+  return found == step.operands.end() ? nullptr : &*found;
+}
+
 Program::Program(ProcessTrace recorded)
     : trace(std::move(recorded)),
       store_(std::make_unique<TensorStore>(trace)),
@@ -121,7 +128,7 @@ bool Program::is_weight(const Step& step, const Operand& operand) const {
   if (parameter(operand.node) != nullptr) return true;
   const std::string& name = step.argument_name(operand);
   if (is_weight_argument(name)) return true;
-  const bool is_bias = name == "self" && step.schema->name == "aten::addmm";
+  const bool is_bias = &operand == find_bias(step);
   return step.kind->family == "product" && (writer == kNone || steps[writer].operands.empty()) &&
          layout.shape.size() <= 2 && (name == "other" || name == "mat2" || is_bias);
 }

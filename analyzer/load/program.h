@@ -50,6 +50,9 @@ struct Step {
   bool is_random() const { return layerdiff::is_random(*schema, *op); }
 };
 
+// Null if the step has none.
+const Operand* find_bias(const Step& step);
+
 struct NamedNode {
   std::string name;
   NodeId node = kNone;

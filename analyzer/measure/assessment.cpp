@@ -71,7 +71,10 @@ void Assessment::drop(const LinkSet& links) {
     judgements_[link].status = Status::kDropped;
     affected.insert(dependents_[link].begin(), dependents_[link].end());
   }
-  for (const size_t link : affected) rejudge(link);
+  for (const size_t link : affected) {
+    confirmed_.erase(link);
+    rejudge(link);
+  }
 }
 
 bool Assessment::ends_in_layer(size_t link) const {

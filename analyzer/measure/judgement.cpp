@@ -11,6 +11,8 @@ namespace {
 // which a fault of its own can no longer be seen.
 constexpr double kGrowth = 30;
 constexpr double kMaxInherited = 1e-2;
+// Inputs this far off may overflow inside a correct kernel.
+constexpr double kGarbage = 100;
 
 bool any_step(const Program& program, const std::vector<StepId>& steps, const auto& predicate) {
   return std::ranges::any_of(steps, [&](StepId id) { return predicate(program.steps[id]); });
@@ -59,6 +61,7 @@ void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgemen
   if (trial.said() == nullptr) judgement.obstacle = trial.obstacle();
   if (judgement.status == Status::kDiffers || trial.said() == nullptr || trial.has_discontinuity()) return;
 
+  if (evidence.inherited > kGarbage) return;
   const double rounding = deviation(*trial.said(), recorded);
   if (rounding <= plain_allowance || rounding <= trial.rounding_allowance()) return;
   judgement.status = Status::kDiffers;

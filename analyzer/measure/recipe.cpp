@@ -19,12 +19,15 @@ bool same_value(const Value& a, const Value& b) {
   return std::ranges::equal(a.items, b.items, same_value);
 }
 
-bool same_weights(const Pair& pair, StepId reference, StepId candidate, DType precision) {
+bool same_weights(const Pair& pair, const Matching& matching, StepId reference, DType precision) {
+  const StepId candidate = matching.candidate_of(reference);
+  const size_t separate_bias = matching.result_of(reference) != candidate ? 1 : 0;
   const Step &step = pair.reference.steps[reference], &other = pair.candidate.steps[candidate];
-  return step.operands.size() == other.operands.size() &&
+  return step.operands.size() == other.operands.size() + separate_bias &&
          std::ranges::all_of(step.operands, [&](const Operand& weight) {
            if (!weight.is_weight) return true;
-           const auto [counterpart, is_transposed] = counterpart_weight(pair, reference, weight, candidate);
+           const auto [counterpart, is_transposed] =
+               counterpart_weight(pair, matching, reference, weight, candidate);
            if (counterpart == nullptr) return false;
            if (!is_transposed && pair.known_identical(weight.node, counterpart->node)) return true;
            if (!pair.reference.has_values(weight.node) || !pair.candidate.has_values(counterpart->node))
@@ -100,16 +103,21 @@ std::vector<ArgumentDifference> argument_differences(const Pair& pair, StepId re
   return differences;
 }
 
-std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, StepId reference, const Operand& weight,
+std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, const Matching& matching,
+                                                   StepId reference, const Operand& weight,
                                                    StepId candidate) {
   const Step &step = pair.reference.steps[reference], &other = pair.candidate.steps[candidate];
+  if (&weight == find_bias(step) && matching.result_of(reference) != matching.candidate_of(reference)) {
+    const auto& operands = pair.candidate.steps[matching.result_of(reference)].operands;
+    return {&operands[pair.candidate.origin(operands[0].node) == kNone ? 0 : 1], false};
+  }
   if (step.kind->family != other.kind->family) return {nullptr, false};
   // linear(input, weight, bias) is addmm(self, mat1, mat2) and matmul(self, other).
   const auto part = [](const Step& reader, const Operand& operand) -> std::string_view {
     const std::string& name = reader.argument_name(operand);
     if (reader.kind->commutes) return operand.is_weight || reader.parents.size() < 2 ? "either" : "";
     if (reader.kind->family != "product") return name;
-    if (name == "self" && reader.schema->name == "aten::addmm") return "bias";
+    if (&operand == find_bias(reader)) return "bias";
     return name == "mat2" || name == "other" ? "weight" : std::string_view(name);
   };
   const Operand* found = nullptr;
@@ -156,7 +164,8 @@ DType weight_precision(const Pair& pair, const Regions& regions) {
 
 bool same_recipe(const Pair& pair, const Matching& matching, const Regions& regions) {
   const std::vector<StepId> steps = regions.reference.computing_steps(pair.reference);
-  const std::vector<StepId> others = regions.candidate.computing_steps(pair.candidate);
+  std::vector<StepId> others = regions.candidate.computing_steps(pair.candidate);
+  std::erase_if(others, [&](StepId other) { return is_separate_bias(matching, other); });
   const DType precision = weight_precision(pair, regions);
   return regions.frontiers_agree && steps.size() == others.size() &&
          std::ranges::all_of(steps, [&](StepId step) {
@@ -164,7 +173,7 @@ bool same_recipe(const Pair& pair, const Matching& matching, const Regions& regi
            return std::ranges::binary_search(others, other) &&
                   pair.reference.steps[step].kind->family == pair.candidate.steps[other].kind->family &&
                   argument_differences(pair, step, other).empty() &&
-                  same_weights(pair, step, other, precision);
+                  same_weights(pair, matching, step, precision);
          });
 }
 

@@ -22,8 +22,8 @@ std::string to_string(const Value& value);
 std::vector<ArgumentDifference> argument_differences(const Pair& pair, StepId reference, StepId candidate);
 
 // The operand of the candidate's step that has the part of this weight, and whether it is held transposed.
-std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, StepId reference, const Operand& weight,
-                                                   StepId candidate);
+std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, const Matching& matching,
+                                                   StepId reference, const Operand& weight, StepId candidate);
 
 // As float64, rounded to `precision` first if that is coarser than float32.
 Array weight_values(const Program& program, NodeId weight, DType precision);

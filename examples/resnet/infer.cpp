@@ -16,7 +16,7 @@
 namespace nn = torch::nn;
 
 nn::Conv2d convolution(int64_t in, int64_t out, int64_t kernel, int64_t stride) {
-  return {nn::Conv2dOptions(in, out, kernel).stride(stride).padding(kernel / 2).bias(false)};
+  return nn::Conv2d(nn::Conv2dOptions(in, out, kernel).stride(stride).padding(kernel / 2).bias(false));
 }
 
 struct Block : nn::Module {

@@ -2,7 +2,7 @@
 
 // Writes one row of a 4 MiB cache at each step, in each of the usual ways.
 void run_cache(const Arguments& arguments) {
-  const torch::Tensor cache = torch::randn({16, 1024, 64}).to(arguments.device());
+  torch::Tensor cache = torch::randn({16, 1024, 64}).to(arguments.device());
   for (int64_t step = 0; step < 30; ++step) {
     const torch::Tensor row = ramp({16, 1, 64}, static_cast<double>(step)).to(arguments.device());
     if (step % 3 == 0) cache.narrow(1, step, 1).copy_(row);

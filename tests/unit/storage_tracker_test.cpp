@@ -1,5 +1,6 @@
 #include "hook/core/storage_tracker.h"
 
+#include <algorithm>
 #include <cstring>
 #include <random>
 

@@ -5,7 +5,7 @@
 #include "networks.h"
 
 namespace port {
-namespace {
+namespace distilbert {
 
 namespace nn = torch::nn;
 using torch::Tensor;
@@ -127,8 +127,10 @@ struct DistilBert : Network {
   std::shared_ptr<Transformer> transformer;
 };
 
-}  // namespace
+}  // namespace distilbert
 
-std::shared_ptr<Network> make_distilbert(const Site& root) { return std::make_shared<DistilBert>(root); }
+std::shared_ptr<Network> make_distilbert(const Site& root) {
+  return std::make_shared<distilbert::DistilBert>(root);
+}
 
 }  // namespace port

@@ -3,7 +3,7 @@
 #include "networks.h"
 
 namespace port {
-namespace {
+namespace recurrent {
 
 namespace nn = torch::nn;
 using torch::Tensor;
@@ -50,8 +50,10 @@ struct Tagger : Network {
   nn::Sequential head;
 };
 
-}  // namespace
+}  // namespace recurrent
 
-std::shared_ptr<Network> make_recurrent(const Site& root) { return std::make_shared<Tagger>(root); }
+std::shared_ptr<Network> make_recurrent(const Site& root) {
+  return std::make_shared<recurrent::Tagger>(root);
+}
 
 }  // namespace port

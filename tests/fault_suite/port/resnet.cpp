@@ -5,7 +5,7 @@
 #include "networks.h"
 
 namespace port {
-namespace {
+namespace resnet {
 
 namespace nn = torch::nn;
 using torch::Tensor;
@@ -126,14 +126,14 @@ struct ResNet : Network {
   nn::Linear fc{nullptr};
 };
 
-}  // namespace
+}  // namespace resnet
 
 std::shared_ptr<Network> make_resnet18(const Site& root) {
-  return std::make_shared<ResNet<BasicBlock>>(root, std::array{2, 2, 2, 2});
+  return std::make_shared<resnet::ResNet<resnet::BasicBlock>>(root, std::array{2, 2, 2, 2});
 }
 
 std::shared_ptr<Network> make_resnet50(const Site& root) {
-  return std::make_shared<ResNet<Bottleneck>>(root, std::array{3, 4, 6, 3});
+  return std::make_shared<resnet::ResNet<resnet::Bottleneck>>(root, std::array{3, 4, 6, 3});
 }
 
 }  // namespace port

@@ -3,7 +3,7 @@
 #include "networks.h"
 
 namespace port {
-namespace {
+namespace vit {
 
 namespace nn = torch::nn;
 using torch::Tensor;
@@ -133,8 +133,8 @@ struct Classifier : Network {
   nn::Linear classifier;
 };
 
-}  // namespace
+}  // namespace vit
 
-std::shared_ptr<Network> make_vit(const Site& root) { return std::make_shared<Classifier>(root); }
+std::shared_ptr<Network> make_vit(const Site& root) { return std::make_shared<vit::Classifier>(root); }
 
 }  // namespace port

@@ -3,7 +3,7 @@
 #include "networks.h"
 
 namespace port {
-namespace {
+namespace whisper {
 
 namespace nn = torch::nn;
 using torch::Tensor;
@@ -88,8 +88,10 @@ struct Encoder : Network {
   nn::LayerNorm norm;
 };
 
-}  // namespace
+}  // namespace whisper
 
-std::shared_ptr<Network> make_whisper_encoder(const Site& root) { return std::make_shared<Encoder>(root); }
+std::shared_ptr<Network> make_whisper_encoder(const Site& root) {
+  return std::make_shared<whisper::Encoder>(root);
+}
 
 }  // namespace port
