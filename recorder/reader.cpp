@@ -112,6 +112,20 @@ class Collector {
   ProcessTrace& trace_;
 };
 
+// A chunk file that was cut short, as by an interrupted copy, would go unnoticed where equal hashes spare a
+// read.
+void check_chunk_ends(const ProcessTrace& trace) {
+  std::map<uint32_t, uint64_t> last_frames;
+  for (const auto& [hash, blob] : trace.blobs)
+    last_frames[blob.chunk] = std::max(last_frames[blob.chunk], blob.offset);
+  for (const auto& [chunk, offset] : last_frames) {
+    const auto path = chunk_path(trace.directory, chunk);
+    if (!std::filesystem::exists(path) || !read_frame(File::open(path), offset)) {
+      throw DamagedTrace(path.filename().string() + " is missing or cut short");
+    }
+  }
+}
+
 }  // namespace
 
 std::string ProcessTrace::property(const std::string& key) const {
@@ -129,8 +143,9 @@ ProcessTrace read_process(const std::filesystem::path& directory) {
     for (auto frame = read_frame(file, 0); frame; frame = read_frame(file, frame->next_offset)) {
       parse_records(frame->contents, [&](Record&& record) { std::visit(collector, std::move(record)); });
     }
+    check_chunk_ends(trace);
   } catch (const DamagedTrace& damage) {
-    trace.incomplete = events_path(directory).string() + " is damaged: " + damage.what();
+    trace.incomplete = directory.string() + " is damaged: " + damage.what();
   }
   return trace;
 }

@@ -53,7 +53,9 @@ class Product:
         return report
 
     def show(self, trace, *arguments):
-        return json.loads(succeed(self.executable, "show", trace, *arguments, "--json").stdout)["processes"][0]
+        return json.loads(succeed(self.executable, "show", trace, *arguments, "--json").stdout)["processes"][
+            0
+        ]
 
     def names(self, trace):
         return [(tensor["run"], tensor["name"]) for tensor in self.show(trace)["tensors"]]

@@ -30,7 +30,9 @@ class Decoder:
 
     def attend(self, x, block, start):
         end = start + len(x)
-        q, k, v = self.dense(x, f"h.{block}.attn.c_attn").view(len(x), 3, HEADS, HEAD_SIZE).permute(1, 2, 0, 3)
+        q, k, v = (
+            self.dense(x, f"h.{block}.attn.c_attn").view(len(x), 3, HEADS, HEAD_SIZE).permute(1, 2, 0, 3)
+        )
         self.keys[block, :, start:end], self.values[block, :, start:end] = k, v
         scale = 1 / 16 if (self.mistake, block) == ("scale", 2) else 1 / 8
         scores = q @ self.keys[block, :, :end].transpose(1, 2) * scale
@@ -40,7 +42,10 @@ class Decoder:
 
     def step(self, tokens, start):
         position = 0 if self.mistake == "position" else start
-        x = self.weights["wte.weight"][torch.tensor(tokens)] + self.weights["wpe.weight"][position : position + len(tokens)]
+        x = (
+            self.weights["wte.weight"][torch.tensor(tokens)]
+            + self.weights["wpe.weight"][position : position + len(tokens)]
+        )
         for block in range(6):
             x = x + self.attend(normalise(x, *self.pair(f"h.{block}.ln_1")), block, start)
             hidden = self.dense(normalise(x, *self.pair(f"h.{block}.ln_2")), f"h.{block}.mlp.c_fc")
@@ -77,7 +82,11 @@ def test_the_port_matches_at_every_step(report_for):
 
 @pytest.mark.parametrize(
     ("mistake", "module", "run"),
-    [("scale", "transformer.h.2.attn", 0), ("gelu", "transformer.h.4.mlp.act", 0), ("position", "transformer.wpe", 1)],
+    [
+        ("scale", "transformer.h.2.attn", 0),
+        ("gelu", "transformer.h.4.mlp.act", 0),
+        ("position", "transformer.wpe", 1),
+    ],
 )
 def test_a_mistake_is_found_at_its_module_and_step(report_for, mistake, module, run):
     report = report_for(mistake)

@@ -8,7 +8,9 @@ from product import SCENARIOS, assert_full_match, faults, succeed
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
-@pytest.fixture(params=[pytest.param("cpu", id="on_cpu"), pytest.param("cuda", id="on_cuda", marks=needs_cuda)])
+@pytest.fixture(
+    params=[pytest.param("cpu", id="on_cpu"), pytest.param("cuda", id="on_cuda", marks=needs_cuda)]
+)
 def device(request):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield request.param
@@ -27,7 +29,16 @@ def reference_on(record):
 def port(tool, archives, device, tmp_path):
     def recorded(scenario, *arguments):
         archive = archives["scripted"]
-        command = [SCENARIOS, scenario, f"model={archive}", f"weights={archive}", f"device={device}", "calls=2", "no-onednn", *arguments]
+        command = [
+            SCENARIOS,
+            scenario,
+            f"model={archive}",
+            f"weights={archive}",
+            f"device={device}",
+            "calls=2",
+            "no-onednn",
+            *arguments,
+        ]
         assert tool.record(tmp_path / "port", *command) == succeed(*command).stdout
         assert tool.show(tmp_path / "port", "head")["tensors"][0]["device"].startswith(device)
         return tmp_path / "port"
@@ -50,7 +61,9 @@ def test_a_side_stream_is_recorded_in_order(tool, port, reference_on):
 
 
 def test_a_planted_fault_is_found(tool, port, reference_on, device):
-    assert faults(tool.compare(reference_on(device), port("network", "eps=0.001"))) == [("blocks.1.norm", "argument")]
+    assert faults(tool.compare(reference_on(device), port("network", "eps=0.001"))) == [
+        ("blocks.1.norm", "argument")
+    ]
 
 
 def test_libtorch_computes_the_analyzers_own_metrics(tool, port, reference_on, device):
@@ -59,4 +72,6 @@ def test_libtorch_computes_the_analyzers_own_metrics(tool, port, reference_on, d
     assert faults(own) == faults(through_libtorch) != []
     for mine, theirs in zip(own["layers"], through_libtorch["layers"], strict=True):
         assert all(mine[key] == theirs[key] for key in ("module", "max_abs", "worst", "nan", "inf"))
-        assert [mine["rel_l2"], mine["cosine"]] == pytest.approx([theirs["rel_l2"], theirs["cosine"]], rel=1e-9)
+        assert [mine["rel_l2"], mine["cosine"]] == pytest.approx(
+            [theirs["rel_l2"], theirs["cosine"]], rel=1e-9
+        )

@@ -45,7 +45,11 @@ def test_batch_norm_folded_by_freezing_is_no_fault(tool, record, archives, tmp_p
     tool.record(tmp_path / "port", *port_command(archives, "frozen"))
     report = tool.compare(record(lambda: model(image())), tmp_path / "port")
     assert report["verdict"] == "match"
-    assert {layer["module"] for layer in report["coverage"]["missing"]} == {"stem.0", "blocks.0.conv", "blocks.1.conv"}
+    assert {layer["module"] for layer in report["coverage"]["missing"]} == {
+        "stem.0",
+        "blocks.0.conv",
+        "blocks.1.conv",
+    }
 
 
 def test_a_model_that_no_call_announces_is_named(tool, tmp_path):
@@ -109,7 +113,9 @@ def source_line(location):
 def test_a_forgotten_eval_is_one_finding(tool, record, archives, tmp_path):
     model = seeded()
     tool.record(tmp_path / "port", *port_command(archives, "nn"), "train", "calls=2")
-    (finding,) = tool.compare(record(lambda: [model(image(0)), model(image(1))]), tmp_path / "port")["findings"]
+    (finding,) = tool.compare(record(lambda: [model(image(0)), model(image(1))]), tmp_path / "port")[
+        "findings"
+    ]
     assert (finding["cause"], finding["proved"], finding["runs"]) == ("training-mode", True, [0, 1])
     assert finding["layers"] == ["stem.1", "blocks.0.norm", "blocks.1.norm"]
 
@@ -191,7 +197,10 @@ def test_ld_preload_alone_records_and_never_overwrites(tool, archives, tmp_path)
 
 def test_with_no_backend_the_hook_names_the_command_that_builds_it(tool, archives, tmp_path):
     command = port_command(archives, "nn")
-    environment = {"LD_PRELOAD": tool("hook-path", SCENARIOS).stdout.strip(), "LAYERDIFF_CACHE": tmp_path / "cache"}
+    environment = {
+        "LD_PRELOAD": tool("hook-path", SCENARIOS).stdout.strip(),
+        "LAYERDIFF_CACHE": tmp_path / "cache",
+    }
     finished = succeed(*command, env=environment, cwd=tmp_path)
     assert finished.stdout == succeed(*command).stdout
     (message,) = finished.stderr.splitlines()
@@ -205,4 +214,9 @@ def test_a_program_without_libtorch_is_left_alone(tool, tmp_path):
     assert "liblayerdiff.so" in maps
     assert not any(library in maps for library in ("libtorch", "libstdc++", "liblayerdiff_core"))
     assert list(tmp_path.iterdir()) == []
-    assert "torch" not in tool("run", "-o", tmp_path / "t", "--", sys.executable, "-c", "import sys; print(*sys.modules)").stdout
+    assert (
+        "torch"
+        not in tool(
+            "run", "-o", tmp_path / "t", "--", sys.executable, "-c", "import sys; print(*sys.modules)"
+        ).stdout
+    )

@@ -25,7 +25,11 @@ def do_main_job(tool, python, archives, directory, package_path=""):
     port = [SCENARIOS, "network", f"weights={archives['scripted']}"]
 
     hook = tool("hook-path", SCENARIOS, **options)
-    succeed(*port, cwd=directory, env={**options["env"], "LD_PRELOAD": hook.stdout.strip(), "LAYERDIFF_OUT": "port"})
+    succeed(
+        *port,
+        cwd=directory,
+        env={**options["env"], "LD_PRELOAD": hook.stdout.strip(), "LAYERDIFF_OUT": "port"},
+    )
     tool.record("ref", python, "infer.py", **options)
     assert_full_match(tool.compare("ref", "port", **options))
 
@@ -59,4 +63,6 @@ def test_cmake(archives, tmp_path):
     prefix = (tmp_path / "first").rename(tmp_path / "moved")
     package_path = prefix / "lib" / "layerdiff" / "python"
     tool = Product(prefix / "bin" / "layerdiff")
-    assert do_main_job(tool, sys.executable, archives, tmp_path, package_path) == ""  # the backend came with it
+    assert (
+        do_main_job(tool, sys.executable, archives, tmp_path, package_path) == ""
+    )  # the backend came with it

@@ -34,10 +34,14 @@ def test_a_small_fault_at_ten_random_layers_is_found_at_each(tool, workspace, tm
     for layer in random.Random(form).sample(weighted_layers(model), 10):
         job = Job(model, form, OTHER_KERNELS, (scaled_weight(layer, 1.001),))
         tool.record(tmp_path / "port", *workspace.command(job, tmp_path), flags=["--force"])
-        assert faults(tool.compare(workspace.reference_trace(model), tmp_path / "port")) == [(layer, "weights")]
+        assert faults(tool.compare(workspace.reference_trace(model), tmp_path / "port")) == [
+            (layer, "weights")
+        ]
 
 
-@pytest.mark.parametrize("selection", [["--quick"], ["--only", "bert-traced-argument.eps"]], ids=["quick", "bert-eps"])
+@pytest.mark.parametrize(
+    "selection", [["--quick"], ["--only", "bert-traced-argument.eps"]], ids=["quick", "bert-eps"]
+)
 def test_the_fault_suite(tool, tmp_path, selection):
     paths = f"{CHECKOUT / 'tests'}:{BUILD / 'lib' / 'layerdiff' / 'python'}"
     arguments = ["--layerdiff", tool.executable, "--port", SUITE_PORT, "--work", tmp_path, *selection]

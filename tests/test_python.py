@@ -106,7 +106,9 @@ def test_a_wrapper_made_for_export_does_not_rename_the_model(tool, record):
 def test_each_step_of_generation_is_a_run(tool, record, call):
     model = seeded(Counter)
     names = tool.names(record(lambda: model.generate(3, call)))
-    assert names == [(run, name) for run in range(3) for name in ("<input>:token", "embed", "head", "<model>")]
+    assert names == [
+        (run, name) for run in range(3) for name in ("<input>:token", "embed", "head", "<model>")
+    ]
 
 
 def test_the_roots_own_code_is_blamed_when_forward_is_called_directly(judge):
@@ -129,7 +131,11 @@ def test_building_loading_and_printing_are_not_recorded(tool, record):
         str(nn.Softmax(-1)(model(torch.ones(2, dtype=torch.float64))))
 
     operators = tool.show(record(program), "--operators")["operators"]
-    assert [(op["run"], op["op"]) for op in operators] == [(None, "aten::ones"), (0, "aten::linear"), (None, "aten::softmax")]
+    assert [(op["run"], op["op"]) for op in operators] == [
+        (None, "aten::ones"),
+        (0, "aten::linear"),
+        (None, "aten::softmax"),
+    ]
 
 
 def test_several_models_are_named_in_findings(judge):
@@ -137,7 +143,12 @@ def test_several_models_are_named_in_findings(judge):
     changed = seeded(nn.Linear, 5, 2)
     changed.bias.data += 1
     (finding,) = judge(lambda: second(first(image())), lambda: changed(first(image())))["findings"]
-    assert (finding["model"], finding["module"], finding["run"], finding["cause"]) == ("Linear", "", 1, "weights")
+    assert (finding["model"], finding["module"], finding["run"], finding["cause"]) == (
+        "Linear",
+        "",
+        1,
+        "weights",
+    )
 
 
 def test_recording_keeps_the_fast_path_and_its_bits(tool, record):
@@ -146,7 +157,9 @@ def test_recording_keeps_the_fast_path_and_its_bits(tool, record):
     trace = record(lambda: results.append(layer(x)))
     with torch.no_grad():
         assert torch.equal(results[0], layer(x))
-    assert "aten::_transformer_encoder_layer_fwd" in [op["op"] for op in tool.show(trace, "--operators")["operators"]]
+    assert "aten::_transformer_encoder_layer_fwd" in [
+        op["op"] for op in tool.show(trace, "--operators")["operators"]
+    ]
 
 
 def test_an_exception_passes_through_and_recording_goes_on(tool, record):

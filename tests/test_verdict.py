@@ -104,7 +104,9 @@ def test_a_mistake_is_seen_beside_a_mask(judge):
 
 def test_cancellation_is_not_a_kernel_fault(judge):
     reference = seeded(Layers, lambda x: (x + 3000).var(-1, keepdim=True, correction=0) * x)
-    port = seeded(Layers, lambda x: ((x + 3000).square().mean(-1, True) - (x + 3000).mean(-1, True).square()) * x)
+    port = seeded(
+        Layers, lambda x: ((x + 3000).square().mean(-1, True) - (x + 3000).mean(-1, True).square()) * x
+    )
     report = judge(calling(reference), calling(port))
     assert (report["verdict"], report["findings"]) == ("inconclusive", [])
 
@@ -196,5 +198,9 @@ def test_a_custom_operator_is_judged_by_error_growth(judge):
     model = calling(seeded(Layers, squash))
     report = judge(model, lambda: (gain.insert(0, 1.001), model()))
     (finding,) = report["findings"]
-    assert (finding["op"], finding["cause"], finding["proved"]) == ("layerdiff_tests::squash", "unknown", False)
+    assert (finding["op"], finding["cause"], finding["proved"]) == (
+        "layerdiff_tests::squash",
+        "unknown",
+        False,
+    )
     assert any("judged by the growth of error" in note for note in report["notes"])

@@ -65,7 +65,7 @@ std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial) {
 
 Explanation explain(Suspect& suspect) {
   for (const Hypothesis hypothesis : kHypotheses) {
-    if (auto explanation = hypothesis(suspect)) return *explanation;
+    if (auto explanation = hypothesis(suspect)) return with_non_finite_sequel(suspect, *explanation);
   }
   const Trial& trial = suspect.trial;
   Explanation unknown;

@@ -45,6 +45,9 @@ std::optional<Explanation> missing_batch_dimension(Suspect& suspect);
 std::optional<Explanation> missing_or_extra_step(Suspect& suspect);
 std::optional<Explanation> different_steps(Suspect& suspect);
 
+// A dropped clamp or eps shows as a NaN a step later. The finding then leads with that.
+Explanation with_non_finite_sequel(Suspect& suspect, Explanation explanation);
+
 // "replaying the reference <change> reproduces your values (rel <residual>)"
 std::string reproduced(std::string_view change, double residual);
 // "replaying your code <change> gives the reference's values (rel <residual>)"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/align/neighbourhood.h"
 #include "analyzer/explain/explanation.h"
 
 namespace layerdiff {
@@ -24,8 +25,8 @@ std::optional<Birth> first_where(const Program& program, NodeId node, bool (*is_
 
 // The first step that computes a NaN from no NaN, or an infinity from finite values. Filling in -inf is
 // neither.
-std::optional<Birth> birth(const Program& program, const Region& region, bool (*is_bad)(double)) {
-  for (const StepId id : region.steps) {
+std::optional<Birth> birth(const Program& program, const std::vector<StepId>& steps, bool (*is_bad)(double)) {
+  for (const StepId id : steps) {
     const Step& step = program.steps[id];
     const auto is_tainted = [&](const Operand& operand) {
       return first_where(program, operand.node, is_bad).has_value();
@@ -41,7 +42,44 @@ std::optional<Birth> birth(const Program& program, const Region& region, bool (*
   return std::nullopt;
 }
 
+std::optional<Birth> birth(const Program& program, const std::vector<StepId>& steps) {
+  const auto inf = birth(program, steps, [](double value) { return std::isinf(value); });
+  const auto nan = birth(program, steps, [](double value) { return std::isnan(value); });
+  return !inf || (nan && nan->step < inf->step) ? nan : inf;
+}
+
+std::string describe(const Program& program, const Birth& found, bool mine) {
+  return fmt::format("{} makes the first {} in {}, at {}", short_name(program.steps[found.step]),
+                     std::isnan(found.value) ? "NaN" : "Inf", mine ? "your program" : "the reference",
+                     to_string(found.index));
+}
+
 }  // namespace
+
+Explanation with_non_finite_sequel(Suspect& suspect, Explanation explanation) {
+  const Program& candidate = suspect.candidate;
+  const StepId origin = candidate.origin(suspect.trial.link.candidate);
+  if (origin == kNone || !is_one_of(explanation.cause, {"argument", "operator"}) ||
+      suspect.trial.recorded() == nullptr)
+    return explanation;
+  const auto is_in_same_stretch = [&](StepId id) {
+    return !candidate.steps[id].has_weights() &&
+           candidate.steps[id].scope().run == candidate.steps[origin].scope().run;
+  };
+  std::vector<StepId> next = reach(candidate, {origin}, &Step::children, is_in_same_stretch);
+  std::erase_if(next, std::not_fn(is_in_same_stretch));
+  std::ranges::sort(next);
+  const auto found = birth(candidate, next);
+  const StepId counterpart = found ? suspect.trial.alignment.matching.reference_of(found->step) : kNone;
+  if (!found || counterpart == kNone ||
+      first_where(suspect.reference, suspect.reference.steps[counterpart].outputs[0],
+                  [](double value) { return !std::isfinite(value); })) {
+    return explanation;
+  }
+  explanation.cause = "non-finite";
+  explanation.message = describe(candidate, *found, true) + ", because " + explanation.message;
+  return explanation;
+}
 
 std::optional<Explanation> non_finite(Suspect& suspect) {
   Trial& trial = suspect.trial;
@@ -54,16 +92,12 @@ std::optional<Explanation> non_finite(Suspect& suspect) {
   const Program& program = mine ? suspect.candidate : suspect.reference;
   const Region& region = mine ? trial.regions.candidate : trial.regions.reference;
 
-  auto found = birth(program, region, [](double value) { return std::isinf(value); });
-  const auto nan = birth(program, region, [](double value) { return std::isnan(value); });
-  if (!found || (nan && nan->step < found->step)) found = nan;
+  const auto found = birth(program, region.steps);
   if (!found) return std::nullopt;
   const std::string name = short_name(program.steps[found->step]);
   Explanation explanation{.cause = "non-finite", .signature = name};
   (mine ? explanation.candidate_step : explanation.reference_step) = found->step;
-  explanation.message =
-      fmt::format("{} makes the first {} in {}, at {}", name, std::isnan(found->value) ? "NaN" : "Inf",
-                  mine ? "your program" : "the reference", to_string(found->index));
+  explanation.message = describe(program, *found, mine);
   explanation.proof =
       fmt::format("its inputs hold none, and {} elements are then not finite on that side only",
                   tally.non_finite_mismatches);

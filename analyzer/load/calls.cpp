@@ -150,7 +150,10 @@ void CallCollector::finish() {
     }
   }
   if (program_.runs.empty()) add_plain_run();
-  for (auto& [number, run] : program_.runs) infer_edges(run);
+  for (auto& [number, run] : program_.runs) {
+    infer_edges(run);
+    if (run.module != 0) program_.models.insert(program_.root_of(run.module));
+  }
 }
 
 }  // namespace layerdiff

@@ -12,9 +12,7 @@ std::vector<std::unique_ptr<Program>> load_programs(const std::filesystem::path&
   for (const auto& process : process_directories(trace)) {
     programs.push_back(std::make_unique<Program>(read_process(process)));
   }
-  const auto has_model = [](const auto& program) {
-    return std::ranges::any_of(program->runs, [](const auto& run) { return run.second.module != 0; });
-  };
+  const auto has_model = [](const auto& program) { return !program->models.empty(); };
   if (std::ranges::any_of(programs, has_model)) {
     std::erase_if(programs, std::not_fn(has_model));
   } else {

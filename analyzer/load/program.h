@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "analyzer/load/array.h"
 #include "analyzer/load/operators.h"
@@ -94,6 +95,7 @@ class Program {
   std::vector<Step> steps;
   std::vector<Call> calls;  // in the order in which they ended
   std::map<int64_t, Run> runs;
+  std::set<ModuleId> models;  // those that ran
   std::vector<Access> accesses;
   std::vector<const Parameter*> parameters;
   const Settings* last_settings = nullptr;

@@ -63,9 +63,9 @@ Place place_of(const Program& reference, ModuleId module, int64_t run) {
   Place place{reference.module_name(module), reference.trace.modules[module].type, run};
   const ModuleId root = reference.root_of(module != 0 ? module : reference.runs.at(run).module);
   const auto& modules = reference.trace.modules;
-  if (std::ranges::count(modules, 0, &Module::parent) > 2) {  // the blank entry has none either
-    const auto earlier = std::count_if(modules.begin(), modules.begin() + root, [&](const Module& other) {
-      return other.parent == 0 && other.type == modules[root].type;
+  if (reference.models.size() > 1) {
+    const auto earlier = std::ranges::count_if(reference.models, [&](ModuleId other) {
+      return other < root && modules[other].type == modules[root].type;
     });
     place.model = modules[root].type + (earlier > 0 ? "#" + std::to_string(earlier + 1) : "");
   }

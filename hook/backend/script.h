@@ -6,6 +6,8 @@
 #include <torch/csrc/jit/frontend/source_range.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 
+#include <sstream>
+
 #include "hook/backend/values.h"
 
 namespace layerdiff {
@@ -41,16 +43,34 @@ inline void add_script_module(const c10::ivalue::Object& object, size_t parent, 
   }
 }
 
+inline bool is_torch_file(std::string_view file) { return file.find("/torch/") != std::string_view::npos; }
+
+// A traced operator's source is a Python stack, innermost first, in lines of "file(line): function".
+inline SourceLine first_program_frame(const std::string& stack) {
+  std::istringstream lines(stack);
+  for (std::string frame; std::getline(lines, frame);) {
+    const size_t close = frame.rfind("): "), open = frame.rfind('(', close);
+    if (close == std::string::npos || open == std::string::npos || is_torch_file(frame)) continue;
+    return {to_text(frame.substr(0, open)), to_text(frame.substr(close + 3)),
+            static_cast<uint32_t>(std::strtoul(&frame[open + 1], nullptr, 10))};
+  }
+  return {};
+}
+
 // The innermost line of the original Python source that is not PyTorch's own.
 inline SourceLine current_script_line() {
-  const auto stack = torch::jit::currentCallstack();
-  for (auto entry = stack.rbegin(); entry != stack.rend(); ++entry) {
-    if (!entry->range.source()) continue;
-    const auto original = entry->range.findSourceRangeThatGenerated();
-    const auto position = (original ? *original : entry->range).file_line_col();
-    if (!position || std::get<0>(*position).find("/torch/nn/") != std::string::npos) continue;
-    return {to_text(std::get<0>(*position)), to_text(entry->filename),
-            static_cast<uint32_t>(std::get<1>(*position))};
+  for (const torch::jit::StackEntry& entry : torch::jit::currentCallstack()) {
+    if (!entry.range.source()) continue;
+    const torch::jit::SourceRange original = entry.range.findSourceRangeThatGenerated().value_or(entry.range);
+    if (!original.source()) continue;
+    const auto position = original.file_line_col();
+    if (position && !is_torch_file(std::get<0>(*position))) {
+      return {to_text(std::get<0>(*position)), to_text(entry.filename),
+              static_cast<uint32_t>(std::get<1>(*position))};
+    }
+    if (original.start() != 0) continue;  // a place in scripted source, and no stack
+    if (SourceLine traced = first_program_frame(original.source()->text_str().str()); traced.line != 0)
+      return traced;
   }
   return {};
 }

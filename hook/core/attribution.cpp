@@ -60,11 +60,18 @@ Attributed Attribution::locate(ThreadScopes& thread, const Origin& origin) {
   return event;
 }
 
+// Says so without reading any module, since the model may still be under construction.
+bool Attribution::is_weight(const LiveTensor& tensor) {
+  StorageFacts& facts = tracker_.facts(tensor.storage);
+  if (nn_.is_registered(tensor.identity)) facts.registered_as = tensor.identity;
+  return facts.owner != 0 || facts.registered_as != nullptr;
+}
+
 ModuleId Attribution::weight_owner(const Operands& operands) {
   ModuleId owner = 0;
   for (const LiveTensor* tensor : operands.tensors) {
-    if (tracker_.facts(tensor->storage).owner == 0) {
-      if (const auto weight = nn_.weight_at(tensor->identity)) {
+    if (const StorageFacts& facts = tracker_.facts(tensor->storage); facts.owner == 0) {
+      if (const auto weight = nn_.weight_at(facts.registered_as)) {
         bind(*tensor, weight->module, weight->name, weight->is_buffer);
       }
     }
@@ -105,11 +112,10 @@ std::optional<SiteId> Attribution::model_frame(SiteId site) {
 // binary stripped; and in the model's first step running again on data that this run did not produce.
 void Attribution::infer_run(ThreadState& thread, const Operands& operands, Attributed& op) {
   InferredRun& run = thread.scopes.inferred;
-  const ModuleId owner = weight_owner(operands);
   bool has_activation = false, derived = false;
   for (const LiveTensor* tensor : operands.tensors) {
     const StorageFacts& facts = tracker_.facts(tensor->storage);
-    has_activation |= facts.owner == 0;
+    has_activation |= !is_weight(*tensor);
     // Token ids come from the previous run's logits, and still start a new one.
     derived |=
         run.number != kNoRun && facts.derived_in_run == run.number && is_inexact(tensor->geometry.dtype);
@@ -123,7 +129,10 @@ void Attribution::infer_run(ThreadState& thread, const Operands& operands, Attri
   }
   const auto frame = model_frame(op.scope.site);
   // Outside any forward, an operator on weights alone is the program looking at them.
-  if (module == 0 && operands.reads_values && (has_activation || frame)) module = owner;
+  if (module != 0 || frame || (operands.reads_values && has_activation)) {
+    const ModuleId owner = weight_owner(operands);
+    if (module == 0) module = owner;
+  }
   op.scope.module = module;
 
   if (!frame && module == 0) {

@@ -16,7 +16,7 @@ struct Origin {
 
 struct Operands {
   SchemaId schema = 0;
-  std::vector<const LiveTensor*> tensors;  // all that the operator does not write
+  std::vector<const LiveTensor*> tensors;
   bool reads_values = false;
 };
 
@@ -50,6 +50,7 @@ class Attribution {
  private:
   void bind(const LiveTensor& tensor, ModuleId module, std::string_view name, bool is_buffer);
   ModuleId weight_owner(const Operands& operands);
+  bool is_weight(const LiveTensor& tensor);
   std::optional<SiteId> model_frame(SiteId site);
   void infer_run(ThreadState& thread, const Operands& operands, Attributed& op);
   bool selects_surroundings() const;

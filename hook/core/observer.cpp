@@ -101,7 +101,9 @@ class HookObserver final : public Observer {
   Span* script_started(const ScriptCall& call) noexcept override {
     if (this_thread().script_depth > 0) return nullptr;
     const uint64_t number = enter_script_model(call);
-    return number == 0 ? nullptr : new (std::nothrow) ScriptSpan(number);
+    if (number == 0) return nullptr;
+    this_thread().scopes.script_span = number;
+    return new (std::nothrow) ScriptSpan(number);
   }
 
   Span* backward_started() noexcept override { return new (std::nothrow) HousekeepingSpan(this_thread()); }
@@ -129,6 +131,8 @@ bool is_program_code(const ThreadState& thread) {
 
 uint64_t enter_script_model(const ScriptCall& call) noexcept {
   if (call.object == nullptr || !is_program_code(this_thread())) return 0;
+  if (this_thread().scopes.calls.empty() && python_caller(false).value_or(PythonCaller()).housekeeping)
+    return 0;
   uint64_t number = 0;
   Hook& hook = Hook::instance();
   hook.with_recording([&](Recording& recording, ThreadState& thread) {

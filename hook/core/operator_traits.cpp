@@ -17,9 +17,9 @@ bool may_copy(std::string_view name) {
 }
 
 bool changes_only_metadata(std::string_view name) {
-  return is_one_of(
-      name, {"as_strided_", "detach_", "record_stream", "requires_grad_", "resize_", "resize_as_", "set_",
-             "set_data", "squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_"});
+  return is_one_of(name, {"_has_compatible_shallow_copy_type", "is_same_size", "as_strided_", "detach_",
+                          "record_stream", "requires_grad_", "resize_", "resize_as_", "set_", "set_data",
+                          "squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_"});
 }
 
 bool ignores_values_of_self(std::string_view name) {

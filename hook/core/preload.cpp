@@ -83,8 +83,15 @@ class ScriptFunction {
     Hook& hook = Hook::instance();
     ScriptCall call;
     if (this_thread().script_depth == 1) {
-      hook.with_recording(
-          [&](Recording&, ThreadState&) { call = hook.backend().script_call(function, stack); });
+      hook.with_recording([&](Recording& recording, ThreadState& thread) {
+        call = hook.backend().script_call(function, stack);
+        // A method announces itself just before it gets here, where its results can be seen too.
+        const std::vector<OpenCall>& open = thread.scopes.calls;
+        if (open.size() == 1 && open[0].scope.call == thread.scopes.script_span &&
+            !hook.backend().in_script()) {
+          recording.leave(thread.scopes, Outcome::kNotACall, {});
+        }
+      });
     }
     entered_ = enter_script_model(call) != 0;
   }

@@ -108,10 +108,7 @@ std::optional<PendingOperator> Recording::start(ThreadState& thread, const LiveO
         const bool is_self = i == 0 && arguments[0].kind == ValueKind::kTensor;
         pending.targets.push_back(
             {tensor, is_self ? written_region(traits.schema, arguments) : tensor.geometry});
-        if (attribution_.nn().is_registered(tensor.identity)) {
-          initialises_weight = true;
-          return;
-        }
+        initialises_weight |= attribution_.nn().is_registered(tensor.identity);
       }
       operands.tensors.push_back(&tensor);
       operands.reads_values |= roles[i].read;

@@ -40,6 +40,7 @@ struct ThreadScopes {
   std::vector<OpenCall> calls;
   InferredRun inferred;
   ModuleId last_module = 0;
+  uint64_t script_span = 0;  // the latest call that LibTorch's callback opened
   // The number of a call that has ended, perhaps on another thread, and is yet to be closed.
   std::shared_ptr<std::atomic<uint64_t>> ended_call = std::make_shared<std::atomic<uint64_t>>(0);
 };

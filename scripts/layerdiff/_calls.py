@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import sys
 import threading
+from collections.abc import Callable
 from types import CodeType, FrameType
 
 from torch import nn
@@ -30,7 +31,8 @@ class Calls(threading.local):
     own model, as `generate` does, is no run itself: each of those calls is.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self._on_error = on_error
         self._stack: list[_Call] = []
         self._ids: dict[int, int] = {}
         self._in_run = False
@@ -104,9 +106,9 @@ class Calls(threading.local):
             _core.enter(self._ids[id(call.module)], "forward", ())
 
     def _leave(self, outcome: Outcome, output: object = None) -> None:
-        call = self._stack.pop()
-        if call.frame is not None:
+        if self._stack[-1].frame is not None:
             sys.setprofile(None)
+        call = self._stack.pop()
         if call.announced:
             _core.leave(outcome, list(named_tensors(output)))
             self._in_run = any(outer.announced for outer in self._stack)
@@ -121,6 +123,12 @@ class Calls(threading.local):
         return True
 
     def _on_frame_event(self, frame: FrameType, event: str, result: object) -> None:
+        try:
+            self._follow_method(frame, event, result)
+        except Exception as error:
+            self._on_error(error)
+
+    def _follow_method(self, frame: FrameType, event: str, result: object) -> None:
         call = self._stack[-1]
         if event == "return" and frame is call.frame:
             is_model_call = call.has_children or frame.f_code.co_name == "forward" or not call.module._modules
@@ -128,6 +136,10 @@ class Calls(threading.local):
                 self._leave(Outcome.NOT_A_CALL)
             else:
                 self._leave(Outcome.OUTPUTS_UNSEEN if result is None else Outcome.RETURNED, result)
-        elif event == "call" and call.frame is not None and frame.f_code.co_name == "forward":
-            if call.frame.f_code.co_name != "forward" and self._yield_to(_callers.module_of(frame)):
-                self._start_method(_callers.Method(call.module, frame))
+        elif (
+            event == "call"
+            and call.frame is not None
+            and frame.f_code.co_name == "forward" != call.frame.f_code.co_name
+            and self._yield_to(_callers.module_of(frame))
+        ):
+            self._start_method(_callers.Method(call.module, frame))

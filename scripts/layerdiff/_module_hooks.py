@@ -18,7 +18,6 @@ from torch.nn.modules import module as module_hooks
 from layerdiff import _callers, _core
 from layerdiff._calls import Calls
 
-_calls = Calls()
 _watchers = 0
 _until_exit = contextlib.ExitStack()
 
@@ -29,6 +28,9 @@ def _give_up(error: Exception) -> None:
     _watchers = 0
     _calls.abandon()
     _core.library().layerdiff_abandon(repr(error).encode(errors="backslashreplace"))
+
+
+_calls = Calls(on_error=_give_up)
 
 
 def _before_forward(module: nn.Module, arguments: tuple[object, ...]) -> None:

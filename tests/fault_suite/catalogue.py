@@ -137,7 +137,7 @@ _NUMERICS = [
     *_each("resnet18", "nn", m.everywhere("autocast", "precision", "conv1")),
     *_faulty_reference(Reference("whisper", autocast=True), "nn", "precision", "conv1"),
     *_each("distilbert", "nn", m.MASK_TIMES_INFINITY, times=2),
-    *_each("minilm", "traced", m.COUNT_PADDING),
+    *_each("minilm", "traced", m.DIVISION_BY_ZERO),
     *_each("resnet18", "nn", m.kernel("batch-norm-kernel", m.BATCH_NORM, from_run=0)),
     *_each("resnet18", "scripted", m.kernel("batch-norm-kernel", m.BATCH_NORM, from_run=1)),
     *_each("whisper", "nn", m.kernel("layer-norm-kernel", m.LAYER_NORM, from_run=2)),

@@ -128,8 +128,6 @@ TRACED_BRANCH = everywhere("traced-without-padding", "operator", ROOT)
 SIGMOID_FOR_SOFTMAX = after("sigmoid", "operator")
 NO_LOGARITHM = after("no-logarithm", "operator")
 POOL_PADDING_TOO = after("pool-padding-too", "operator")
-# This ends in a division by zero, but the source is the extra step that inverts the mask.
-COUNT_PADDING = after("count-padding", "operator")
 
 SPLIT_BY_VIEW = inside("split-by-view", "layout", ATTENTION)
 MERGE_BY_VIEW = inside("merge-by-view", "layout", ATTENTION)
@@ -139,5 +137,6 @@ REPEAT = everywhere("repeat", "layout", ROOT)
 OUTPUT_BY_VIEW = after("view-for-permute", "layout")
 
 MASK_TIMES_INFINITY = inside("mask-times-infinity", "non-finite", ATTENTION)
+DIVISION_BY_ZERO = after("count-padding", "non-finite")
 
 RAW_READ = after("no-contiguous", "raw-read")

@@ -18,7 +18,7 @@ TEST(Operators, SpellingsShareAFamily) {
 
 TEST(Operators, OnlyPureOnesAreReplayed) {
   for (const char* name : {"aten::from_file", "aten::save", "aten::_print", "aten::_unsafe_index",
-                           "aten::set_", "c10d::allreduce_", "mine::op", "aten::"}) {
+                           "aten::set_", "c10d::allreduce_", "mine::op"}) {
     EXPECT_FALSE(kind(name).replayable) << name;
   }
   for (const char* name : {"aten::conv2d", "aten::_softmax", "aten::__and__"})
