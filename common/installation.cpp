@@ -35,8 +35,8 @@ std::string libtorch_key(Bytes first_page) { return "libtorch-" + std::to_string
 fs::path cache_directory() { return cache_root() / LAYERDIFF_SOURCE_ID; }
 
 std::optional<fs::path> find_built(const fs::path& home, const std::string& key, std::string_view library) {
-  if (const fs::path installed = home / "built" / key / library; fs::exists(installed)) return installed;
-  if (const fs::path cached = cache_directory() / key / library; fs::exists(cached)) return cached;
+  if (fs::path installed = home / "built" / key / library; fs::exists(installed)) return installed;
+  if (fs::path cached = cache_directory() / key / library; fs::exists(cached)) return cached;
   return std::nullopt;
 }
 

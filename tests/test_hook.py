@@ -220,3 +220,9 @@ def test_a_program_without_libtorch_is_left_alone(tool, tmp_path):
             "run", "-o", tmp_path / "t", "--", sys.executable, "-c", "import sys; print(*sys.modules)"
         ).stdout
     )
+
+
+def test_an_extra_step_at_the_end_of_forward_is_found(tool, record, archives, tmp_path):
+    model = seeded()
+    tool.record(tmp_path / "port", *port_command(archives, "nn"), "softmax")
+    assert faults(tool.compare(record(lambda: model(image())), tmp_path / "port")) == [("", "operator")]

@@ -174,9 +174,9 @@ void LinkBuilder::link_inputs() {
   const auto same_source = [](const Program& program, NodeId a, NodeId b) {
     return program.snapshot_id(program.source(a)) == program.snapshot_id(program.source(b));
   };
-  for (size_t index = alignment_.links.size();
-       index-- > 0 && alignment_.links[index].run_pair == run_pair_;) {
+  for (size_t index = alignment_.links.size(); index-- > 0;) {
     const Link link = alignment_.links[index];
+    if (link.run_pair != run_pair_) break;
     if (link.role != LinkRole::kInput) continue;
     const auto mine =
         std::ranges::find_if(wanted, [&](NodeId in) { return same_source(reference, in, link.reference); });
@@ -251,7 +251,7 @@ void LinkBuilder::link_outputs() {
   for (const StepId id : run_pair().run->steps) last = std::max(last, alignment_.matching.candidate_of(id));
   const Run* announced = candidate_run_at(last);
   std::vector<NodeId> offered;
-  if (announced != nullptr && announced->outputs_announced && run_pair().run->outputs_announced) {
+  if (announced != nullptr && announced->module != 0 && run_pair().run->module != 0) {
     for (const NamedNode& output : announced->outputs) offered.push_back(output.node);
   }
   // The latest first, so that a hidden state does not claim the output that is computed from it.

@@ -1,5 +1,6 @@
 #include "analyzer/align/pair.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "recorder/error.h"
@@ -28,8 +29,13 @@ std::optional<Array> readable_values(const Program& program, NodeId node) {
   }
 }
 
-bool Pair::known_identical(NodeId reference_node, NodeId candidate_node) const {
-  const Geometry &a = reference.geometry(reference_node), &b = candidate.geometry(candidate_node);
+bool Pair::known_identical(NodeId reference_node, NodeId candidate_node, bool transposed) const {
+  const Geometry& a = reference.geometry(reference_node);
+  Geometry b = candidate.geometry(candidate_node);
+  if (transposed) {
+    std::ranges::reverse(b.shape);
+    std::ranges::reverse(b.strides);
+  }
   if (a.dtype != b.dtype || traversal(a) != traversal(b)) return false;
   const auto hash = reference.storage_hash(reference_node);
   return hash && hash == candidate.storage_hash(candidate_node);

@@ -15,7 +15,7 @@ class Pair {
   Program& candidate;
 
   // Bit for bit and in the same order, decided from hashes alone. False may also mean "cannot tell".
-  bool known_identical(NodeId reference_node, NodeId candidate_node) const;
+  bool known_identical(NodeId reference_node, NodeId candidate_node, bool transposed = false) const;
 
   // Near 0 if the tensors hold the same values in any order. Infinite if their sizes differ or one is
   // missing.

@@ -42,7 +42,11 @@ StepId entry_of(const Program& program, const Run& run) {
 
 std::vector<StepId> counterparts_of(Pair& pair, WeightIndex& weights, const Step& entry) {
   const Program& candidate = pair.candidate;
-  const auto same_family = [&](StepId id) { return candidate.steps[id].kind->family == entry.kind->family; };
+  const auto same_family = [&](StepId id) {
+    const std::string& family = candidate.steps[id].kind->family;
+    return family == entry.kind->family ||
+           (entry.kind->family == "embedding" && is_one_of(family, {"index", "index_select"}));
+  };
   std::vector<StepId> found;
   const NodeId weight = main_weight(pair.reference, entry);
   if (weight == kNone) {
@@ -108,8 +112,8 @@ class ModelPairing {
     std::vector<std::optional<size_t>> chosen(runs_.size());
     size_t next = 0;
     for (size_t run = 0; run < runs_.size(); ++run) {
-      chosen[run] = with_same_input(run, next);
-      if (chosen[run]) next = take(run, *chosen[run]);
+      const auto start = chosen[run] = with_same_input(run, next);
+      if (start) next = take(run, *start);
     }
     pair_the_rest(chosen);
     for (size_t run = 0; run < runs_.size(); ++run) {
@@ -191,7 +195,7 @@ class ModelPairing {
     const auto drop_warm_ups = [&](std::vector<size_t>& items, const auto& is_warm_up) {
       std::vector<size_t> kept = items;
       std::erase_if(kept, is_warm_up);
-      if (any_paired || !kept.empty()) items = kept;
+      if (any_paired || !kept.empty()) items = std::move(kept);
     };
     drop_warm_ups(runs, [&](size_t run) { return looks_like_warm_up(pair_.reference, entry(run)); });
     drop_warm_ups(free, [&](size_t index) { return looks_like_warm_up(pair_.candidate, start(index)); });

@@ -1,4 +1,7 @@
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
+#include <climits>
 #include <cmath>
 
 #include "analyzer/cli/commands.h"
@@ -142,6 +145,9 @@ int run_command_line(int argc, char** argv) {
 }  // namespace layerdiff
 
 int main(int argc, char** argv) {
+  // Tensors come and go by the hundred, and mapping fresh pages for each costs more than comparing them.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);
   try {
     return layerdiff::run_command_line(argc, argv);
   } catch (const std::exception& error) {

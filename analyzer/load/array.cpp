@@ -214,8 +214,10 @@ Shape squeezed(const Shape& shape) {
 
 Shape index_of(int64_t position, const Shape& shape) {
   Shape index(shape.size());
-  for (size_t dim = shape.size(); dim-- > 0 && shape[dim] > 0; position /= shape[dim]) {
-    index[dim] = position % shape[dim];
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    const int64_t size = std::max<int64_t>(shape[dim], 1);
+    index[dim] = position % size;
+    position /= size;
   }
   return index;
 }

@@ -14,9 +14,7 @@ struct Precision {
   bool is_reduced() const { return epsilon > kFloat32Epsilon; }
 };
 
-inline const Precision& coarser(const Precision& a, const Precision& b) {
-  return b.epsilon > a.epsilon ? b : a;
-}
+inline Precision coarser(const Precision& a, const Precision& b) { return b.epsilon > a.epsilon ? b : a; }
 
 Precision precision_of(DType dtype);
 // Of its results, or TF32 where a GPU was allowed to use that.

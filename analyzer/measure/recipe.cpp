@@ -29,7 +29,7 @@ bool same_weights(const Pair& pair, const Matching& matching, StepId reference, 
            const auto [counterpart, is_transposed] =
                counterpart_weight(pair, matching, reference, weight, candidate);
            if (counterpart == nullptr) return false;
-           if (!is_transposed && pair.known_identical(weight.node, counterpart->node)) return true;
+           if (pair.known_identical(weight.node, counterpart->node, is_transposed)) return true;
            if (!pair.reference.has_values(weight.node) || !pair.candidate.has_values(counterpart->node))
              return false;
            const Array offered = weight_values(pair.candidate, counterpart->node, precision);
@@ -79,6 +79,7 @@ std::string to_string(const Value& value) {
                          to_string(value.tensor.geometry.shape));
     case ValueKind::kList: {
       std::vector<std::string> items;
+      items.reserve(value.items.size());
       for (const Value& item : value.items) items.push_back(to_string(item));
       return fmt::format("[{}]", fmt::join(items, ","));
     }

@@ -110,7 +110,7 @@ class Evaluation {
   const Program& program_;
   const Changes& changes_;
   StepResults& results_;
-  std::minstd_rand random_;  // NOLINT(bugprone-random-generator-seed): a verdict must repeat
+  std::minstd_rand random_;  // a fixed seed, since a verdict must repeat
 };
 
 }  // namespace

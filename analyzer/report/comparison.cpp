@@ -60,7 +60,6 @@ Report compare_programs(Program& reference, Program& candidate, LazyEngine& engi
     Assessment assessment({pair, alignment, engine});
     if (!options.tolerance) {
       assessment.judge_links();
-      if (getenv("LD_DUMP")) for (size_t i = 0; i < alignment.links.size(); ++i) { const Link& l = alignment.links[i]; auto n=[](const Program& p, NodeId x){ StepId o=p.origin(x); return fmt::format("{}:{}{}@{}", x, o<0?"leaf":p.steps[o].schema->name, to_string(p.geometry(x).shape), o<0?"":p.module_name(p.steps[o].scope().module)); }; fmt::print(stderr, "L{} run{} role{} {} st{} dev{:.1e} exc{:.1e} {} <> {} {}\n", i, l.run_pair, int(l.role), l.primary?"P":"s", int(assessment.judgement(i).status), assessment.metrics(i)?assessment.metrics(i)->deviation:-1., assessment.judgement(i).excess, n(reference,l.reference), n(candidate,l.candidate), assessment.judgement(i).obstacle); } // DEBUG
       findings.add(assessment, is_repeat);
       note_limits_of_replay(assessment, report);
     }

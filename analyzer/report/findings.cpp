@@ -14,7 +14,7 @@ namespace {
 // The same slip in this many layers is one mistake, however the layers are named.
 constexpr size_t kManyLayers = 4;
 
-std::string without_indices(std::string name) {
+std::string without_indices(const std::string& name) {
   static const std::regex kIndex(R"(\d+(?=\.)|\.\d+$)");
   return name.size() > 256 ? name : std::regex_replace(name, kIndex, "*");
 }
@@ -30,7 +30,7 @@ Precision coarsest_in_run(const Program& program, StepId begin, StepId end) {
 
 Explanation reduced_precision(const Judgement& judgement, const Metrics& metrics) {
   const Precision &theirs = judgement.reference_precision, &mine = judgement.candidate_precision;
-  const Precision& coarse = coarser(theirs, mine);
+  const Precision coarse = coarser(theirs, mine);
   const double error = std::isnan(judgement.own_error) ? metrics.rel_l2 : judgement.own_error;
   return {
       .cause = "precision",

@@ -75,8 +75,8 @@ std::optional<std::string> Hook::stop(const std::string& reason) {
 }
 
 Recording* Hook::current() {
-  if (!active() || !request_) return nullptr;
-  if (!recording_) {
+  if (!active()) return nullptr;
+  if (!recording_ && request_.has_value()) {
     recording_ =
         std::make_unique<Recording>(backend(), request_->trace, request_->id, request_->options, properties_);
   }

@@ -40,8 +40,10 @@ void NnRegistry::add_node(uintptr_t address, size_t parent, const std::string& n
   std::vector<ModuleTree::Node>& nodes = models_.back().nodes;
   const Place place{models_.size() - 1, nodes.size()};
   // As in named_modules(), a shared module goes by its first name.
-  if (found == modules_.end() || !found->second || !places_.try_emplace(address, place).second) return;
-  const InspectedModule& module = *found->second;
+  if (found == modules_.end() || !places_.try_emplace(address, place).second) return;
+  const std::optional<InspectedModule>& inspected = found->second;
+  if (!inspected) return;
+  const InspectedModule& module = *inspected;
   nodes.push_back({parent, to_text(name), to_text(module.type)});
   for (const auto* members : {&module.parameters, &module.buffers}) {
     for (const auto& member : *members) {

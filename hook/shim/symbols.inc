@@ -1,6 +1,7 @@
 // Every mangled name that layerdiff depends on, for LibTorch 2.4 and later and both std::string ABIs.
 // A name that the host's LibTorch lacks is never called.
 // clang-format off
+// NOLINTBEGIN(bugprone-reserved-identifier)
 #define MODULE_FORWARD(symbol) LAYERDIFF_INTERPOSE(in_memory, attach(), kModuleForward, symbol)
 #define DATA_POINTER(symbol) LAYERDIFF_INTERPOSE(in_register, if_called_by_program(LAYERDIFF_CALLER), kDataPointer, symbol)
 
@@ -232,3 +233,4 @@ MODULE_FORWARD(_ZN5torch2nn8TanhImpl7forwardERKN2at6TensorE)
 MODULE_FORWARD(_ZN5torch2nn9PReLUImpl7forwardERKN2at6TensorE)
 MODULE_FORWARD(_ZN5torch2nn9RReLUImpl7forwardEN2at6TensorE)
 MODULE_FORWARD(_ZN5torch2nn9ReLU6Impl7forwardEN2at6TensorE)
+// NOLINTEND(bugprone-reserved-identifier)

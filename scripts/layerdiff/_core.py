@@ -57,7 +57,7 @@ def library() -> ctypes.CDLL:
         (core.layerdiff_leave, None, [c_uint8, *tensors]),
     ):
         function.restype = result
-        function.argtypes = arguments
+        function.argtypes = arguments  # type: ignore[assignment]
     return core
 
 

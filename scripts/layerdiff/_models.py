@@ -43,7 +43,7 @@ def enclosing_model(module: nn.Module, caller: FrameType) -> nn.Module:
 
 
 def declare(root: nn.Module) -> dict[int, int]:
-    """Returns the core's id for each module, by `id(module)`. Models change, so this is done for every run."""
+    """Returns the core's id for each module, by `id(module)`. Models change, so every run does this."""
     index_of_name: dict[str, int] = {}
     identities: list[int] = []
     nodes: list[_core.Node] = []

@@ -34,9 +34,11 @@ struct Network : nn::Module {
   [[gnu::noinline]] torch::Tensor forward(torch::Tensor x) {
     x = stem->forward(x);
     for (const auto& block : *blocks) x = block->as<Residual>()->forward(x);
-    return head(mix(torch::tanh(mix(x.mean({2, 3})))));
+    x = head(mix(torch::tanh(mix(x.mean({2, 3})))));
+    return ends_in_softmax ? x.softmax(1) : x;
   }
 
+  bool ends_in_softmax = false;
   nn::Sequential stem =
       register_module("stem", nn::Sequential(nn::Conv2d(3, 16, 3), nn::BatchNorm2d(16), nn::ReLU()));
   nn::ModuleList blocks = register_module("blocks", nn::ModuleList());
@@ -73,6 +75,7 @@ void run_network(const Arguments& arguments) {
   auto network = std::make_shared<Network>(std::stod(arguments.get("eps", "1e-5")));
   torch::load(network, arguments.get("weights"));
   network->to(arguments.device());
+  network->ends_in_softmax = arguments.has("softmax");
   if (!arguments.has("train")) network->eval();
   call_repeatedly(arguments, [&](torch::Tensor x) { return network->forward(std::move(x)); });
 }
