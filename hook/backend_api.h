@@ -138,8 +138,9 @@ class Backend : public StorageAccess {
   // Takes the address of a TensorImpl.
   virtual LiveValue describe(const void* tensor) = 0;
 
-  virtual bool in_script() = 0;
+  // Empty outside the TorchScript interpreter.
   virtual std::vector<Text> script_hierarchy() = 0;
+  bool in_script() { return !script_hierarchy().empty(); }
   virtual SourceLine script_line() = 0;
   virtual ScriptCall script_call(const void* function, const void* stack) = 0;
   virtual std::vector<LiveNamedTensor> script_results(const void* stack) = 0;

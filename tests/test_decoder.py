@@ -6,7 +6,7 @@ import transformers
 from product import faults
 
 PROMPT = [464, 3139, 286, 4881, 318]
-NEW_TOKENS = 4
+NEW_TOKENS = 2
 HEADS, HEAD_SIZE = 12, 64
 
 

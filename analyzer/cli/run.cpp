@@ -69,6 +69,10 @@ int supervise(pid_t child, const sigset_t& handled, BuildServer& server) {
   return status;
 }
 
+bool looks_like_reference(const fs::path& trace) {
+  return (trace / "").parent_path().filename().string().starts_with("ref");
+}
+
 void print_next_step(const fs::path& trace) {
   const std::string quoted = shell_quoted(trace.string());
   if (!holds_trace(trace))
@@ -81,14 +85,17 @@ void print_next_step(const fs::path& trace) {
     if (::access((entry.path() / ".").c_str(), R_OK) != 0 || !holds_trace(entry) ||
         fs::equivalent(entry, trace))
       continue;
-    if (!other || entry.last_write_time() > fs::last_write_time(*other)) other = entry.path();
+    const auto rank = [](const fs::path& path) {
+      return std::pair(looks_like_reference(path), fs::last_write_time(path));
+    };
+    if (!other || rank(entry) > rank(*other)) other = entry.path();
   }
   if (!other)
     return tell(
         fmt::format("recorded {0}. Record the other side, then: layerdiff compare {0} OTHER", quoted));
   const std::string sibling =
       shell_quoted((trace / "").parent_path().replace_filename(other->filename()).string());
-  const bool is_reference = (trace / "").parent_path().filename().string().starts_with("ref");
+  const bool is_reference = looks_like_reference(trace);
   tell(fmt::format("recorded {}. Next: layerdiff compare {} {}", quoted, is_reference ? quoted : sibling,
                    is_reference ? sibling : quoted));
 }

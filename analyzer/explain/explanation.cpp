@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "recorder/error.h"
+
 namespace layerdiff {
 namespace {
 
@@ -65,7 +67,11 @@ std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial) {
 
 Explanation explain(Suspect& suspect) {
   for (const Hypothesis hypothesis : kHypotheses) {
-    if (auto explanation = hypothesis(suspect)) return with_non_finite_sequel(suspect, *explanation);
+    try {
+      if (auto explanation = hypothesis(suspect)) return with_non_finite_sequel(suspect, *explanation);
+    } catch (const DamagedTrace&) {
+      continue;  // the finding stands without this hypothesis, and the report names the damage
+    }
   }
   const Trial& trial = suspect.trial;
   Explanation unknown;

@@ -136,8 +136,11 @@ Explanation other_input_values(FaultyInput& input) {
 std::optional<Explanation> input_fault(Suspect& suspect) {
   Trial& trial = suspect.trial;
   const bool is_bare = is_bare_input(trial);
-  if (!is_bare && !(trial.regions.reads_unlinked_input && trial.regions.reference.frontier.empty()))
-    return std::nullopt;
+  const auto is_float = [&](NodeId leaf) { return is_inexact(suspect.reference.geometry(leaf).dtype); };
+  const Region& region = trial.regions.reference;
+  const bool normalises_input = trial.regions.reads_unlinked_input && region.frontier.empty() &&
+                                std::ranges::any_of(region.leaves, is_float);
+  if (!is_bare && !normalises_input) return std::nullopt;
   if (!is_bare) {
     // The candidate's input could not be told from its pre-processing, so the mistake may be in either.
     for (const Hypothesis hypothesis : {wrong_weights, wrong_argument, missing_or_extra_step}) {

@@ -35,7 +35,8 @@ std::optional<Array> reinterpreted(const Program& program, NodeId leaf, DType re
   const auto bytes = static_cast<int64_t>(program.snapshot(leaf).bytes);
   const auto declared = bytes / static_cast<int64_t>(info(geometry.dtype).size);
   const int64_t available = std::min(declared, bytes / static_cast<int64_t>(info(real).size));
-  if (real == geometry.dtype || is_complex(geometry.dtype) || !program.has_values(leaf)) return std::nullopt;
+  const bool is_whole_buffer = geometry.numel() == declared && program.has_values(leaf);
+  if (real == geometry.dtype || is_complex(geometry.dtype) || !is_whole_buffer) return std::nullopt;
   const Array stored =
       to_doubles(program.values({program.snapshot_id(leaf), Geometry::contiguous(real, {available})}));
   Array storage = make_array(DType::kFloat64, {declared});

@@ -78,7 +78,7 @@ OperatorKind kind_of(const Schema& schema) {
                        "floor",     "floor_divide", "fmod",         "frac",      "ge",   "gt",
                        "heaviside", "kthvalue",     "le",           "lt",        "ne",   "nonzero",
                        "remainder", "round",        "searchsorted", "sgn",       "sign", "trunc"});
-  kind.uninitialised = name.starts_with("empty") || name.starts_with("new_empty");
+  kind.uninitialised = name == "set" || name.starts_with("empty") || name.starts_with("new_empty");
   kind.replayable = is_replayable(schema.name);
   return kind;
 }

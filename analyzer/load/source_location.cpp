@@ -37,8 +37,9 @@ std::string from_debug_information(const ProcessTrace& trace, const std::vector<
   std::istringstream lines(resolved && resolved->succeeded ? resolved->output : "");
   for (std::string line; std::getline(lines, line);) {
     line = line.substr(0, line.find(" (discriminator"));
-    if (line.starts_with('/') && !line.ends_with('?') && !line.ends_with(":0") && !is_library_file(line))
-      return line;
+    if (line.starts_with('/') && !line.ends_with('?') && !line.ends_with(":0") && !is_library_file(line)) {
+      return std::filesystem::path(line).lexically_normal();
+    }
   }
   return {};
 }

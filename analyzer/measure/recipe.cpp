@@ -30,7 +30,8 @@ bool same_weights(const Pair& pair, const Matching& matching, StepId reference, 
                counterpart_weight(pair, matching, reference, weight, candidate);
            if (counterpart == nullptr) return false;
            if (pair.known_identical(weight.node, counterpart->node, is_transposed)) return true;
-           if (!pair.reference.has_values(weight.node) || !pair.candidate.has_values(counterpart->node))
+           if (!readable_values(pair.reference, weight.node) ||
+               !readable_values(pair.candidate, counterpart->node))
              return false;
            const Array offered = weight_values(pair.candidate, counterpart->node, precision);
            return deviation(weight_values(pair.reference, weight.node, precision),

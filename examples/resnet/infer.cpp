@@ -2,7 +2,7 @@
 //
 //   infer WEIGHTS IMAGE.ppm [--mistake]
 //
-// --mistake gives one batch norm TensorFlow's default eps, as a port by way of Keras might.
+// --mistake passes one batch norm its momentum where eps belongs.
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/nn/modules/conv.h>
@@ -47,7 +47,7 @@ struct ResNet : nn::Module {
   explicit ResNet(bool mistake) {
     for (int64_t stage = 1, in = 64; stage <= 4; ++stage) {
       const int64_t out = 32 << stage;
-      const double eps = mistake && stage == 2 ? 1e-3 : 1e-5;
+      const double eps = mistake && stage == 2 ? 0.1 : 1e-5;
       const nn::Sequential blocks(std::make_shared<Block>(in, out, stage == 1 ? 1 : 2, eps),
                                   std::make_shared<Block>(out, out, 1, 1e-5));
       stages.emplace_back(register_module("layer" + std::to_string(stage), blocks));

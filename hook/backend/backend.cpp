@@ -157,7 +157,6 @@ class TorchBackend final : public Backend {
     return describe_tensor(*static_cast<const c10::TensorImpl*>(tensor));
   }
 
-  bool in_script() override { return torch::jit::in_torchscript_runtime(); }
   SourceLine script_line() override { return current_script_line(); }
 
   std::vector<Text> script_hierarchy() override {

@@ -61,8 +61,8 @@ std::optional<Origin> find_origin(ThreadState& thread, Backend& backend) {
   const std::vector<OpenCall>& calls = thread.scopes.calls;
   if (thread.housekeeping_depth > 0 || (!calls.empty() && !calls.back().recorded)) return std::nullopt;
   Origin origin;
-  if (backend.in_script()) {
-    origin.script_hierarchy = backend.script_hierarchy();
+  origin.script_hierarchy = backend.script_hierarchy();
+  if (!origin.script_hierarchy.empty()) {
     origin.lines = {backend.script_line()};
   } else if (auto caller = python_caller(!calls.empty())) {
     if (caller->housekeeping) return std::nullopt;

@@ -63,7 +63,7 @@ OperatorTraits classify(const LiveSchema& schema) {
     traits.is_weight.push_back(label == "weight");
     traits.writes |= argument.written;
   }
-  traits.leaves_uninitialised = name.starts_with("empty") || name.starts_with("new_empty");
+  traits.leaves_uninitialised = metadata_only || name.starts_with("empty") || name.starts_with("new_empty");
   traits.depends_on_settings =
       std::ranges::any_of(std::initializer_list<std::string_view>{"conv", "mm", "matmul", "linear", "einsum",
                                                                   "lstm", "gru", "rnn"},
