@@ -175,3 +175,13 @@ def test_show_names_a_tensor_that_is_not_there(tool, trace):
     finished = tool("show", trace, "stem.9")
     assert (finished.returncode, "no tensor named 'stem.9'" in finished.stderr) == (2, True)
     assert tool.show(trace, "head.weight")["tensors"][0]["shape"] == [5, 16]
+
+
+@pytest.mark.parametrize("layer", ["stem.1", "blocks.0.conv", "blocks.1.act", "mix"])
+def test_a_trace_that_ends_inside_the_model_is_inconclusive(tool, trace, record, layer):
+    from layerdiff import _core
+
+    model = seeded()
+    model.get_submodule(layer).register_forward_hook(lambda *_: _core.library().layerdiff_abandon(b"cut"))
+    cut = record(lambda: model(image()))
+    assert tool.compare(trace, cut)["verdict"] == tool.compare(cut, trace)["verdict"] == "inconclusive"

@@ -54,6 +54,17 @@ const Run* LinkBuilder::candidate_run_at(StepId step) const {
   return run == pair_.candidate.runs.end() ? nullptr : &run->second;
 }
 
+bool LinkBuilder::is_cut_short() const {
+  const Program &reference = pair_.reference, &candidate = pair_.candidate;
+  const Run &run = *run_pair().run, *other = candidate_run_at(run_pair().candidate_entry);
+  const bool is_last = run.steps.back() + 1 == std::ssize(reference.steps);
+  const bool other_is_last = run_pair().end == std::ssize(candidate.steps);
+  return (!reference.trace.incomplete.empty() && is_last && !run.outputs_announced) ||
+         (other != nullptr && other->threw) ||
+         (!candidate.trace.incomplete.empty() && other_is_last &&
+          (other == nullptr || !other->outputs_announced));
+}
+
 void LinkBuilder::add_run(size_t index, const std::vector<StepId>& post_processing) {
   run_pair_ = index;
   sides_exchanged_ = false;
@@ -66,6 +77,7 @@ void LinkBuilder::add_run(size_t index, const std::vector<StepId>& post_processi
   link_inputs();
   for (const StepId id : post_processing) link_step(id, LinkRole::kAfterwards);
   link_module_outputs();
+  if (is_cut_short()) return;  // its last tensor is no output, and would pass for a missing step
   link_outputs();
   for (const Link& link : final_results(pair_, alignment_.matching, run_pair())) add(link);
 }

@@ -26,6 +26,7 @@ class LinkBuilder {
     return linked_.contains(pair_.reference.snapshot_id(pair_.reference.source(node)));
   }
   bool is_input(NodeId node) const;
+  bool is_cut_short() const;
   const Run* candidate_run_at(StepId step) const;
   const RunPair& run_pair() const { return alignment_.run_pairs[run_pair_]; }
 
