@@ -75,10 +75,11 @@ std::optional<std::string> Hook::stop(const std::string& reason) {
 }
 
 Recording* Hook::current() {
-  if (!active()) return nullptr;
-  if (!recording_ && request_.has_value()) {
+  if (!active() || !request_) return nullptr;
+  const RecordingRequest& request = *request_;
+  if (!recording_) {
     recording_ =
-        std::make_unique<Recording>(backend(), request_->trace, request_->id, request_->options, properties_);
+        std::make_unique<Recording>(backend(), request.trace, request.id, request.options, properties_);
   }
   if (const auto reason = recording_->writer().stop_reason()) give_up(*reason);
   return recording_.get();
