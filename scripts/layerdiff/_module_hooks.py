@@ -5,6 +5,7 @@ Hooks on single modules would switch TransformerEncoderLayer off its fast path, 
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import os
@@ -19,7 +20,6 @@ from layerdiff import _callers, _core
 from layerdiff._calls import Calls
 
 _watchers = 0
-_until_exit = contextlib.ExitStack()
 
 
 def _give_up(error: Exception) -> None:
@@ -85,4 +85,6 @@ def watching_modules() -> Iterator[None]:
 
 def watch_until_exit() -> None:
     if _core.library().layerdiff_attach():
-        _until_exit.enter_context(watching_modules())
+        watching = contextlib.ExitStack()
+        watching.enter_context(watching_modules())
+        atexit.register(watching.close)
