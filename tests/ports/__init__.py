@@ -1,0 +1,1 @@
+"""Ports that share neither names nor operators with their references."""
