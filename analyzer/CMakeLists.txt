@@ -1,4 +1,5 @@
-file(GLOB stages CONFIGURE_DEPENDS system/*.cpp load/*.cpp align/*.cpp measure/*.cpp explain/*.cpp report/*.cpp)
+file(GLOB stages CONFIGURE_DEPENDS */*.cpp)
+list(FILTER stages EXCLUDE REGEX "/analyzer/(cli|engine)/[^/]*$")
 add_library(layerdiff_analyzer STATIC ${stages})
 target_link_libraries(layerdiff_analyzer
   PUBLIC layerdiff_common layerdiff::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
@@ -6,7 +7,8 @@ target_precompile_headers(layerdiff_analyzer PRIVATE
   <algorithm> <cmath> <filesystem> <functional> <map> <memory> <ranges> <set> <unordered_map> <variant>
   <fmt/format.h>)
 
-add_executable(layerdiff cli/build_server.cpp cli/hook_path.cpp cli/main.cpp cli/run.cpp cli/show.cpp)
+file(GLOB commands CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(layerdiff ${commands})
 target_link_libraries(layerdiff PRIVATE layerdiff_analyzer layerdiff::cli11)
 set_target_properties(layerdiff PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 install(TARGETS layerdiff RUNTIME DESTINATION bin)

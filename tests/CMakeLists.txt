@@ -1,18 +1,23 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_executable(unit_tests
-  unit/analysis_test.cpp unit/format_test.cpp unit/storage_tracker_test.cpp unit/values_test.cpp)
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE layerdiff_analyzer layerdiff_capture GTest::gtest_main)
 gtest_discover_tests(unit_tests)
 
-add_executable(scenarios programs/main.cpp programs/hosts.cpp programs/networks.cpp programs/tensors.cpp)
+file(GLOB scenario_sources CONFIGURE_DEPENDS programs/*.cpp)
+add_executable(scenarios ${scenario_sources})
 target_link_libraries(scenarios PRIVATE libtorch::program Threads::Threads)
 target_compile_options(scenarios PRIVATE -O1 -g1)
 # One unit, so that LibTorch's headers are parsed once.
-set_target_properties(scenarios PROPERTIES UNITY_BUILD ON)
+set_target_properties(scenarios PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-add_subdirectory(fault_suite)
+file(GLOB parts CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(part IN LISTS parts)
+  cmake_path(GET part PARENT_PATH directory)
+  add_subdirectory("${directory}")
+endforeach()
 
 # layerdiff compiles these itself, for each LibTorch. They are listed so that clang-tidy knows their flags.
 add_library(libtorch_bound OBJECT EXCLUDE_FROM_ALL ../hook/backend/backend.cpp ../analyzer/engine/engine.cpp)

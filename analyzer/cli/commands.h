@@ -1,44 +1,49 @@
+// What a subcommand gives the command line. Only main.cpp includes the parser, which is slow to compile.
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 namespace layerdiff {
 
 constexpr int kExitUnusable = 2;
 
-// Each returns the exit status, or throws Error.
-
-struct RunCommand {
-  std::filesystem::path trace;
-  std::vector<std::string> command;
-  std::vector<std::string> modules;
-  std::vector<std::string> runs;
-  std::string max_size;
-  std::string libtorch;
-  bool force = false;
-
-  int operator()() const;
+// A flag, or without a leading dash a positional argument.
+struct Flag {
+  std::string names;
+  std::variant<bool*, std::string*, std::filesystem::path*, std::optional<std::string>*,
+               std::optional<int64_t>*, std::optional<double>*, std::vector<std::string>*>
+      target;
+  std::string help;
+  std::string value_name;
+  bool required = false;
+  std::vector<std::string> choices;  // several may be given, between commas
 };
 
-struct HookPathCommand {
-  std::string binary;
-  std::string libtorch;
-
-  int operator()() const;
+struct Usage {
+  std::string name;
+  std::string summary;
+  std::vector<Flag> flags;
+  std::string footer;
+  std::vector<std::string>* trailing_command = nullptr;  // takes the rest, whatever it looks like
 };
 
-struct ShowCommand {
-  std::filesystem::path trace;
-  std::optional<std::string> name;
-  std::optional<int64_t> run;
-  bool operators = false;
-  bool json = false;
-
-  int operator()() const;
+class Command {
+ public:
+  virtual ~Command() = default;
+  virtual Usage usage() = 0;
+  // Returns the exit status, or throws Error.
+  virtual int operator()() const = 0;
 };
+
+std::unique_ptr<Command> run_command();
+std::unique_ptr<Command> compare_command();
+std::unique_ptr<Command> show_command();
+std::unique_ptr<Command> hook_path_command();
 
 std::filesystem::path shim_path();
 

@@ -6,6 +6,23 @@
 #include "recorder/error.h"
 
 namespace layerdiff {
+namespace {
+
+struct HookPathCommand : Command {
+  std::string binary;
+  std::string libtorch;
+
+  Usage usage() override {
+    return {"hook-path",
+            "Print the library for LD_PRELOAD, and build its backend if need be",
+            {{"binary", &binary, "The program whose LibTorch needs a backend"},
+             {"--libtorch", &libtorch, "That LibTorch, if the program loads it later", "DIR"}},
+            "Example:\n  LD_PRELOAD=$(layerdiff hook-path ./infer) LAYERDIFF_OUT=port ./infer"};
+  }
+  int operator()() const override;
+};
+
+}  // namespace
 
 std::filesystem::path shim_path() { return home_directory().parent_path() / "liblayerdiff.so"; }
 
@@ -31,5 +48,7 @@ int HookPathCommand::operator()() const {
   std::puts(shim_path().c_str());
   return 0;
 }
+
+std::unique_ptr<Command> hook_path_command() { return std::make_unique<HookPathCommand>(); }
 
 }  // namespace layerdiff

@@ -25,6 +25,31 @@ namespace layerdiff {
 namespace fs = std::filesystem;
 namespace {
 
+struct RunCommand : Command {
+  std::filesystem::path trace;
+  std::vector<std::string> command;
+  std::vector<std::string> modules;
+  std::vector<std::string> runs;
+  std::string max_size;
+  std::string libtorch;
+  bool force = false;
+
+  Usage usage() override {
+    return {
+        "run",
+        "Record a command",
+        {{"-o,--output", &trace, "The trace directory", "DIR", true},
+         {"--force", &force, "Replace a trace that is already there"},
+         {"--modules", &modules, "Record values only in these modules: globs, such as 'layer1.*,fc'"},
+         {"--runs", &runs, "Record only these model calls, such as 0,3-5"},
+         {"--max-size", &max_size, "Stop recording at this size, such as 500M (16G, or half the free space)"},
+         {"--libtorch", &libtorch, "A copy of the command's LibTorch that has its headers", "DIR"}},
+        "Examples:\n  layerdiff run -o ref -- python infer.py\n  layerdiff run -o port -- ./infer model.pt",
+        &command};
+  }
+  int operator()() const override;
+};
+
 constexpr int kExitNotFound = 127;
 constexpr int kExitNotExecutable = 126;
 
@@ -166,5 +191,7 @@ int RunCommand::operator()() const {
   if (WIFSIGNALED(status)) die_like_child(WTERMSIG(status));
   return WEXITSTATUS(status);
 }
+
+std::unique_ptr<Command> run_command() { return std::make_unique<RunCommand>(); }
 
 }  // namespace layerdiff

@@ -14,6 +14,26 @@
 namespace layerdiff {
 namespace {
 
+struct ShowCommand : Command {
+  std::filesystem::path trace;
+  std::optional<std::string> name;
+  std::optional<int64_t> run;
+  bool operators = false;
+  bool json = false;
+
+  Usage usage() override {
+    return {"show",
+            "List a trace, or inspect one tensor",
+            {{"trace", &trace, "The trace directory", "", true},
+             {"name", &name, "A module, a weight, <input> or <model>"},
+             {"--run", &run, "Only this model call"},
+             {"--operators", &operators, "List operators and their arguments"},
+             {"--json", &json, "Print one JSON object"}},
+            "Examples:\n  layerdiff show ref\n  layerdiff show port layer1.0.conv1"};
+  }
+  int operator()() const override;
+};
+
 using Json = nlohmann::ordered_json;
 
 constexpr size_t kValuesShown = 8;
@@ -153,5 +173,7 @@ int ShowCommand::operator()() const {
     fmt::print("{}", as_text(process, name.has_value()));
   return 0;
 }
+
+std::unique_ptr<Command> show_command() { return std::make_unique<ShowCommand>(); }
 
 }  // namespace layerdiff

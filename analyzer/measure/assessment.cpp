@@ -24,14 +24,16 @@ std::optional<Metrics> measure_link(const Bench& bench, const Link& link) {
 
 }  // namespace
 
-Assessment::Assessment(const Bench& bench)
+Assessment::Assessment(const Bench& bench, Progress progress)
     : bench_(bench),
+      progress_(std::move(progress)),
       links_(bench.alignment.links),
       finder_(bench.pair, bench.alignment),
       judgements_(links_.size()),
       dependents_(links_.size()),
       has_unmatched_steps_(links_.size()) {
   for (size_t index = 0; index < links_.size(); ++index) {
+    if (progress_) progress_(index, 2 * links_.size());
     metrics_.push_back(measure_link(bench, links_[index]));
     if (links_[index].misshapen) {
       first_misshapen_.try_emplace(links_[index].run_pair, index);
@@ -165,7 +167,10 @@ void Assessment::settle(size_t link) {
 }
 
 void Assessment::judge_links() {
-  for (size_t link = 0; link < links_.size(); ++link) rejudge(link);
+  for (size_t link = 0; link < links_.size(); ++link) {
+    if (progress_) progress_(links_.size() + link, 2 * links_.size());
+    rejudge(link);
+  }
   // Dropping a link can make an earlier one differ, when the two programs order their branches differently.
   for (bool changed = true; changed;) {
     changed = false;

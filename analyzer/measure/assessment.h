@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "analyzer/measure/judgement.h"
 
 namespace layerdiff {
@@ -7,7 +9,9 @@ namespace layerdiff {
 // Measures every link of an alignment, and decides which of them are sources of error.
 class Assessment {
  public:
-  explicit Assessment(const Bench& bench);
+  using Progress = std::function<void(size_t done, size_t total)>;
+
+  explicit Assessment(const Bench& bench, Progress progress = {});
 
   void judge_links();
 
@@ -38,6 +42,7 @@ class Assessment {
   bool ends_in_layer(size_t link) const;
 
   Bench bench_;
+  Progress progress_;
   const std::vector<Link>& links_;
   RegionFinder finder_;
   std::vector<std::optional<Metrics>> metrics_;

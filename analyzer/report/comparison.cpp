@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <deque>
+
 #include "analyzer/load/load.h"
 #include "analyzer/report/caveats.h"
 #include "analyzer/report/findings.h"
@@ -55,9 +57,10 @@ Report compare_programs(Program& reference, Program& candidate, LazyEngine& engi
   Pair pair(reference, candidate);
   const std::vector<Alignment> alignments = align(pair);
   FindingCollector findings(pair);
+  std::deque<Assessment> assessments;
   for (const Alignment& alignment : alignments) {
-    const bool is_repeat = &alignment != alignments.data();
-    Assessment assessment({pair, alignment, engine});
+    const bool is_repeat = !assessments.empty();
+    Assessment& assessment = assessments.emplace_back(Bench{pair, alignment, engine}, options.progress);
     if (!options.tolerance) {
       assessment.judge_links();
       findings.add(assessment, is_repeat);
@@ -70,6 +73,7 @@ Report compare_programs(Program& reference, Program& candidate, LazyEngine& engi
   note_runs(pair, alignments, report);
   note_outputs(pair, options.tolerance.has_value(), report);
   note_traces(pair, report);
+  if (options.inspect) options.inspect(assessments.front(), report);
   return report;
 }
 
