@@ -7,9 +7,8 @@ from pathlib import Path
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from product import BUILD
 
-PORTS = BUILD / "tests" / "ports" / "ports"
+from .programs import PORTS
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,12 @@
 """Hand-written C++ decoders against transformers' `generate`."""
 
 import functools
-import runpy
-import sys
-from unittest import mock
 
 import pytest
-import torch
 from product import succeed
 
 from . import decoders
+from .programs import run_script
 
 FAMILIES = ["gpt2", "llama"]
 FAULT_TOKENS = 3
@@ -19,16 +16,15 @@ LAYERS = {"seeded": 1, "pretrained": 4}
 
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
-    """A decoder, and a trace of a few tokens. This process runs the script, to import transformers once."""
+    """A decoder, and a trace of a few tokens."""
     import layerdiff
 
     @functools.cache
     def recorded(family, size):
         directory = tmp_path_factory.mktemp(f"{family}-{size}")
         decoder = decoders.seeded(family, directory) if size == "seeded" else decoders.pretrained(family)
-        words = [str(word) for word in decoder.reference(FAULT_TOKENS)[1:]]
-        with mock.patch.object(sys, "argv", words), torch.no_grad(), layerdiff.record(directory / "trace"):
-            runpy.run_path(words[0])
+        with layerdiff.record(directory / "trace"):
+            run_script(*decoder.reference(FAULT_TOKENS)[1:])
         return decoder, directory / "trace"
 
     return recorded
