@@ -1,5 +1,6 @@
 #include "recorder/wire.h"
 
+#include <array>
 #include <bit>
 #include <cstring>
 #include <limits>
@@ -13,6 +14,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
 constexpr int kMaxNesting = 16;
+constexpr size_t kMaxVarintBytes = 10;
 
 template <typename T>
 concept Verbatim = std::is_same_v<T, double> || std::is_same_v<T, Hash>;
@@ -125,12 +127,17 @@ void parse_record(uint64_t tag, Bytes body, const std::function<void(Record&&)>&
 }  // namespace
 
 void append_record(const Record& record, std::vector<std::byte>& stream) {
-  std::vector<std::byte> body;
-  body.reserve(256);
-  std::visit(Encoder(body), record);
   Encoder encoder(stream);
-  encoder(record.index(), body.size());
-  stream.insert(stream.end(), body.begin(), body.end());
+  const size_t start = stream.size();
+  std::visit(encoder, record);
+  // The body's size goes before it, and is known only now.
+  const size_t body_end = stream.size();
+  encoder(record.index(), body_end - start);
+  std::array<std::byte, 2 * kMaxVarintBytes> prefix{};
+  const size_t prefix_size = stream.size() - body_end;
+  std::memcpy(prefix.data(), &stream[body_end], prefix_size);
+  std::memmove(&stream[start + prefix_size], &stream[start], body_end - start);
+  std::memcpy(&stream[start], prefix.data(), prefix_size);
 }
 
 void parse_records(Bytes stream, const std::function<void(Record&&)>& consume) {

@@ -1,55 +1,14 @@
 #include <random>
-#include <set>
 
 #include "common/options.h"
-#include "recorder/codec.h"
 #include "recorder/error.h"
 #include "recorder/wire.h"
 #include "recorder/writer.h"
+#include "tests/unit/random_bytes.h"
 #include "tests/unit/scratch.h"
 
 namespace layerdiff {
 namespace {
-
-std::vector<std::byte> random_bytes(std::mt19937& random, size_t size, double zero_share) {
-  std::vector<std::byte> bytes(size);
-  bool zero = false;
-  for (size_t i = 0; i < size; ++i) {
-    if (i % 8 == 0) zero = std::bernoulli_distribution(zero_share)(random);
-    bytes[i] = zero ? std::byte{0} : static_cast<std::byte>(random());
-  }
-  return bytes;
-}
-
-TEST(Codec, AnyBytesSurviveAnyDType) {
-  std::mt19937 random(1);
-  Compressor compressor;
-  std::set<Codec> used;
-  for (int round = 0; round < 300; ++round) {
-    const auto raw = random_bytes(random, random() % 600 * (round % 2 == 0 ? 8 : 1), round % 5 / 4.0);
-    for (const DType dtype :
-         {DType::kFloat16, DType::kFloat32, DType::kComplex128, DType::kInt64, DType::kFloat8E5M2}) {
-      std::vector<std::byte> stored, restored(raw.size());
-      const Codec codec = compressor.append(raw, dtype, stored);
-      decompress(codec, stored, restored);
-      ASSERT_EQ(restored, raw);
-      ASSERT_LE(stored.size(), raw.size());
-      used.insert(codec);
-    }
-  }
-  EXPECT_EQ(used.size(), 5U);
-}
-
-TEST(Codec, ActivationsAfterReluShrinkMoreThanWithPlainZstd) {
-  std::mt19937 random(2);
-  std::vector<float> values(1 << 16);
-  for (float& value : values) value = std::max(0.0F, std::normal_distribution<float>()(random));
-  std::vector<std::byte> as_floats, as_bytes;
-  Compressor().append(std::as_bytes(std::span(values)), DType::kFloat32, as_floats);
-  Compressor().append(std::as_bytes(std::span(values)), DType::kUInt8, as_bytes);
-  EXPECT_LT(as_floats.size(), values.size() * 2);
-  EXPECT_LT(as_floats.size(), as_bytes.size());
-}
 
 TEST(Wire, LaterTagsAndTrailingFieldsAreSkipped) {
   std::vector<std::byte> stream{std::byte{99}, std::byte{1}, std::byte{7}};
