@@ -1,0 +1,1 @@
+"""Measures layerdiff against its peers. docs/performance.md gives the method."""
