@@ -88,7 +88,7 @@ def test_run_refuses_a_bad_option_before_it_starts(tool, tmp_path, flag):
         ({"photo.jpg": ""}, "not a layerdiff trace"),
         ({"layerdiff.json": "{"}, "is damaged"),
         ({"layerdiff.json": '{"format": 1}'}, "is empty"),
-        ({"layerdiff.json": '{"format": 2}'}, "upgrade layerdiff"),
+        ({"layerdiff.json": '{"format": 999}'}, "upgrade layerdiff"),
     ],
 )
 def test_an_unusable_directory_is_refused_with_its_cause(tool, trace, tmp_path, contents, cause):

@@ -59,13 +59,15 @@ struct CompareCommand : Command {
     try {
       if (!(atol.value_or(0) >= 0 && rtol.value_or(0) >= 0))
         throw Error("--atol and --rtol must be 0 or more");
+      ProgressBar bar;
+      options.progress = [&](size_t done, size_t total) { bar.show("comparing", done, total); };
       report = compare(reference, candidate, options);
     } catch (const std::exception& error) {
       if (!json) throw;
       tell(error.what());
       report.doubts = {error.what()};
     }
-    const std::string text = json ? to_json(report) : to_text(report, all_layers);
+    const std::string text = json ? to_json(report) : to_text(report, all_layers, wants_colour(stdout));
     std::fwrite(text.data(), 1, text.size(), stdout);
     return static_cast<int>(report.verdict());
   }

@@ -1,22 +1,57 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <utility>
 
 #include "analyzer/cli/commands.h"
-#include "analyzer/load/catalogue.h"
-#include "analyzer/load/load.h"
-#include "analyzer/load/metrics.h"
+#include "analyzer/load/lookup.h"
 #include "analyzer/measure/recipe.h"
-#include "analyzer/report/table.h"
+#include "analyzer/show/output.h"
+#include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
 namespace {
 
+std::vector<OperatorLine> operators_of(const Program& program) {
+  std::vector<OperatorLine> lines;
+  for (const Event& event : program.trace.events) {
+    const auto* op = std::get_if<Operator>(&event);
+    if (op == nullptr) continue;
+    const Schema& schema = program.trace.schemas[op->schema];
+    std::vector<std::string> arguments(op->arguments.size()), results(op->results.size());
+    for (size_t i = 0; i < arguments.size(); ++i)
+      arguments[i] = schema.arguments[i].name + "=" + to_string(op->arguments[i]);
+    for (size_t i = 0; i < results.size(); ++i) results[i] = to_string(op->results[i]);
+    lines.push_back({op->scope.run, op->scope.run == kNoRun ? "-" : listed_name(program, op->scope.module),
+                     schema.name,
+                     fmt::format("({}) -> {}", fmt::join(arguments, ", "), fmt::join(results, ", "))});
+  }
+  return lines;
+}
+
+// The items that a name finds, in all runs. Without a name, all but the weights.
+struct Chosen {
+  std::vector<Item> items;
+  std::string name;
+  std::optional<Slice> slice;
+
+  Chosen(const Source& source, const std::optional<std::string>& text) {
+    if (!text) {
+      std::ranges::copy_if(source.items, std::back_inserter(items), std::not_fn(&Item::is_weight));
+      return;
+    }
+    const Lookup lookup = look_up(*text, source.names());
+    for (const size_t position : lookup.found) items.push_back(source.items[position]);
+    name = lookup.name;
+    if (name != *text) slice = lookup.slice;
+  }
+};
+
 struct ShowCommand : Command {
   std::filesystem::path trace;
-  std::optional<std::string> name;
+  std::optional<std::string> second, third;
   std::optional<int64_t> run;
   bool operators = false;
   bool json = false;
@@ -24,155 +59,93 @@ struct ShowCommand : Command {
   Usage usage() override {
     return {"show",
             "List a trace, or inspect one tensor",
-            {{"trace", &trace, "The trace directory", "", true},
-             {"name", &name, "A module, a weight, <input> or <model>"},
-             {"--run", &run, "Only this model call"},
+            {{"trace", &trace, "The trace directory", "DIR", true},
+             {"other", &second, "A second trace, to show beside the first; may be left out", "DIR"},
+             {"name", &third, "A module, a weight, <input> or <model>, perhaps with a [slice]", "NAME"},
+             {"--run", &run, "Only this model call", "N"},
              {"--operators", &operators, "List operators and their arguments"},
              {"--json", &json, "Print one JSON object"}},
-            "Examples:\n  layerdiff show ref\n  layerdiff show port layer1.0.conv1"};
+            "Examples:\n"
+            "  layerdiff show ref\n"
+            "  layerdiff show port layer1.0.conv1\n"
+            "  layerdiff show ref port 'layer1.0.conv1[0,63,55,50:]'\n"
+            "  layerdiff show port layer2.0.bn1 --operators"};
   }
-  int operator()() const override;
-};
 
-using Json = nlohmann::ordered_json;
-
-constexpr size_t kValuesShown = 8;
-
-Json describe(const Program& program, const Entry& entry) {
-  const Geometry& geometry = program.geometry(entry.node);
-  return {{"name", entry.name},
-          {"type", entry.type},
-          {"run", entry.run == kNoRun ? Json() : Json(entry.run)},
-          {"shape", geometry.shape},
-          {"strides", geometry.strides},
-          {"dtype", info(geometry.dtype).name},
-          {"device", program.snapshot(entry.node).device},
-          {"recorded", program.has_values(entry.node)}};
-}
-
-Json inspect(const Program& program, const Entry& entry) {
-  Json json = describe(program, entry);
-  if (!program.has_values(entry.node)) return json;
-  const Array values = to_doubles(program.values(entry.node));
-  double low = INFINITY, high = -INFINITY, mean = 0, squares = 0;
-  int64_t finite = 0, nan = 0;
-  for (const double value : doubles(values)) {
-    nan += static_cast<int64_t>(std::isnan(value));
-    if (!std::isfinite(value)) continue;
-    low = std::min(low, value);
-    high = std::max(high, value);
-    const double step = value - mean;
-    mean += step / static_cast<double>(++finite);
-    squares += step * (value - mean);
+  int operator()() const override {
+    const Source first(trace);
+    // Of two words, the second is a name unless only a path answers to it.
+    const bool has_two =
+        second &&
+        (third || (std::filesystem::exists(*second) && look_up(*second, first.names()).found.empty()));
+    if (has_two && operators) throw Error("--operators takes one trace; `compare --html` shows both sides'");
+    const std::string text = has_two ? show_two(first, Source(*second)) : show_one(first);
+    std::fwrite(text.data(), 1, text.size(), stdout);
+    return 0;
   }
-  if (finite > 0)
-    json.update({{"min", low},
-                 {"max", high},
-                 {"mean", mean},
-                 {"std", std::sqrt(squares / static_cast<double>(finite))}});
-  const auto first = doubles(values).first(std::min(kValuesShown, doubles(values).size()));
-  json.update({{"nan", nan},
-               {"inf", numel(values) - finite - nan},
-               {"first", std::vector(first.begin(), first.end())}});
-  return json;
-}
 
-std::string plain(const Json& value) {
-  if (value.is_string()) return value;
-  if (value.is_number_float()) return fmt::format("{:.7g}", value.get<double>());
-  if (!value.is_array()) return value.is_null() ? "-" : value.dump();
-  std::vector<std::string> items;
-  for (const Json& item : value) items.push_back(plain(item));
-  return fmt::format("[{}]", fmt::join(items, !value.empty() && value[0].is_number_float() ? ", " : ","));
-}
+ private:
+  bool is_in_run(const Item& item) const { return !run || item.run == *run || item.run == kNoRun; }
 
-Json list_operators(const Program& program, std::optional<int64_t> run,
-                    const std::optional<std::string>& module) {
-  Json list = Json::array();
-  for (const Event& event : program.trace.events) {
-    const auto* op = std::get_if<Operator>(&event);
-    if (op == nullptr || (run && op->scope.run != *run)) continue;
-    const std::string name = op->scope.run == kNoRun ? "-" : listed_name(program, op->scope.module);
-    if (module && name != *module) continue;
-    const Schema& schema = program.trace.schemas[op->schema];
-    std::vector<std::string> arguments, results;
-    for (size_t i = 0; i < op->arguments.size(); ++i)
-      arguments.push_back(schema.arguments[i].name + "=" + to_string(op->arguments[i]));
-    for (const Value& result : op->results) results.push_back(to_string(result));
-    list.push_back(
-        {{"run", op->scope.run == kNoRun ? Json() : Json(op->scope.run)},
-         {"module", name},
-         {"op", schema.name},
-         {"call", fmt::format("({}) -> {}", fmt::join(arguments, ", "), fmt::join(results, ", "))}});
-  }
-  return list;
-}
-
-Json summarise(const Program& program) {
-  const ProcessTrace& trace = program.trace;
-  return {{"program", trace.property("program")}, {"libtorch", trace.property("libtorch")},
-          {"runs", program.runs.size()},          {"complete", trace.incomplete.empty()},
-          {"stopped", trace.incomplete},          {"notes", trace.notes}};
-}
-
-std::string as_table(const Json& list, const std::vector<std::string>& columns) {
-  std::vector<Row> rows{columns};
-  for (const Json& item : list) {
-    Row& row = rows.emplace_back();
-    for (const std::string& column : columns) row.push_back(plain(item[column]));
-    if (!item.value("recorded", true)) row.emplace_back("(no values)");
-  }
-  return to_table(rows);
-}
-
-std::string as_text(const Json& process, bool inspecting) {
-  if (process.contains("operators")) return as_table(process["operators"], {"run", "module", "op", "call"});
-  std::string text;
-  if (inspecting) {
-    for (const Json& tensor : process["tensors"]) {
-      std::vector<Row> rows;
-      for (const auto& [key, value] : tensor.items()) rows.push_back({key, plain(value)});
-      text += (text.empty() ? "" : "\n") + to_table(rows);
+  std::vector<Shown> list_operators(const Source& source) const {
+    std::vector<Shown> processes;
+    std::vector<std::string> modules{"-", "<model>"};
+    for (const auto& program : source.programs) {
+      for (const Module& module : program->trace.modules) modules.push_back(module.name);
+      std::vector<OperatorLine> lines = operators_of(*program);
+      std::erase_if(lines, [&](const OperatorLine& line) {
+        return (run && line.run != *run) || (second && line.module != *second);
+      });
+      processes.push_back({.program = program.get(), .operators = std::move(lines)});
     }
-    return text;
+    if (second && std::ranges::find(modules, *second) == modules.end()) {
+      throw Error(fmt::format("{} has no module named '{}'{}", trace.string(), *second,
+                              suggestion(*second, modules)));
+    }
+    return processes;
   }
-  text = printable(fmt::format("{}, LibTorch {}, runs: {}", plain(process["program"]),
-                               plain(process["libtorch"]), plain(process["runs"]))) +
-         "\n";
-  if (process["complete"] == false) text += "Unfinished: " + printable(plain(process["stopped"])) + "\n";
-  for (const Json& note : process["notes"]) text += "Note: " + printable(plain(note)) + "\n";
-  return text + "\n" + as_table(process["tensors"], {"run", "name", "type", "shape", "dtype", "device"});
-}
 
-}  // namespace
-
-int ShowCommand::operator()() const {
-  Json processes = Json::array();
-  bool found = !name || operators;
-  for (const auto& program : load_programs(trace)) {
-    Json process = summarise(*program);
-    if (operators) {
-      process["operators"] = list_operators(*program, run, name);
-    } else {
-      process["tensors"] = Json::array();
-      for (const Entry& entry : catalogue(*program, name.has_value())) {
-        if ((run && entry.run != *run && entry.run != kNoRun) || (name && !entry.answers_to(*name))) continue;
-        process["tensors"].push_back(name ? inspect(*program, entry) : describe(*program, entry));
-        found = true;
+  std::vector<Shown> list_tensors(const Source& source) const {
+    std::vector<Shown> processes(std::max<size_t>(source.programs.size(), 1));
+    for (size_t i = 0; i < source.programs.size(); ++i) processes[i].program = source.programs[i].get();
+    const Chosen chosen(source, second);
+    if (second && std::ranges::none_of(chosen.items, [&](const Item& item) { return is_in_run(item); }))
+      throw no_such_tensor(trace, chosen.name, source.names(), chosen.items.empty() ? std::nullopt : run);
+    for (const Item& item : chosen.items) {
+      if (!is_in_run(item)) continue;
+      if (second) {
+        processes[item.process].inspected.push_back(inspect(item, chosen.slice));
+      } else {
+        processes[item.process].listed.push_back(item);
       }
     }
-    processes.push_back(std::move(process));
+    return processes;
   }
-  if (!found) {
-    throw Error(fmt::format("{} has no tensor named '{}'{}; `layerdiff show {}` lists them", trace.string(),
-                            name.value_or(""), run ? fmt::format(" in run {}", *run) : "", trace.string()));
+
+  std::string show_one(const Source& source) const {
+    const std::vector<Shown> processes = operators ? list_operators(source) : list_tensors(source);
+    return json ? to_json(processes) : to_text(processes, wants_colour(stdout));
   }
-  if (json)
-    fmt::print("{}\n", Json{{"processes", processes}}.dump(2, ' ', false, Json::error_handler_t::replace));
-  for (const Json& process : json ? Json::array() : processes)
-    fmt::print("{}", as_text(process, name.has_value()));
-  return 0;
-}
+
+  std::string show_two(const Source& reference, const Source& candidate) const {
+    const Chosen wanted(reference, third), offered(candidate, third);
+    ShownPairs shown{reference.path, candidate.path,
+                     pair_items(reference, wanted.items, candidate, offered.items)};
+    const bool is_known = !shown.listed.empty();
+    std::erase_if(shown.listed, [&](const ItemPair& pair) {
+      return pair.reference ? !is_in_run(*pair.reference) : pair.candidate && !is_in_run(*pair.candidate);
+    });
+    if (third) {
+      if (shown.listed.empty())
+        throw no_such_tensor(trace, wanted.name, reference.names(), is_known ? run : std::nullopt);
+      for (const ItemPair& pair : std::exchange(shown.listed, {}))
+        shown.inspected.push_back(inspect(pair, (wanted.items.empty() ? offered : wanted).slice));
+    }
+    return json ? to_json(shown) : to_text(shown, wants_colour(stdout));
+  }
+};
+
+}  // namespace
 
 std::unique_ptr<Command> show_command() { return std::make_unique<ShowCommand>(); }
 

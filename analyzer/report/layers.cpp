@@ -5,6 +5,15 @@
 #include "analyzer/report/blame.h"
 
 namespace layerdiff {
+namespace {
+
+bool is_view_of_link(const Program& reference, const Link& link, NodeId node) {
+  const Geometry &linked = reference.geometry(link.reference), &geometry = reference.geometry(node);
+  return link.reference != node && linked.dtype == geometry.dtype && covers(linked, geometry) &&
+         reference.snapshot_id(link.reference) == reference.snapshot_id(node);
+}
+
+}  // namespace
 
 LayerMeter::LayerMeter(const Assessment& assessment, std::optional<Tolerance> tolerance)
     : assessment_(assessment), pair_(assessment.bench().pair), tolerance_(tolerance) {
@@ -42,9 +51,10 @@ std::optional<size_t> LayerMeter::best_link(NodeId node) const {
 }
 
 Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& output) const {
-  const Program &reference = pair_.reference, &candidate = pair_.candidate;
+  const Program& reference = pair_.reference;
   const Geometry& geometry = reference.geometry(output.node);
   Layer layer{place_of(reference, module, run), output.name, geometry.shape};
+  layer.node = output.node;
   const auto index = best_link(output.node);
   if (!index) {
     // A module may hand on a weight as it is.
@@ -54,30 +64,49 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
     return layer;
   }
   const Link& link = assessment_.bench().alignment.links[*index];
-  const Geometry& linked = reference.geometry(link.reference);
-  const bool is_view = link.reference != output.node && linked.dtype == geometry.dtype &&
-                       covers(linked, geometry) &&
-                       reference.snapshot_id(link.reference) == reference.snapshot_id(output.node);
+  const bool is_view = is_view_of_link(reference, link, output.node);
+  layer.link = index;
   layer.metrics = assessment_.metrics(*index);
-  if (!is_view) layer.shape = linked.shape;
-  if (is_view || tolerance_) {
-    auto wanted = readable_values(reference, link.reference),
-         got = readable_values(candidate, link.candidate);
-    if (wanted && got && is_view) {
-      wanted = project(*wanted, linked, geometry);
-      got = project(*got, linked, geometry);
-      layer.metrics = measure(*wanted, *got, assessment_.bench().engine.for_metrics());
-    }
-    if (wanted && got && tolerance_) layer.outside_tolerance = count_outside(*wanted, *got, *tolerance_);
+  if (!is_view) layer.shape = reference.geometry(link.reference).shape;
+  if (const auto values = is_view || tolerance_ ? layer_values(assessment_, layer) : std::nullopt) {
+    const auto& [wanted, got] = *values;
+    if (is_view) layer.metrics = measure(wanted, got, assessment_.bench().engine.for_metrics());
+    if (tolerance_) layer.outside_tolerance = count_outside(wanted, got, *tolerance_);
   }
+  judge(*index, layer);
+  return layer;
+}
 
-  const Judgement& judgement = assessment_.judgement(*index);
+Layer LayerMeter::measure_link(size_t link, Place place) const {
+  const NodeId node = assessment_.bench().alignment.links[link].reference;
+  Layer layer{std::move(place), "", pair_.reference.geometry(node).shape, assessment_.metrics(link)};
+  layer.node = node;
+  layer.link = link;
+  judge(link, layer);
+  return layer;
+}
+
+void LayerMeter::judge(size_t link, Layer& layer) const {
+  const Program& reference = pair_.reference;
+  const Judgement& judgement = assessment_.judgement(link);
   const Precision precision = coarser(coarser(judgement.reference_precision, judgement.candidate_precision),
-                                      precision_of(geometry.dtype));
+                                      precision_of(reference.geometry(layer.node).dtype));
   layer.at_fault = judgement.status == Status::kDiffers;
   if (layer.at_fault) layer.own_error = judgement.own_error / precision.epsilon;
   layer.is_rounding = layer.metrics && layer.metrics->deviation <= kernel_allowance(reference, {}, precision);
-  return layer;
+}
+
+std::optional<std::pair<Array, Array>> layer_values(const Assessment& assessment, const Layer& layer) {
+  if (!layer.link) return std::nullopt;
+  const Pair& pair = assessment.bench().pair;
+  const Link& link = assessment.bench().alignment.links[*layer.link];
+  const auto wanted = readable_values(pair.reference, link.reference);
+  const auto got = readable_values(pair.candidate, link.candidate);
+  if (!wanted || !got) return std::nullopt;
+  if (!is_view_of_link(pair.reference, link, layer.node)) return std::pair(*wanted, *got);
+  const Geometry &linked = pair.reference.geometry(link.reference),
+                 &view = pair.reference.geometry(layer.node);
+  return std::pair(project(*wanted, linked, view), project(*got, linked, view));
 }
 
 }  // namespace layerdiff

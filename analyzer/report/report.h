@@ -35,6 +35,7 @@ struct Finding {
   std::string candidate_source;
   std::vector<std::string> reference_operators;
   std::vector<std::string> candidate_operators;
+  std::optional<size_t> link;  // where it first shows, in its process's first alignment
 };
 
 // One output of one module call.
@@ -47,6 +48,8 @@ struct Layer {
   bool at_fault = false;
   bool is_rounding = false;  // its whole error, inherited or not
   int64_t outside_tolerance = 0;
+  int node = -1;               // in the reference's program, if there is one
+  std::optional<size_t> link;  // that holds its values, in its process's first alignment
 };
 
 struct Difference {
@@ -65,6 +68,7 @@ struct Report {
   std::vector<Difference> differences;
   std::vector<std::string> notes;
   std::vector<std::string> doubts;  // each is a reason why no match can be promised
+  bool by_name = false;             // of tensors paired by name, with no model and no operators
 
   Verdict verdict() const {
     if (!findings.empty()) return Verdict::kDiverged;
@@ -75,7 +79,7 @@ struct Report {
   }
 };
 
-std::string to_text(const Report& report, bool all_layers);
+std::string to_text(const Report& report, bool all_layers, bool in_colour = false);
 std::string to_json(const Report& report);
 
 }  // namespace layerdiff

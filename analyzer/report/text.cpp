@@ -1,159 +1,204 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include "analyzer/report/report.h"
+#include <set>
+#include <utility>
+
+#include "analyzer/report/phrases.h"
 #include "analyzer/report/table.h"
 
 namespace layerdiff {
 namespace {
 
-constexpr size_t kNamesListed = 8;
-constexpr ptrdiff_t kContextRows = 2;
+constexpr size_t kContextRows = 2;
+// Fewer rows than this are not worth folding.
+constexpr size_t kShortestFold = 3;
+constexpr size_t kFindingsInFull = 8;
+constexpr size_t kMissingListed = 20;
 
-std::string module_label(const std::string& module) { return module.empty() ? "<model>" : module; }
-
-std::string describe(const Place& place) {
-  std::string text = place.module.empty() ? "the model's own code" : place.module;
-  if (!place.type.empty()) text += " (" + place.type + ")";
-  if (place.model) text += " of " + *place.model;
-  text += fmt::format(", run {}", place.run);
-  if (place.rank) text += fmt::format(", rank {}", *place.rank);
-  return printable(text);
+// A container that returns a faulty layer's tensor has no error of its own.
+Standing standing_at(const Report& report, size_t index) {
+  const bool hands_on = index > 0 && hands_on_fault(report.layers[index], report.layers[index - 1]);
+  return hands_on ? Standing::kInherited : standing_of(report.layers[index]);
 }
 
-template <typename T>
-std::string listed(const std::vector<T>& items) {
-  const size_t shown = std::min(items.size(), kNamesListed);
-  return fmt::format("{}{}", fmt::join(std::span(items).first(shown), ", "),
-                     shown < items.size() ? fmt::format(" and {} more", items.size() - shown) : "");
+Tone tone_of(Standing standing) {
+  constexpr std::array kTones{Tone::kPlain, Tone::kPlain, Tone::kDoubtful, Tone::kBad, Tone::kFaint};
+  return kTones[static_cast<size_t>(standing)];
 }
 
-std::string output_error(const Report& report) {
-  const Metrics* worst = nullptr;
-  for (const Layer& output : report.outputs) {
-    if (output.metrics &&
-        (worst == nullptr || worst->identical || output.metrics->deviation > worst->deviation))
-      worst = &*output.metrics;
-  }
-  if (worst == nullptr) return "the model's outputs could not be compared element by element";
-  if (worst->identical) return "the model output is bit-identical";
-  if (worst->tally.non_finite_mismatches > 0) {
-    return fmt::format("{} values of the model output are NaN or Inf on one side only",
-                       worst->tally.non_finite_mismatches);
-  }
-  return fmt::format("the model output is off by rel {:.1e}, max abs {:.1e}", worst->rel_l2, worst->max_abs);
+Row layer_header(const Report& report) {
+  return {report.by_name ? "  tensor" : "  layer", "shape", "max abs", "rel L2",
+          report.by_name ? "result" : "own error"};
 }
 
-std::string own_error(const Layer& layer) {
-  if (!layer.metrics) return "not compared";
-  if (layer.at_fault)
-    return std::isfinite(layer.own_error) ? fmt::format("{:.3g} x eps", layer.own_error) : "differs";
-  if (layer.metrics->identical) return "identical";
-  return layer.is_rounding ? "rounding" : "inherited";
+Row layer_row(const Report& report, size_t index, bool is_marked) {
+  const Layer& layer = report.layers[index];
+  const Standing standing = is_marked ? standing_of(layer) : standing_at(report, index);
+  const bool has_figure = standing == Standing::kAtFault && std::isfinite(layer.own_error);
+  const auto figure = [&](double Metrics::* field) {
+    return layer.metrics ? fmt::format("{:.1e}", (*layer.metrics).*field) : "-";
+  };
+  return {(is_marked ? "> " : "  ") + layer_label(layer), to_string(layer.shape), figure(&Metrics::max_abs),
+          figure(&Metrics::rel_l2),
+          has_figure ? fmt::format("{:.3g} x eps", layer.own_error) : standing_word(report, standing)};
 }
 
-std::string layer_table(std::span<const Layer> layers, const Layer* marked, bool in_full) {
-  std::vector<Row> rows{{"  layer", "shape", "max abs", "rel L2", "own error"}};
-  if (in_full) rows[0].insert(rows[0].end(), {"run", "cosine", "NaN", "Inf", "worst element"});
+// One line in place of many layers.
+std::string fold(std::span<const Layer> layers, const char* when, const char* what) {
+  double largest = 0;
+  size_t non_finite = 0, missing = 0;
+  bool are_identical = true;
   for (const Layer& layer : layers) {
-    const Metrics metrics = layer.metrics.value_or(Metrics());
-    const auto figure = [&](double value) { return layer.metrics ? fmt::format("{:.1e}", value) : "-"; };
-    const std::string name =
-        module_label(layer.place.module) + (layer.output.empty() ? "" : ":" + layer.output);
-    Row& row = rows.emplace_back(Row{(&layer == marked ? "> " : "  ") + name, to_string(layer.shape),
-                                     figure(metrics.max_abs), figure(metrics.rel_l2), own_error(layer)});
-    if (!in_full || !layer.metrics) continue;
-    const Tally& tally = metrics.tally;
-    row.insert(row.end(), {std::to_string(layer.place.run), fmt::format("{:.6f}", metrics.cosine),
-                           fmt::format("{}/{}", tally.reference_nan, tally.candidate_nan),
-                           fmt::format("{}/{}", tally.reference_inf, tally.candidate_inf),
-                           fmt::format("{} {:.7g} / {:.7g}", to_string(metrics.worst_index),
-                                       metrics.worst_reference, metrics.worst_candidate)});
+    missing += size_t{!layer.metrics};
+    if (!layer.metrics) continue;
+    largest = std::max(largest, layer.metrics->rel_l2);
+    non_finite += size_t{layer.metrics->tally.non_finite_mismatches > 0};
+    are_identical &= layer.metrics->identical;
   }
-  return to_table(rows);
-}
-
-std::string surroundings(const Report& report, const Finding& finding) {
-  const auto& layers = report.layers;
-  const auto is_there = [&](const Layer& layer) {
-    return layer.place.module == finding.place.module && layer.place.run == finding.place.run &&
-           layer.place.rank == finding.place.rank;
-  };
-  auto found =
-      std::ranges::find_if(layers, [&](const Layer& layer) { return is_there(layer) && layer.at_fault; });
-  if (found == layers.end()) found = std::ranges::find_if(layers, is_there);
-  if (found == layers.end()) return {};
-  const auto first = found - std::min(kContextRows, found - layers.begin());
-  const auto last = found + std::min(kContextRows + 1, layers.end() - found);
-  std::string text = "\n" + layer_table({first, last}, &*found, false);
-  if (const auto& metrics = found->metrics; metrics && !metrics->identical) {
-    text += fmt::format("  worst element {}: {:.7g} in the reference, {:.7g} here; cosine {:.7f}\n",
-                        to_string(metrics->worst_index), metrics->worst_reference, metrics->worst_candidate,
-                        metrics->cosine);
-  }
+  std::string text = fmt::format("  ... {} {} {}", layers.size(), when, what);
+  if (missing < layers.size())
+    text += are_identical ? ", identical" : fmt::format(", rel L2 up to {:.1e}", largest);
+  if (non_finite > 0) text += fmt::format(", {} with NaN or Inf on one side", non_finite);
+  if (missing > 0) text += fmt::format(", {} not compared", missing);
   return text;
 }
 
-std::string details(const Finding& finding, const std::string& effect) {
-  std::vector<Row> rows{{"  cause", fmt::format("{} [{}]", finding.message, finding.cause)}};
-  const auto add = [&](const char* label, const std::string& text) {
-    if (!text.empty()) rows.push_back({std::string("  ") + label, text});
-  };
-  add("proof", finding.proof);
-  add("fix", finding.fix);
-  add("effect", effect);
-  if (finding.layers.size() > 1) add("layers", listed(finding.layers));
-  if (finding.runs.size() > 1) add("runs", listed(finding.runs));
-  add("yours", finding.candidate_source);
-  add("theirs", finding.reference_source);
-  return to_table(rows);
-}
+class Printer {
+ public:
+  Printer(const Report& report, bool in_colour) : report_(report), in_colour_(in_colour) {}
 
-std::string coverage(const Report& report) {
-  std::vector<std::string> missing;
-  for (const Layer& layer : report.layers) {
-    const std::string name = module_label(layer.place.module);
-    if (!layer.metrics && std::ranges::find(missing, name) == missing.end()) missing.push_back(name);
+  std::string print(bool all_layers) && {
+    if (report_.verdict() == Verdict::kMatch) headline("MATCH", Tone::kGood, ": " + output_phrase(report_));
+    if (report_.verdict() == Verdict::kInconclusive)
+      headline("INCONCLUSIVE", Tone::kDoubtful, ": " + report_.doubts[0]);
+    findings(report_.findings, false);
+    findings(report_.warnings, true);
+    if (all_layers) every_layer();
+    coverage();
+    remarks();
+    return std::move(text_);
   }
-  const size_t count = report.findings.size();
-  std::string text =
-      fmt::format("{} of {} reference outputs compared; {}.\n", report.compared_count(), report.layers.size(),
-                  count == 0   ? "no fault found"
-                  : count == 1 ? "no other fault"
-                               : fmt::format("{} faults", count));
-  if (!missing.empty()) text += "Not compared: " + printable(listed(missing)) + "\n";
-  return text;
-}
+
+ private:
+  Tone shown(Tone tone) const { return in_colour_ ? tone : Tone::kPlain; }
+
+  void add(Row row, Tone tone = Tone::kPlain) {
+    rows_.push_back(std::move(row));
+    tones_.push_back(shown(tone));
+  }
+
+  void end_table() { text_ += "\n" + to_table(std::exchange(rows_, {}), std::exchange(tones_, {})); }
+
+  void line(const std::string& text, Tone tone = Tone::kPlain) {
+    text_ += painted(printable(text), shown(tone)) + "\n";
+  }
+
+  void headline(const char* word, Tone tone, const std::string& rest) {
+    text_ += (text_.empty() ? "" : "\n") + painted(word, shown(tone));
+    line(rest, Tone::kStrong);
+  }
+
+  void findings(std::span<const Finding> all, bool are_warnings) {
+    const Tone tone = are_warnings ? Tone::kDoubtful : Tone::kBad;
+    const size_t in_full = std::min(all.size(), kFindingsInFull);
+    for (const Finding& finding : all.first(in_full)) {
+      const char* word = are_warnings ? "Warning" : &finding == all.data() ? "DIVERGED" : "Also";
+      headline(word, tone, " at " + place_phrase(report_, finding.place));
+      for (const auto& [label, fact] : facts_of(report_, finding))
+        add({"  " + label, fact}, label == "cause" || label == "fix" ? Tone::kStrong : Tone::kPlain);
+      end_table();
+      if (!are_warnings) surroundings(finding);
+    }
+    if (in_full == all.size()) return;
+    headline(are_warnings ? "Warnings" : "Also", tone, " at these; --json has the proof and fix of each");
+    for (const Finding& finding : all.subspan(in_full))
+      add({"  " + place_phrase(report_, finding.place), facts_of(report_, finding).front().second});
+    end_table();
+  }
+
+  // The finding's run, folded but for the layers next to it.
+  void surroundings(const Finding& finding) {
+    const std::span<const Layer> layers = report_.layers;
+    const auto found = layer_of(layers, finding);
+    if (!found) return;
+    size_t begin = *found, end = *found + 1;
+    while (begin > 0 && in_same_run(layers[begin - 1].place, finding.place)) --begin;
+    while (end < layers.size() && in_same_run(layers[end].place, finding.place)) ++end;
+    const size_t first = *found - begin < kContextRows + kShortestFold ? begin : *found - kContextRows;
+    const size_t last = end - *found <= kContextRows + kShortestFold ? end : *found + kContextRows + 1;
+
+    const char* what = report_.by_name ? "tensors" : "layers";
+    add(layer_header(report_), Tone::kFaint);
+    if (begin < first) add({fold(layers.subspan(begin, first - begin), "earlier", what)}, Tone::kFaint);
+    for (size_t index = first; index < last; ++index)
+      add(layer_row(report_, index, index == *found),
+          index == *found ? Tone::kBad : tone_of(standing_at(report_, index)));
+    if (last < end) add({fold(layers.subspan(last, end - last), "later", what)}, Tone::kFaint);
+    end_table();
+    if (const auto& metrics = layers[*found].metrics; metrics && !metrics->identical) {
+      line(fmt::format("  worst element {}: {:.7g} in the reference, {:.7g} here; cosine {:.7f}",
+                       to_string(metrics->worst_index), metrics->worst_reference, metrics->worst_candidate,
+                       metrics->cosine));
+    }
+  }
+
+  void every_layer() {
+    Row header = layer_header(report_);
+    header.insert(header.end(), {"run", "cosine", "NaN", "Inf", "worst element"});
+    add(std::move(header), Tone::kFaint);
+    for (size_t index = 0; index < report_.layers.size(); ++index) {
+      const Layer& layer = report_.layers[index];
+      Row row = layer_row(report_, index, false);
+      row.push_back(fmt::format("{}{}", layer.place.run,
+                                layer.place.rank ? fmt::format(", rank {}", *layer.place.rank) : ""));
+      if (const auto& metrics = layer.metrics) {
+        const Tally& tally = metrics->tally;
+        row.insert(row.end(), {fmt::format("{:.6f}", metrics->cosine),
+                               fmt::format("{}/{}", tally.reference_nan, tally.candidate_nan),
+                               fmt::format("{}/{}", tally.reference_inf, tally.candidate_inf),
+                               fmt::format("{} {:.7g} / {:.7g}", to_string(metrics->worst_index),
+                                           metrics->worst_reference, metrics->worst_candidate)});
+      }
+      add(std::move(row), tone_of(standing_at(report_, index)));
+    }
+    end_table();
+  }
+
+  void coverage() {
+    std::vector<std::string> missing;
+    std::set<std::string> seen;
+    for (const Layer& layer : report_.layers) {
+      if (!layer.metrics && seen.insert(layer_label(layer)).second) missing.push_back(layer_label(layer));
+    }
+    text_ += "\n";
+    line(coverage_phrase(report_));
+    if (missing.empty()) return;
+    line("Not compared: " + listed(missing, kMissingListed) +
+             (missing.size() > kMissingListed ? " (--layers lists them all)" : ""),
+         Tone::kDoubtful);
+  }
+
+  void remarks() {
+    const bool is_inconclusive = report_.verdict() == Verdict::kInconclusive;
+    if (is_inconclusive && !report_.outputs.empty()) line("Note: " + output_phrase(report_));
+    for (const std::string& doubt : std::span(report_.doubts).subspan(is_inconclusive ? 1 : 0))
+      line("Note: " + doubt, Tone::kDoubtful);
+    for (const std::string& note : report_.notes) line("Note: " + note);
+    for (const Difference& difference : report_.differences)
+      line("Setting: " + setting_phrase(difference), Tone::kFaint);
+  }
+
+  const Report& report_;
+  const bool in_colour_;
+  std::string text_;
+  std::vector<Row> rows_;
+  std::vector<Tone> tones_;
+};
 
 }  // namespace
 
-std::string to_text(const Report& report, bool all_layers) {
-  std::string text;
-  if (report.verdict() == Verdict::kMatch) text = "MATCH: " + output_error(report) + "\n";
-  if (report.verdict() == Verdict::kInconclusive)
-    text = "INCONCLUSIVE: " + printable(report.doubts[0]) + "\n";
-  for (const Finding& finding : report.findings) {
-    const bool is_first = &finding == report.findings.data();
-    text += (is_first ? "DIVERGED at " : "\nAlso at ") + describe(finding.place) + "\n\n";
-    text += details(finding, is_first ? output_error(report) : "") + surroundings(report, finding);
-  }
-  for (const Finding& warning : report.warnings)
-    text += "\nWarning at " + describe(warning.place) + "\n\n" + details(warning, "");
-  if (all_layers) text += "\n" + layer_table(report.layers, nullptr, true);
-
-  text += "\n" + coverage(report);
-  const bool is_inconclusive = report.verdict() == Verdict::kInconclusive;
-  if (is_inconclusive && !report.outputs.empty()) text += "Note: " + output_error(report) + "\n";
-  for (const auto& remarks :
-       {std::span(report.doubts).subspan(is_inconclusive ? 1 : 0), std::span(report.notes)}) {
-    for (const std::string& remark : remarks) text += "Note: " + printable(remark) + "\n";
-  }
-  for (const Difference& difference : report.differences) {
-    text += printable(fmt::format("Setting: {} is {} here and {} in the reference", difference.setting,
-                                  difference.candidate, difference.reference)) +
-            "\n";
-  }
-  return text;
+std::string to_text(const Report& report, bool all_layers, bool in_colour) {
+  return Printer(report, in_colour).print(all_layers);
 }
 
 }  // namespace layerdiff

@@ -1,0 +1,36 @@
+// A close look at one tensor, or at two side by side.
+#pragma once
+
+#include "analyzer/load/metrics.h"
+#include "analyzer/report/elements.h"
+#include "analyzer/show/source.h"
+
+namespace layerdiff {
+
+constexpr int64_t kFirstValues = 8;
+
+// The elements that are printed.
+struct Excerpt {
+  Array values;
+  std::vector<IndexRange> ranges;  // that they take of the whole
+
+  Shape index_in_whole(int64_t position) const;
+};
+
+struct Inspection {
+  Item item;
+  std::optional<Statistics> statistics;  // empty if its values were not recorded
+  Array first;                           // its first few values
+  std::optional<Excerpt> excerpt;        // if a slice was asked for
+};
+
+struct SideBySide {
+  std::optional<Inspection> reference, candidate;
+  std::optional<Metrics> metrics;  // of the whole tensors, if their elements correspond
+};
+
+// Both throw Error for a slice that does not fit, or has too many values to print.
+Inspection inspect(const Item& item, const std::optional<Slice>& slice);
+SideBySide inspect(const ItemPair& pair, const std::optional<Slice>& slice);
+
+}  // namespace layerdiff

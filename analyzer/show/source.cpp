@@ -1,0 +1,116 @@
+#include "analyzer/show/source.h"
+
+#include "analyzer/align/alignment.h"
+#include "analyzer/load/load.h"
+
+namespace layerdiff {
+namespace {
+
+bool same_elements(const Program& program, NodeId a, NodeId b) {
+  const Geometry &first = program.geometry(a), &second = program.geometry(b);
+  return a == b || (first.is_contiguous() && second.is_contiguous() && first.offset == second.offset &&
+                    first.dtype == second.dtype && first.numel() == second.numel());
+}
+
+// What the alignment of one pair of processes makes of the reference's tensors.
+class Counterparts {
+ public:
+  Counterparts(const Source& reference, const Source& candidate, size_t process)
+      : reference_(*reference.programs[process]), candidate_(candidate), process_(process) {
+    Pair pair(*reference.programs[process], *candidate.programs[process]);
+    const std::vector<Alignment> alignments = align(pair);
+    for (const Link& link : alignments.front().links)
+      links_.emplace(reference_.snapshot_id(link.reference), link);
+    for (const Item& item : candidate.items) {
+      if (item.process == process) named_.emplace(item.node, &item);
+    }
+  }
+
+  ItemPair pair_of(const Item& item) const {
+    const auto [first, last] = links_.equal_range(reference_.snapshot_id(item.node));
+    const auto found = std::find_if(first, last, [&](const auto& entry) {
+      return same_elements(reference_, entry.second.reference, item.node);
+    });
+    if (found == last) return {item, std::nullopt};
+    return {item, candidate_item(found->second.candidate, item.name), !found->second.misshapen};
+  }
+
+ private:
+  Item candidate_item(NodeId node, const std::string& preferred_name) const {
+    const auto [first, last] = named_.equal_range(node);
+    const auto namesake =
+        std::find_if(first, last, [&](const auto& entry) { return entry.second->name == preferred_name; });
+    if (first != last) return *(namesake != last ? namesake : first)->second;
+    const Program& program = *candidate_.programs[process_];
+    const StepId origin = program.origin(node);
+    if (origin == kNone) return candidate_.item_of(process_, {"-", "", kNoRun, node});
+    const Step& step = program.steps[origin];
+    return candidate_.item_of(process_, {step.schema->name, "operator", step.scope().run, node});
+  }
+
+  const Program& reference_;
+  const Source& candidate_;
+  size_t process_;
+  std::multimap<SnapshotId, Link> links_;
+  std::multimap<NodeId, const Item*> named_;
+};
+
+using Namesakes = std::map<std::pair<size_t, std::string>, std::vector<const Item*>>;
+
+Namesakes by_name(std::span<const Item> items) {
+  Namesakes groups;
+  for (const Item& item : items) groups[{item.process, item.name}].push_back(&item);
+  return groups;
+}
+
+}  // namespace
+
+Source::Source(std::filesystem::path from) : path(std::move(from)), programs(load_programs(path)) {
+  for (size_t process = 0; process < programs.size(); ++process) {
+    for (const Entry& entry : catalogue(*programs[process], true)) items.push_back(item_of(process, entry));
+  }
+}
+
+std::vector<std::string> Source::names() const {
+  std::vector<std::string> all(items.size());
+  std::ranges::transform(items, all.begin(), &Item::name);
+  return all;
+}
+
+Item Source::item_of(size_t process, const Entry& entry) const {
+  const Program& program = *programs[process];
+  Item item{entry.name, entry.type, entry.run, program.geometry(entry.node),
+            program.snapshot(entry.node).device};
+  if (program.has_values(entry.node))
+    item.read = [&program, node = entry.node] { return program.values(node); };
+  item.process = process;
+  item.node = entry.node;
+  item.is_weight = entry.run == kNoRun && is_one_of(entry.type, {"parameter", "buffer"});
+  return item;
+}
+
+std::vector<ItemPair> pair_items(const Source& reference, std::span<const Item> wanted,
+                                 const Source& candidate, std::span<const Item> offered) {
+  Namesakes theirs = by_name(wanted), ours = by_name(offered);
+  std::map<size_t, Counterparts> aligned;
+  std::vector<ItemPair> pairs;
+  for (const Item& item : wanted) {
+    const auto &siblings = theirs[{item.process, item.name}], &namesakes = ours[{item.process, item.name}];
+    const size_t occurrence = std::ranges::lower_bound(siblings, &item) - siblings.begin();
+    const bool can_align =
+        !item.is_weight && item.process < std::min(reference.programs.size(), candidate.programs.size());
+    ItemPair& pair = pairs.emplace_back(ItemPair{item});
+    if (siblings.size() != namesakes.size() && can_align) {
+      pair =
+          aligned.try_emplace(item.process, reference, candidate, item.process).first->second.pair_of(item);
+    } else if (occurrence < namesakes.size()) {
+      pair.candidate = *namesakes[occurrence];
+    }
+  }
+  for (const Item& item : offered) {
+    if (theirs[{item.process, item.name}].empty()) pairs.push_back({std::nullopt, item});
+  }
+  return pairs;
+}
+
+}  // namespace layerdiff
