@@ -32,11 +32,24 @@ fs::path cache_root() {
 
 std::string libtorch_key(Bytes first_page) { return "libtorch-" + std::to_string(checksum(first_page)); }
 
-fs::path cache_directory() { return cache_root() / LAYERDIFF_SOURCE_ID; }
+fs::path private_cache_directory() {
+  fs::path directory = cache_root() / LAYERDIFF_SOURCE_ID;
+  struct stat status{};
+  if (::stat(directory.c_str(), &status) == 0 &&
+      ((status.st_uid != ::geteuid() && status.st_uid != 0) || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)) {
+    throw Error(
+        "another user can write to the cache " + directory.string() +
+        ", so nothing is loaded from it. Remove it, or set LAYERDIFF_CACHE to a directory of your own");
+  }
+  return directory;
+}
 
 std::optional<fs::path> find_built(const fs::path& home, const std::string& key, std::string_view library) {
-  if (fs::path installed = home / "built" / key / library; fs::exists(installed)) return installed;
-  if (fs::path cached = cache_directory() / key / library; fs::exists(cached)) return cached;
+  std::error_code unreadable;
+  if (fs::path installed = home / "built" / key / library; fs::exists(installed, unreadable))
+    return installed;
+  if (fs::path cached = private_cache_directory() / key / library; fs::exists(cached, unreadable))
+    return cached;
   return std::nullopt;
 }
 

@@ -18,7 +18,8 @@ constexpr size_t kLibTorchKeyBytes = 4096;
 std::string libtorch_key(Bytes first_page);
 
 // Holds one directory per LibTorch key. It is specific to this build of layerdiff.
-std::filesystem::path cache_directory();
+// Its libraries get loaded, so this throws Error if someone else could have put them there.
+std::filesystem::path private_cache_directory();
 
 // `home` is <prefix>/lib/layerdiff.
 std::optional<std::filesystem::path> find_built(const std::filesystem::path& home, const std::string& key,

@@ -38,6 +38,7 @@ void BuildServer::build(const std::filesystem::path& libtorch) {
     const LibTorch found = LibTorch::at(libtorch);
     if (tried_.insert(found.library).second) ensure_backend(found);
   } catch (const std::exception& error) {
+    has_failed_ = true;
     tell(error.what());
   }
 }

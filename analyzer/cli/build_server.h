@@ -17,11 +17,13 @@ class BuildServer {
   void serve_one();
   // Says why a build fails, and does not try it twice.
   void build(const std::filesystem::path& libtorch);
+  bool has_failed() const { return has_failed_; }
 
  private:
   std::filesystem::path directory_;  // private to the user
   int socket_ = -1;
   std::set<std::filesystem::path> tried_;
+  bool has_failed_ = false;
 };
 
 }  // namespace layerdiff

@@ -2,8 +2,8 @@
 
 #include "analyzer/cli/commands.h"
 #include "analyzer/system/builder.h"
+#include "analyzer/system/host_program.h"
 #include "analyzer/system/terminal.h"
-#include "recorder/error.h"
 
 namespace layerdiff {
 namespace {
@@ -28,19 +28,20 @@ std::filesystem::path shim_path() { return home_directory().parent_path() / "lib
 
 int HookPathCommand::operator()() const {
   std::optional<LibTorch> found;
+  std::string obstacle;
   if (!libtorch.empty()) {
     found = LibTorch::at(libtorch);
   } else if (binary.empty()) {
     found = default_libtorch();
-  } else if (binary.find('/') != std::string::npos && !std::filesystem::exists(binary)) {
-    throw Error(binary + " does not exist");
   } else {
-    found = libtorch_of(std::filesystem::is_regular_file(binary) ? std::filesystem::absolute(binary).string()
-                                                                 : binary);
+    const HostProgram host = inspect_program(named_program(binary));
+    found = host.libtorch;
+    obstacle = host.obstacle;
   }
+  if (!obstacle.empty()) tell(obstacle);
   if (found) {
     ensure_backend(*found);
-  } else {
+  } else if (obstacle.empty()) {
     tell((binary.empty() ? std::string("found no LibTorch")
                          : binary + " is not linked to a LibTorch that can be found") +
          ", so no backend was built; name one with --libtorch DIR, or use `layerdiff run`");

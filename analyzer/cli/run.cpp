@@ -12,7 +12,7 @@
 
 #include "analyzer/cli/build_server.h"
 #include "analyzer/cli/commands.h"
-#include "analyzer/system/libtorch.h"
+#include "analyzer/system/host_program.h"
 #include "analyzer/system/subprocess.h"
 #include "analyzer/system/terminal.h"
 #include "common/installation.h"
@@ -100,9 +100,6 @@ bool looks_like_reference(const fs::path& trace) {
 
 void print_next_step(const fs::path& trace) {
   const std::string quoted = shell_quoted(trace.string());
-  if (!holds_trace(trace))
-    return tell("nothing was recorded in " + quoted +
-                ": the command ran no LibTorch operator that the hook saw");
   std::error_code unreadable;
   std::optional<fs::path> other;
   for (const auto& entry :
@@ -123,6 +120,15 @@ void print_next_step(const fs::path& trace) {
   const bool is_reference = looks_like_reference(trace);
   tell(fmt::format("recorded {}. Next: layerdiff compare {} {}", quoted, is_reference ? quoted : sibling,
                    is_reference ? sibling : quoted));
+}
+
+std::string why_nothing_was_recorded(const fs::path& program) {
+  try {
+    if (std::string obstacle = inspect_program(program).obstacle; !obstacle.empty()) return obstacle;
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+  return "the command ran no LibTorch operator that the hook saw";
 }
 
 [[noreturn]] void die_like_child(int signal) {
@@ -151,20 +157,24 @@ int RunCommand::operator()() const {
   if (holds_trace(trace) && !force)
     throw Error(trace.string() + " already holds a trace; pass --force to replace it");
 
+  const fs::path program = find_program(command[0]);
+  const bool can_start = is_executable(program);
   int status = 0;
+  bool build_failed = false;
   {
     BuildServer server;
     // Building now spares the program a long wait in its first operator.
-    if (const auto known = libtorch.empty() ? std::nullopt : std::optional(LibTorch::at(libtorch)))
-      server.build(known->library);
-    if (const auto linked = linked_libtorch(command[0])) server.build(linked->library);
+    const auto named = libtorch.empty() ? std::nullopt : std::optional(LibTorch::at(libtorch));
+    const auto linked = linked_libtorch(program);
+    if (named && linked && named->key != linked->key) tell(copy_mismatch(*named, *linked));
+    if (named) server.build(named->library);
+    if (linked) server.build(linked->library);
     set_variable("LAYERDIFF_OUT", fs::absolute(trace));
     set_variable("LAYERDIFF_RECORDING", new_recording_id());
     set_variable(kBuilderVariable, server.address());
     preload_hook();
     // A mistyped command must not cost the old trace.
-    if (const fs::path program = find_program(command[0]);
-        ::access(program.c_str(), X_OK) == 0 && holds_trace(trace)) {
+    if (can_start && holds_trace(trace)) {
       remove_trace(trace);
     }
 
@@ -184,10 +194,15 @@ int RunCommand::operator()() const {
       std::_Exit(error == ENOENT ? kExitNotFound : kExitNotExecutable);
     }
     status = supervise(child, handled, server);
+    build_failed = server.has_failed();
   }
-  const bool never_ran = WIFEXITED(status) &&
-                         (WEXITSTATUS(status) == kExitNotFound || WEXITSTATUS(status) == kExitNotExecutable);
-  if (!never_ran) print_next_step(trace);
+  if (can_start && holds_trace(trace)) {
+    print_next_step(trace);
+  } else if (can_start) {
+    tell(fmt::format("nothing was recorded in {}: {}", shell_quoted(trace.string()),
+                     build_failed ? "the hook's backend could not be built, for the reason above"
+                                  : why_nothing_was_recorded(program)));
+  }
   if (WIFSIGNALED(status)) die_like_child(WTERMSIG(status));
   return WEXITSTATUS(status);
 }

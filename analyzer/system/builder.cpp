@@ -1,11 +1,15 @@
 #include "analyzer/system/builder.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include <fstream>
+#include <cerrno>
 #include <iterator>
 #include <sstream>
 
+#include "analyzer/system/binary_file.h"
 #include "analyzer/system/subprocess.h"
 #include "analyzer/system/terminal.h"
 #include "common/installation.h"
@@ -22,82 +26,129 @@ struct Component {
   std::string_view library;
 };
 
-fs::path include_directory(const LibTorch& libtorch) {
-  const fs::path include = libtorch.library.parent_path().parent_path() / "include";
-  if (fs::exists(include / "ATen/record_function.h")) return include;
-  throw Error(
-      fmt::format("{} has no headers beside it. Name a complete copy of the same LibTorch once: "
-                  "layerdiff hook-path --libtorch DIR",
-                  libtorch.library.string()));
+constexpr std::array kOldestRelease{2, 4, 0};
+
+std::vector<std::string> compiler_with(std::initializer_list<std::string> arguments) {
+  std::istringstream chosen(environment_variable("CXX"));
+  std::vector<std::string> command(std::istream_iterator<std::string>(chosen), {});
+  if (command.empty()) command = {"c++"};
+  command.insert(command.end(), arguments);
+  return command;
 }
 
-bool uses_cxx11_abi(const LibTorch& libtorch) {
-  std::ostringstream c10;
-  c10 << std::ifstream(libtorch.library.parent_path() / "libc10.so", std::ios::binary).rdbuf();
-  return c10.view().find("_ZN3c105ErrorC1ENS_14SourceLocationESs") == std::string_view::npos;
+void create_private_directories(const fs::path& directory) {
+  if (!fs::exists(directory.parent_path())) create_private_directories(directory.parent_path());
+  if (::mkdir(directory.c_str(), S_IRWXU) != 0 && errno != EEXIST) fail("create", directory);
+}
+
+// `compare` finds a LibTorch to replay with by this link. The one that it named may have been deleted.
+void link_if_missing(const fs::path& directory, const LibTorch& libtorch) {
+  const fs::path link = directory / kLibTorchLink;
+  std::error_code ignored;  // an installation may be read-only, and another process may get there first
+  if (fs::exists(link, ignored) && LibTorch::at(fs::canonical(link)).key == libtorch.key) return;
+  fs::remove(link, ignored);
+  fs::create_symlink(libtorch.library, link, ignored);
 }
 
 std::vector<std::string> compile_command(const LibTorch& libtorch, const Component& component,
                                          const fs::path& output) {
-  std::istringstream chosen(environment_variable("CXX"));
-  std::vector<std::string> command(std::istream_iterator<std::string>(chosen), {});
-  if (command.empty()) command = {"c++"};
   const fs::path sources = home_directory() / "src";
   // Without NDEBUG, at::RecordFunction has another layout. No rpath: the host's LibTorch is already loaded.
-  command.insert(command.end(), {"-std=c++20",
-                                 "-O1",
-                                 "-DNDEBUG",
-                                 "-fPIC",
-                                 "-shared",
-                                 "-fvisibility=hidden",
-                                 "-w",
-                                 fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", uses_cxx11_abi(libtorch)),
-                                 "-I",
-                                 sources,
-                                 "-isystem",
-                                 include_directory(libtorch),
-                                 sources / component.source,
-                                 "-o",
-                                 output,
-                                 "-L",
-                                 libtorch.library.parent_path(),
-                                 "-Wl,--no-as-needed",
-                                 "-ltorch_cpu",
-                                 "-lc10",
-                                 "-ldl"});
-  return command;
+  return compiler_with({"-std=c++20",
+                        "-O1",
+                        "-DNDEBUG",
+                        "-fPIC",
+                        "-shared",
+                        "-fvisibility=hidden",
+                        "-w",
+                        fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", libtorch.uses_cxx11_abi()),
+                        "-I",
+                        sources,
+                        "-isystem",
+                        usable_headers(libtorch),
+                        sources / component.source,
+                        "-o",
+                        output,
+                        "-L",
+                        libtorch.library.parent_path(),
+                        "-Wl,--no-as-needed",
+                        "-ltorch_cpu",
+                        "-lc10",
+                        "-ldl"});
 }
 
-fs::path ensure(const LibTorch& libtorch, const Component& component) {
-  if (auto built = find_built(home_directory(), libtorch.key, component.library)) return *built;
-  const fs::path directory = cache_directory() / libtorch.key;
-  if (fs::create_directories(cache_directory())) fs::permissions(cache_directory(), fs::perms::owner_all);
-  fs::create_directory(directory);
+fs::path build(const LibTorch& libtorch, const Component& component) {
+  const fs::path directory = usable_cache() / libtorch.key;
+  fs::path library = directory / component.library;
+  // The name is this process's own, since a file system may have no locks, and a compiler may outlive its
+  // parent.
+  const fs::path partial = fmt::format("{}.{}.partial", library.string(), ::getpid());
+  const std::vector<std::string> command = compile_command(libtorch, component, partial);
+  usable_compiler();
+
+  create_private_directories(directory);
+  private_cache_directory();  // someone else may have created it first
   const File lock = File::open(directory);
   lock.lock();
-  fs::path library = directory / component.library;
   if (fs::exists(library)) return library;  // another process built it while this one waited
-
-  const fs::path partial = library.string() + ".partial";
-  const std::vector<std::string> command = compile_command(libtorch, component, partial);
   tell(fmt::format("building the {} for {}; this happens once and takes under a minute",
                    component.description, libtorch.library.parent_path().parent_path().string()));
-  const auto compiled = run_helper(command);
-  if (!compiled) {
-    throw Error(fmt::format("cannot build the {}: there is no compiler '{}'. Install g++, or set CXX",
-                            component.description, command[0]));
+  const Finished compiled = run_helper(command).value_or(Finished{});
+  if (!compiled.succeeded) {
+    fs::remove(partial);
+    throw Error("the compiler failed:\n" + compiled.output.substr(0, 4000));
   }
-  if (!compiled->succeeded) {
-    throw Error(fmt::format("cannot build the {}, which needs C++20 and LibTorch 2.4 or later:\n{}",
-                            component.description, compiled->output.substr(0, 4000)));
-  }
-  fs::remove(directory / kLibTorchLink);
-  fs::create_symlink(libtorch.library, directory / kLibTorchLink);
+  fs::permissions(partial, fs::perms::owner_all);
   fs::rename(partial, library);
   return library;
 }
 
+fs::path ensure(const LibTorch& libtorch, const Component& component) try {
+  const auto built = find_built(home_directory(), libtorch.key, component.library);
+  fs::path library = built ? *built : build(libtorch, component);
+  link_if_missing(library.parent_path(), libtorch);
+  return library;
+} catch (const std::exception& error) {
+  throw Error(fmt::format("cannot build the {}: {}", component.description, error.what()));
+}
+
 }  // namespace
+
+fs::path usable_headers(const LibTorch& libtorch) {
+  fs::path include = libtorch.include_directory();
+  if (const auto version = libtorch.version(); version && *version < kOldestRelease) {
+    throw Error(fmt::format("{} is LibTorch {}. Upgrade it to {} or later", libtorch.library.string(),
+                            fmt::join(*version, "."), fmt::join(kOldestRelease, ".")));
+  }
+  if (!fs::exists(include / "ATen/record_function.h")) {
+    throw Error(
+        fmt::format("{} has no headers in {}. Name a complete copy of the same build once: "
+                    "layerdiff hook-path --libtorch DIR",
+                    libtorch.library.string(), include.string()));
+  }
+  return include;
+}
+
+std::string usable_compiler() {
+  const std::vector<std::string> command = compiler_with({"--version"});
+  const auto version = run_helper(command);
+  if (!version) throw Error(fmt::format("there is no compiler '{}'. Install g++, or set CXX", command[0]));
+  const auto trial =
+      run_helper(compiler_with({"-std=c++20", "-fsyntax-only", "-include", "span", "-xc++", "/dev/null"}));
+  if (!trial || !trial->succeeded) {
+    throw Error(fmt::format("'{}' cannot compile C++20. Install g++ 12 or later, or set CXX", command[0]));
+  }
+  return version->output.substr(0, version->output.find('\n'));
+}
+
+fs::path usable_cache() {
+  fs::path cache = private_cache_directory(), existing = cache;
+  for (std::error_code unreadable; !fs::exists(existing, unreadable);) existing = existing.parent_path();
+  if (::access((existing / ".").c_str(), W_OK) != 0) {
+    throw Error("cannot write to " + existing.string() + ". Set LAYERDIFF_CACHE to a directory of your own");
+  }
+  return cache;
+}
 
 fs::path ensure_backend(const LibTorch& libtorch) {
   return ensure(libtorch, {"hook's backend", "hook/backend/backend.cpp", kBackendLibrary});

@@ -9,4 +9,9 @@ namespace layerdiff {
 std::filesystem::path ensure_backend(const LibTorch& libtorch);
 std::filesystem::path ensure_replay_engine(const LibTorch& libtorch);
 
+// What a build needs. Each throws as a build would, and changes nothing.
+std::filesystem::path usable_headers(const LibTorch& libtorch);
+std::string usable_compiler();  // its name and version
+std::filesystem::path usable_cache();
+
 }  // namespace layerdiff

@@ -1,6 +1,7 @@
 // Finds LibTorch installations without loading them.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -8,20 +9,29 @@
 
 namespace layerdiff {
 
+constexpr const char* kLibTorchFile = "libtorch_cpu.so";
+
 struct LibTorch {
   std::filesystem::path library;  // libtorch_cpu.so
   std::string key;
 
   // Takes the library, its directory, or the directory above. Throws Error.
   static LibTorch at(const std::filesystem::path& path);
+
+  // Where its headers belong: a wheel, a conda package and a zip all have lib/ and include/ side by side.
+  std::filesystem::path include_directory() const { return library.parent_path().parent_path() / "include"; }
+  // Major, minor and patch, from its headers.
+  std::optional<std::array<int, 3>> version() const;
+  bool uses_cxx11_abi() const;
 };
+
+// Why `copy` cannot stand in for the LibTorch that a program loads. Empty if it can.
+std::string copy_mismatch(const LibTorch& copy, const LibTorch& loaded);
 
 // <prefix>/lib/layerdiff of this installation.
 std::filesystem::path home_directory();
 
-std::optional<LibTorch> linked_libtorch(const std::string& program);
-// The same, or the one that a Python interpreter would import.
-std::optional<LibTorch> libtorch_of(const std::string& program);
+std::optional<LibTorch> imported_libtorch(const std::string& python);
 
 // The one that the user names in LAYERDIFF_LIBTORCH, else the torch beside this package or on PATH.
 std::optional<LibTorch> default_libtorch();

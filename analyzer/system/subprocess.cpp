@@ -28,12 +28,15 @@ std::string environment_variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+bool is_executable(const std::filesystem::path& path) {
+  return ::access(path.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(path);
+}
+
 std::filesystem::path find_program(const std::string& program) {
   if (program.find('/') != std::string::npos) return program;
   std::istringstream directories(environment_variable("PATH"));
   for (std::string directory; std::getline(directories, directory, ':');) {
-    if (std::filesystem::path path = std::filesystem::path(directory) / program;
-        ::access(path.c_str(), X_OK) == 0)
+    if (std::filesystem::path path = std::filesystem::path(directory) / program; is_executable(path))
       return path;
   }
   return program;

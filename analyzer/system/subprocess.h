@@ -15,6 +15,8 @@ struct Finished {
 // Runs a helper program, with no shell and without the hook. Empty if there is no such program.
 std::optional<Finished> run_helper(const std::vector<std::string>& command);
 
+bool is_executable(const std::filesystem::path& path);
+
 // Searches PATH as exec does.
 std::filesystem::path find_program(const std::string& program);
 

@@ -40,7 +40,9 @@ void ask_for_build(const std::string& libtorch) {
 LoadedBackend open_backend() {
   const LibTorchImage image = find_libtorch_image();
   if (image.path == nullptr) {
-    throw Error("this program has LibTorch linked statically; link it against libtorch_cpu.so to record it");
+    throw Error(
+        "LibTorch is linked statically into this program or its plugin; link against libtorch_cpu.so to "
+        "record it");
   }
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the dynamic linker gives addresses as integers
   const std::string key = libtorch_key({reinterpret_cast<const std::byte*>(image.begin), kLibTorchKeyBytes});

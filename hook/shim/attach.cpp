@@ -6,10 +6,14 @@
 #include <cstdlib>
 
 #include "hook/libtorch_image.h"
+#include "hook/shim/bypass.h"
 #include "hook/shim/forwarding.h"
 
 namespace layerdiff {
 namespace {
+
+// LibTorch calls this before every operator, and the shim attaches there.
+constexpr const char* kFirstCall = "_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE";
 
 std::atomic<bool> decided{false};
 std::atomic<Around> around{nullptr};
@@ -33,6 +37,18 @@ void locate_core() {
   const int saved = errno;
   locate_core();
   errno = saved;
+}
+
+[[gnu::destructor]] void explain_silence() {
+  if (decided) return;
+  const LibTorchImage image = find_libtorch_image();
+  if (image.path == nullptr || !binds_to_itself(image, kFirstCall)) return;
+  if (dlopen(core_path, RTLD_LAZY | RTLD_NOLOAD) != nullptr) return;  // Python attaches without the shim
+  std::fputs(
+      "layerdiff: not recorded: LibTorch was loaded with RTLD_DEEPBIND, which hides its operators from the "
+      "hook. "
+      "Open the plugin without that flag, or put the path of libtorch_cpu.so in LD_PRELOAD too\n",
+      stderr);
 }
 
 void* symbol_in(const char* path, const char* symbol) {

@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Tests one build of layerdiff with several PyTorch releases: test-versions.sh [--quick] [RELEASE...]
+#
+# A release is a version on PyPI, `newest`, or the directory of an environment that has PyTorch and pytest.
+# Traces from each are compared with those from each of the others.
+# --quick runs tests/test_release.py alone, and not the tests of the hook, of Python and of verdicts.
+source "$(dirname "$0")/setup.sh"
+shopt -s inherit_errexit
+
+quick=false
+[ "${1:-}" != --quick ] || { quick=true && shift; }
+[ $# -gt 0 ] || set -- 2.5.1 2.11.0 2.13.0 newest
+
+# Prints the directory of an environment with this release, which it installs if need be.
+environment_for() {
+  local release=$1 directory
+  [ ! -d "$release" ] || { realpath "$release" && return; }
+  [ "$release" != newest ] || release=$(pip index versions torch 2>/dev/null | sed -n '1s/.*(\(.*\))/\1/p')
+  if [ "$(python3 -c 'import importlib.metadata as m; print(m.version("torch").split("+")[0])')" = "$release" ]; then
+    dirname "$(dirname "$(command -v python3)")" && return
+  fi
+  directory=${XDG_CACHE_HOME:-$HOME/.cache}/layerdiff-dev/t$release
+  if [ ! -x "$directory/bin/pytest" ]; then
+    echo "Installing PyTorch $release in $directory" >&2
+    python3 -m venv --without-pip "$directory"
+    local install=(pip --python "$directory/bin/python" install --quiet --no-compile --no-cache-dir)
+    "${install[@]}" --no-deps "torch==$release" >&2
+    # `import torch` loads the CUDA libraries even on a CPU, but not Triton.
+    sed -n '/triton/d; /extra ==/d; s/^Requires-Dist: //p' "$directory"/lib/*/site-packages/torch-*.dist-info/METADATA |
+      "${install[@]}" --no-warn-conflicts -r /dev/stdin numpy pytest >&2
+  fi
+  echo "$directory"
+}
+
+cmake --build build --target layerdiff layerdiff_shim layerdiff_core
+traces=$PWD/build/versions/traces
+rm -rf "$traces" && mkdir -p "$traces"
+selection=(tests/test_release.py)
+$quick || selection+=(tests/test_hook.py tests/test_python.py tests/test_verdict.py)
+
+failed=()
+for release in "$@"; do
+  python=$(environment_for "$release")/bin/python3
+  # Only the test programs are built for this release. The product is the one in build/.
+  tree=build/versions/$("$python" -c 'import importlib.metadata as m; print(m.version("torch"))')
+  cmake -S . -B "$tree/cmake" -G Ninja -DLAYERDIFF_TESTS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+    -DPython3_EXECUTABLE="$python" --log-level=WARNING >/dev/null
+  cmake --build "$tree/cmake" --target scenarios
+  ln -sfn ../../bin ../../lib cmake/tests "$tree"
+  LAYERDIFF_BUILD=$tree LAYERDIFF_RELEASE_TRACES=$traces "$python" -m pytest -q "${selection[@]}" || failed+=("$release")
+done
+[ ${#failed[@]} = 0 ] || { echo "Failed with: ${failed[*]}" >&2 && exit 1; }
+echo "Passed with: $*"

@@ -1,0 +1,74 @@
+"""The main job with this interpreter's PyTorch. scripts/test-versions.sh runs it with several releases."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from product import CHECKOUT, SCENARIOS, assert_full_match, faults, succeed
+
+MISTAKE = [("blocks.1.norm", "argument")]
+
+
+@pytest.fixture(scope="module")
+def releases(tmp_path_factory):
+    """Holds the weights, and a directory of traces for each release that has run so far."""
+    return Path(os.environ.get("LAYERDIFF_RELEASE_TRACES") or tmp_path_factory.mktemp("releases"))
+
+
+@pytest.fixture(scope="module")
+def traces(tool, archives, releases):
+    directory = releases / torch.__version__
+    directory.mkdir()
+    # A seed need not give the same weights in every release, so all use those of the first.
+    weights = releases / "weights.pt"
+    if not weights.exists():
+        shutil.copy(archives["scripted"], weights)
+    script = (
+        "import sys, networks, torch\n"
+        "model = networks.Network().eval()\n"
+        "model.load_state_dict(torch.jit.load(sys.argv[1]).state_dict())\n"
+        "model(networks.image())\n"
+    )
+    tool.record(directory / "python", sys.executable, "-c", script, weights, cwd=CHECKOUT / "tests")
+    port = [SCENARIOS, "network", f"weights={weights}"]
+    assert tool.record(directory / "nn", *port) == succeed(*port).stdout
+    tool.record(directory / "mistaken", *port, "eps=0.001")
+    tool.record(directory / "script", SCENARIOS, "script", f"model={weights}")
+    return directory
+
+
+def test_doctor_names_the_release_and_its_abi(tool):
+    abi = "C++11" if torch.compiled_with_cxx11_abi() else "pre-C++11"
+    release = ".".join(torch.__version__.split(".")[:2])
+    for program in (SCENARIOS, sys.executable):
+        (build,) = (
+            line for line in succeed(tool.executable, "doctor", program).stdout.splitlines() if "ABI" in line
+        )
+        assert f" {release}." in build and f", {abi} string ABI" in build
+
+
+@pytest.mark.parametrize("port", ["nn", "script"])
+def test_a_port_matches_python(tool, traces, port):
+    assert_full_match(tool.compare(traces / "python", traces / port))
+    assert (0, "blocks.1.conv") in tool.names(traces / port)
+
+
+def test_a_mistake_is_found_and_proved(tool, traces):
+    report = tool.compare(traces / "python", traces / "mistaken")
+    assert (faults(report), report["findings"][0]["proved"]) == (MISTAKE, True)
+
+
+def test_traces_compare_across_releases(tool, traces, releases):
+    others = [path for path in releases.iterdir() if path.is_dir() and path != traces]
+    if not others:
+        pytest.skip("no other release has run yet")
+    for other in others:
+        for reference, candidate in ((traces, other), (other, traces)):
+            report = tool.compare(reference / "python", candidate / "nn")
+            assert_full_match(report)
+            assert any(torch.__version__.split("+")[0] in str(row) for row in report["differences"])
+            assert_full_match(tool.compare(reference / "python", candidate / "script"))
+            assert faults(tool.compare(reference / "python", candidate / "mistaken")) == MISTAKE
