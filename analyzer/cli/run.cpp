@@ -31,7 +31,9 @@ struct RunCommand : Command {
   std::vector<std::string> modules;
   std::vector<std::string> runs;
   std::string max_size;
+  std::string buffer;
   std::string libtorch;
+  bool sync = false;
   bool force = false;
 
   Usage usage() override {
@@ -43,6 +45,8 @@ struct RunCommand : Command {
          {"--modules", &modules, "Record values only in these modules: globs, such as 'layer1.*,fc'"},
          {"--runs", &runs, "Record only these model calls, such as 0,3-5"},
          {"--max-size", &max_size, "Stop recording at this size, such as 500M (16G, or half the free space)"},
+         {"--buffer", &buffer, "Memory for values that wait to be written (64M)", "SIZE"},
+         {"--sync", &sync, "Write each operator before the next starts, so that a crash loses none"},
          {"--libtorch", &libtorch, "A copy of the command's LibTorch that has its headers", "DIR"}},
         "Examples:\n  layerdiff run -o ref -- python infer.py\n  layerdiff run -o port -- ./infer model.pt",
         &command};
@@ -149,6 +153,8 @@ int RunCommand::operator()() const {
   set_variable("LAYERDIFF_MODULES", fmt::format("{}", fmt::join(modules, ",")));
   set_variable("LAYERDIFF_RUNS", fmt::format("{}", fmt::join(runs, ",")));
   set_variable("LAYERDIFF_MAX_SIZE", max_size);
+  set_variable("LAYERDIFF_BUFFER", buffer);
+  set_variable("LAYERDIFF_SYNC", sync ? "1" : "");
   std::ignore =
       RecordingOptions(environment_variable("LAYERDIFF_MODULES"), environment_variable("LAYERDIFF_RUNS"),
                        environment_variable("LAYERDIFF_MAX_SIZE"));

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "common/environment.h"
+
 namespace layerdiff {
 
 struct Finished {
@@ -22,7 +24,5 @@ std::filesystem::path find_program(const std::string& program);
 
 // For exec. Points into `words`.
 std::vector<char*> to_argv(const std::vector<std::string>& words);
-
-std::string environment_variable(const char* name);
 
 }  // namespace layerdiff
