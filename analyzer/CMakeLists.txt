@@ -7,6 +7,10 @@ target_precompile_headers(layerdiff_analyzer PRIVATE
   <algorithm> <cmath> <filesystem> <functional> <map> <memory> <ranges> <set> <unordered_map> <variant>
   <fmt/format.h>)
 
+include(html/EmbedPage.cmake)
+embed_page("${CMAKE_CURRENT_BINARY_DIR}/embedded")
+set_source_files_properties(html/html_report.cpp PROPERTIES INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}/embedded")
+
 file(GLOB commands CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(layerdiff ${commands})
 target_link_libraries(layerdiff PRIVATE layerdiff_analyzer layerdiff::cli11)

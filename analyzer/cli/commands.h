@@ -44,6 +44,7 @@ std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> compare_command();
 std::unique_ptr<Command> show_command();
 std::unique_ptr<Command> hook_path_command();
+std::unique_ptr<Command> doctor_command();
 
 std::filesystem::path shim_path();
 

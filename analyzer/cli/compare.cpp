@@ -1,9 +1,12 @@
 #include <cstdio>
+#include <fstream>
 
 #include "analyzer/cli/commands.h"
+#include "analyzer/html/html_report.h"
 #include "analyzer/report/comparison.h"
 #include "analyzer/system/terminal.h"
 #include "recorder/error.h"
+#include "recorder/file.h"
 
 namespace layerdiff {
 namespace {
@@ -27,49 +30,95 @@ const std::vector<std::string> kCauses{"input-channel-order",
                                        "raw-read",
                                        "unknown"};
 
+// Before the comparison, which may be long.
+void check_page_path(const std::filesystem::path& page, std::initializer_list<std::filesystem::path> inputs) {
+  namespace fs = std::filesystem;
+  if (page.empty() || fs::is_directory(page))
+    throw Error("--html needs the name of a file, and '" + page.string() + "' is none");
+  if (page.has_parent_path() && !fs::is_directory(page.parent_path()))
+    throw Error("cannot write " + page.string() + ": there is no directory " + page.parent_path().string());
+  for (const fs::path& input : inputs) {
+    if (std::error_code missing; fs::equivalent(page, input, missing))
+      throw Error("--html would overwrite " + input.string() + ", which is to be read");
+  }
+}
+
+void write_page(const std::filesystem::path& path, const std::string& page) {
+  std::ofstream file(path, std::ios::binary);
+  file << page;
+  file.close();
+  if (!file) fail("write", path);
+  tell("wrote " + path.string());
+}
+
 struct CompareCommand : Command {
   std::string reference, candidate;
   std::string device = "cpu";
   std::vector<std::string> allowed;
   std::optional<double> atol, rtol;
   std::filesystem::path map;
+  std::optional<std::string> html;
   bool json = false;
   bool all_layers = false;
 
   Usage usage() override {
     return {"compare",
             "Name the first layer at fault, and the cause",
-            {{"reference", &reference, "The trace to trust", "", true},
-             {"candidate", &candidate, "The trace of the port", "", true},
+            {{"reference", &reference, "The trace to trust", "PATH", true},
+             {"candidate", &candidate, "The trace of the port", "PATH", true},
              {"--json", &json, "Print one JSON object"},
+             {"--html", &html, "Also write the report as one self-contained page", "FILE"},
              {"--layers", &all_layers, "Print the metrics of every layer"},
-             {"--device", &device, "Where to compute: cpu, cuda or cuda:N"},
+             {"--device", &device, "Where to compute: cpu, cuda or cuda:N", "DEVICE"},
              {"--allow", &allowed, "Make this cause a warning, such as precision", "CAUSE", false, kCauses},
              {"--map", &map, "Rules that give the candidate's modules the reference's names", "FILE"},
              {"--atol", &atol, "Judge by a fixed absolute tolerance instead"},
              {"--rtol", &rtol, "Judge by a fixed relative tolerance instead"}},
-            "Exit status: 0 match, 1 diverged, 2 inconclusive or unusable."};
+            "Exit status: 0 match, 1 diverged, 2 inconclusive or unusable.\n\n"
+            "Examples:\n"
+            "  layerdiff compare ref port\n"
+            "  layerdiff compare ref port --html report.html\n"
+            "  layerdiff compare ref port --allow precision --json"};
   }
 
   int operator()() const override {
+    if (html) check_page_path(*html, {reference, candidate, map});
+    Report report;
+    std::string page;
+    bool is_unusable = false;
+    try {
+      report = compare_and_draw(page);
+    } catch (const std::exception& error) {
+      tell(error.what());
+      is_unusable = true;
+      report.doubts = {error.what()};
+      // An older page must not pass for this comparison's.
+      if (html) page = HtmlReport({}).page(report, reference, candidate);
+    }
+    const std::string text = json          ? to_json(report)
+                             : is_unusable ? ""
+                                           : to_text(report, all_layers, wants_colour(stdout));
+    std::fwrite(text.data(), 1, text.size(), stdout);
+    std::fflush(stdout);
+    if (html) write_page(*html, page);
+    return static_cast<int>(report.verdict());
+  }
+
+ private:
+  Report compare_and_draw(std::string& page) const {
+    if (!(atol.value_or(0) >= 0 && rtol.value_or(0) >= 0)) throw Error("--atol and --rtol must be 0 or more");
     CompareOptions options{device, {allowed.begin(), allowed.end()}};
     options.name_map = map;
     if (atol || rtol) options.tolerance = {atol.value_or(0), rtol.value_or(0)};
-    Report report;
-    try {
-      if (!(atol.value_or(0) >= 0 && rtol.value_or(0) >= 0))
-        throw Error("--atol and --rtol must be 0 or more");
-      ProgressBar bar;
-      options.progress = [&](size_t done, size_t total) { bar.show("comparing", done, total); };
-      report = compare(reference, candidate, options);
-    } catch (const std::exception& error) {
-      if (!json) throw;
-      tell(error.what());
-      report.doubts = {error.what()};
-    }
-    const std::string text = json ? to_json(report) : to_text(report, all_layers, wants_colour(stdout));
-    std::fwrite(text.data(), 1, text.size(), stdout);
-    return static_cast<int>(report.verdict());
+    ProgressBar bar;
+    options.progress = [&](size_t done, size_t total) { bar.show("comparing", done, total); };
+    HtmlReport drawn([&](size_t done, size_t total) { bar.show("drawing", done, total); });
+    options.inspect = [&](const Assessment& assessment, const Report& part) {
+      if (html) drawn.inspect(assessment, part);
+    };
+    Report report = compare(reference, candidate, options);
+    if (html) page = drawn.page(report, reference, candidate);
+    return report;
   }
 };
 

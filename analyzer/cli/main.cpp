@@ -28,8 +28,15 @@ int run_command_line(int argc, char** argv) {
   CLI::App app("Finds the layer at which a LibTorch port stops agreeing with PyTorch, and why.", "layerdiff");
   app.set_version_flag("--version", "layerdiff " LAYERDIFF_VERSION);
   app.require_subcommand(1);
+  app.footer(
+      "Example:\n"
+      "  layerdiff run -o ref -- python infer.py\n"
+      "  layerdiff run -o port -- ./infer model.pt\n"
+      "  layerdiff compare ref port\n\n"
+      "`layerdiff SUBCOMMAND --help` lists its flags.");
   int status = 0;
-  const std::array commands{run_command(), compare_command(), show_command(), hook_path_command()};
+  const std::array commands{run_command(), compare_command(), show_command(), hook_path_command(),
+                            doctor_command()};
   char** const separator = std::find(argv, argv + argc, std::string_view("--"));
   for (const auto& command : commands) {
     const Usage usage = command->usage();

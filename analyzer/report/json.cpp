@@ -11,6 +11,7 @@ Json describe(const Place& place) {
   Json json{{"module", place.module}, {"type", place.type}, {"run", place.run}};
   if (place.model) json["model"] = *place.model;
   if (place.rank) json["rank"] = *place.rank;
+  if (!place.step.empty()) json["step"] = place.step;
   return json;
 }
 

@@ -1,5 +1,6 @@
 #include "analyzer/report/layers.h"
 
+#include <numeric>
 #include <ranges>
 
 #include "analyzer/report/blame.h"
@@ -11,6 +12,22 @@ bool is_view_of_link(const Program& reference, const Link& link, NodeId node) {
   const Geometry &linked = reference.geometry(link.reference), &geometry = reference.geometry(node);
   return link.reference != node && linked.dtype == geometry.dtype && covers(linked, geometry) &&
          reference.snapshot_id(link.reference) == reference.snapshot_id(node);
+}
+
+// Both are geometries over one storage.
+Shape index_in_whole(const Shape& index, const Geometry& part, const Geometry& whole) {
+  int64_t offset =
+      std::inner_product(index.begin(), index.end(), part.strides.begin(), part.offset - whole.offset);
+  std::vector<size_t> dims(whole.shape.size());
+  std::iota(dims.begin(), dims.end(), 0);
+  std::ranges::sort(dims, std::greater<>(), [&](size_t dim) { return whole.strides[dim]; });
+  Shape result(dims.size());
+  for (const size_t dim : dims) {
+    if (whole.shape[dim] == 1 || whole.strides[dim] == 0) continue;
+    result[dim] = offset / whole.strides[dim];
+    offset %= whole.strides[dim];
+  }
+  return result;
 }
 
 }  // namespace
@@ -31,7 +48,7 @@ LayerMeter::LayerMeter(const Assessment& assessment, std::optional<Tolerance> to
 std::optional<size_t> LayerMeter::best_link(NodeId node) const {
   const Program& reference = pair_.reference;
   std::optional<size_t> best;
-  int best_rank = 0;
+  std::pair<int, double> best_rank;
   const auto [first, last] = links_.equal_range(reference.snapshot_id(reference.source(node)));
   for (const auto& [snapshot, index] : std::ranges::subrange(first, last)) {
     const Link& link = assessment_.bench().alignment.links[index];
@@ -41,11 +58,15 @@ std::optional<size_t> LayerMeter::best_link(NodeId node) const {
     const bool is_kept_part = link.primary && reference.numel(link.reference) < reference.numel(node);
     if (!holds && !is_same_size && !link.primary) continue;
     // What the next layer reads tells more than what this one wrote, if a step came between.
-    const bool at_fault = link.reference == node && assessment_.judgement(index).status == Status::kDiffers;
+    const bool at_fault =
+        (link.reference == node || is_kept_part) && assessment_.judgement(index).status == Status::kDiffers;
     const bool is_final = link.reference == node && link.role == LinkRole::kOutput && !link.primary;
     const int rank = 2 + 32 * int{is_final} + 16 * int{at_fault} + 8 * int{holds} + 4 * int{link.primary} +
                      int{link.reference == node} - int{is_kept_part};
-    if (rank > best_rank) std::tie(best, best_rank) = std::pair(index, rank);
+    // Of several parts, as when the candidate splits a fused layer, the worst stands for the whole.
+    const auto& metrics = assessment_.metrics(index);
+    const std::pair order(rank, is_kept_part && metrics ? metrics->deviation : 0.0);
+    if (order > best_rank) std::tie(best, best_rank) = std::pair(index, order);
   }
   return best;
 }
@@ -67,7 +88,14 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
   const bool is_view = is_view_of_link(reference, link, output.node);
   layer.link = index;
   layer.metrics = assessment_.metrics(*index);
-  if (!is_view) layer.shape = reference.geometry(link.reference).shape;
+  if (!is_view) {
+    const Geometry& linked = reference.geometry(link.reference);
+    const bool is_part = linked.numel() < geometry.numel() && covers(geometry, linked) &&
+                         reference.snapshot_id(link.reference) == reference.snapshot_id(output.node);
+    if (!is_part) layer.shape = linked.shape;
+    if (is_part && layer.metrics)
+      layer.metrics->worst_index = index_in_whole(layer.metrics->worst_index, linked, geometry);
+  }
   if (const auto values = is_view || tolerance_ ? layer_values(assessment_, layer) : std::nullopt) {
     const auto& [wanted, got] = *values;
     if (is_view) layer.metrics = measure(wanted, got, assessment_.bench().engine.for_metrics());
@@ -92,6 +120,7 @@ void LayerMeter::judge(size_t link, Layer& layer) const {
   const Precision precision = coarser(coarser(judgement.reference_precision, judgement.candidate_precision),
                                       precision_of(reference.geometry(layer.node).dtype));
   layer.at_fault = judgement.status == Status::kDiffers;
+  layer.is_unchecked = judgement.status == Status::kUnchecked;
   if (layer.at_fault) layer.own_error = judgement.own_error / precision.epsilon;
   layer.is_rounding = layer.metrics && layer.metrics->deviation <= kernel_allowance(reference, {}, precision);
 }

@@ -31,11 +31,12 @@ Standing standing_of(const Layer& layer) {
   if (layer.at_fault) return Standing::kAtFault;
   if (!layer.metrics) return Standing::kNotCompared;
   if (layer.metrics->identical) return Standing::kIdentical;
-  return layer.is_rounding ? Standing::kRounding : Standing::kInherited;
+  if (layer.is_rounding) return Standing::kRounding;
+  return layer.is_unchecked ? Standing::kUnchecked : Standing::kInherited;
 }
 
 const char* standing_word(const Report& report, Standing standing) {
-  constexpr std::array kWords{"identical", "rounding", "inherited", "differs", "not compared"};
+  constexpr std::array kWords{"identical", "rounding", "inherited", "unchecked", "differs", "not compared"};
   if (report.by_name && standing == Standing::kRounding) return "within tolerance";
   if (report.by_name && standing == Standing::kInherited) return "differs";
   return kWords[static_cast<size_t>(standing)];
@@ -51,6 +52,7 @@ std::string place_phrase(const Report& report, const Place& place) {
   if (!place.type.empty()) text += " (" + place.type + ")";
   if (place.model) text += " of " + *place.model;
   if (!report.by_name || place.run != 0) text += fmt::format(", run {}", place.run);
+  if (!place.step.empty()) text += " (" + place.step + ")";
   if (place.rank) text += fmt::format(", rank {}", *place.rank);
   return text;
 }

@@ -6,7 +6,7 @@
 namespace layerdiff {
 
 // How a layer came by its error.
-enum class Standing : uint8_t { kIdentical, kRounding, kInherited, kAtFault, kNotCompared };
+enum class Standing : uint8_t { kIdentical, kRounding, kInherited, kUnchecked, kAtFault, kNotCompared };
 
 Standing standing_of(const Layer& layer);
 const char* standing_word(const Report& report, Standing standing);

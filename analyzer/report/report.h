@@ -20,6 +20,7 @@ struct Place {
   int64_t run = 0;
   std::optional<std::string> model;  // where there are several
   std::optional<int64_t> rank;
+  std::string step;  // of generation: "prefill" or "decode step 3"
 };
 
 struct Finding {
@@ -46,7 +47,8 @@ struct Layer {
   std::optional<Metrics> metrics;  // empty if it was not compared
   double own_error = NAN;          // in units of the dtype's epsilon, where it is a source of error
   bool at_fault = false;
-  bool is_rounding = false;  // its whole error, inherited or not
+  bool is_rounding = false;   // its whole error, inherited or not
+  bool is_unchecked = false;  // for an error of its own
   int64_t outside_tolerance = 0;
   int node = -1;               // in the reference's program, if there is one
   std::optional<size_t> link;  // that holds its values, in its process's first alignment

@@ -22,7 +22,8 @@ Standing standing_at(const Report& report, size_t index) {
 }
 
 Tone tone_of(Standing standing) {
-  constexpr std::array kTones{Tone::kPlain, Tone::kPlain, Tone::kDoubtful, Tone::kBad, Tone::kFaint};
+  constexpr std::array kTones{Tone::kPlain,    Tone::kPlain, Tone::kDoubtful,
+                              Tone::kDoubtful, Tone::kBad,   Tone::kFaint};
   return kTones[static_cast<size_t>(standing)];
 }
 
@@ -33,14 +34,19 @@ Row layer_header(const Report& report) {
 
 Row layer_row(const Report& report, size_t index, bool is_marked) {
   const Layer& layer = report.layers[index];
-  const Standing standing = is_marked ? standing_of(layer) : standing_at(report, index);
-  const bool has_figure = standing == Standing::kAtFault && std::isfinite(layer.own_error);
-  const auto figure = [&](double Metrics::* field) {
-    return layer.metrics ? fmt::format("{:.1e}", (*layer.metrics).*field) : "-";
+  const auto figure = [&](double Metrics::* field) -> std::string {
+    if (!layer.metrics) return "-";
+    // The figures leave such values out, and would look harmless.
+    if (layer.metrics->tally.non_finite_mismatches > 0) return "NaN/Inf";
+    return fmt::format("{:.1e}", (*layer.metrics).*field);
   };
+  const Standing standing = is_marked ? standing_of(layer) : standing_at(report, index);
+  std::string origin = standing_word(report, standing);
+  if (standing == Standing::kAtFault && std::isfinite(layer.own_error))
+    origin = fmt::format("{:.3g} x eps", layer.own_error);
+  if (is_marked && !layer.at_fault && layer.metrics && !report.by_name) origin = "at a step inside";
   return {(is_marked ? "> " : "  ") + layer_label(layer), to_string(layer.shape), figure(&Metrics::max_abs),
-          figure(&Metrics::rel_l2),
-          has_figure ? fmt::format("{:.3g} x eps", layer.own_error) : standing_word(report, standing)};
+          figure(&Metrics::rel_l2), origin};
 }
 
 // One line in place of many layers.
