@@ -23,8 +23,9 @@ if(NOT LIBTORCH_CPU)
 endif()
 
 set(LIBTORCH_FOUND TRUE)
+# In a conda package it is a link, and finds the libraries that it needs only beside its target.
+file(REAL_PATH "${LIBTORCH_CPU}" LIBTORCH_CPU)
 cmake_path(GET LIBTORCH_CPU PARENT_PATH LIBTORCH_LIB_DIR)
-cmake_path(NORMAL_PATH LIBTORCH_LIB_DIR)
 cmake_path(REPLACE_FILENAME LIBTORCH_LIB_DIR include OUTPUT_VARIABLE LIBTORCH_INCLUDE_DIR)
 
 # Wheels before 2.7 use the pre-C++11 std::string, which shows in mangled names.

@@ -47,7 +47,8 @@ for release in "$@"; do
     -DPython3_EXECUTABLE="$python" --log-level=WARNING >/dev/null
   cmake --build "$tree/cmake" --target scenarios
   ln -sfn ../../bin ../../lib cmake/tests "$tree"
-  LAYERDIFF_BUILD=$tree LAYERDIFF_RELEASE_TRACES=$traces "$python" -m pytest -q "${selection[@]}" || failed+=("$release")
+  LAYERDIFF_BUILD=$tree LAYERDIFF_RELEASE_TRACES=$traces "$python" -m pytest -q -p torchscript "${selection[@]}" ||
+    failed+=("$release")
 done
 [ ${#failed[@]} = 0 ] || { echo "Failed with: ${failed[*]}" >&2 && exit 1; }
 echo "Passed with: $*"

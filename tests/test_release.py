@@ -26,13 +26,14 @@ def traces(tool, archives, releases):
     weights = releases / "weights.pt"
     if not weights.exists():
         shutil.copy(archives["scripted"], weights)
+        torch.save(torch.jit.load(weights).state_dict(), releases / "state.pt")
     script = (
         "import sys, networks, torch\n"
         "model = networks.Network().eval()\n"
-        "model.load_state_dict(torch.jit.load(sys.argv[1]).state_dict())\n"
+        "model.load_state_dict(torch.load(sys.argv[1], weights_only=True))\n"
         "model(networks.image())\n"
     )
-    tool.record(directory / "python", sys.executable, "-c", script, weights, cwd=CHECKOUT / "tests")
+    tool.record(directory / "python", sys.executable, "-c", script, releases / "state.pt", cwd=CHECKOUT / "tests")
     port = [SCENARIOS, "network", f"weights={weights}"]
     assert tool.record(directory / "nn", *port) == succeed(*port).stdout
     tool.record(directory / "mistaken", *port, "eps=0.001")

@@ -54,10 +54,13 @@ std::string obstacle_in(const fs::path& binary, const Libraries& libraries) {
     return binary.string() + " is set-user-ID or set-group-ID, so the dynamic linker ignores LD_PRELOAD. " +
            "Record a copy without that bit";
   }
-  if (const auto found = libraries.find(kLibTorchFile); found != libraries.end()) {
-    if (!found->second.empty()) return "";
-    return "the dynamic linker cannot find the libtorch_cpu.so that " + binary.string() +
-           " needs. Add its directory to LD_LIBRARY_PATH";
+  if (libraries.contains(kLibTorchFile)) {
+    for (const auto& [name, path] : libraries) {
+      if (!path.empty()) continue;
+      return "the dynamic linker cannot find the " + name + " that " + binary.string() +
+             " needs. Add its directory to LD_LIBRARY_PATH";
+    }
+    return "";
   }
   std::vector<fs::path> parts{binary};
   for (const auto& [name, path] : libraries) parts.push_back(path);
