@@ -26,3 +26,11 @@ endforeach()
 target_link_libraries(layerdiff::zstd INTERFACE "${ZSTD_LIBRARY}")
 target_link_libraries(layerdiff::zip INTERFACE "${ZIP_LIBRARY}")
 target_compile_definitions(layerdiff::fmt INTERFACE FMT_HEADER_ONLY)
+
+# conda's LibTorch needs conda's libstdc++, which a program cannot load once it has loaded the system's.
+include(CheckLinkerFlag)
+check_linker_flag(CXX -static-libstdc++ HAVE_STATIC_LIBSTDCXX)
+add_library(layerdiff::own_runtime INTERFACE IMPORTED GLOBAL)
+if(HAVE_STATIC_LIBSTDCXX)
+  target_link_options(layerdiff::own_runtime INTERFACE -static-libstdc++)
+endif()

@@ -32,7 +32,19 @@ environment_for() {
   echo "$directory"
 }
 
-cmake --build build --target layerdiff layerdiff_shim layerdiff_core
+# Builds the test programs for this interpreter's PyTorch, and prints a tree that has them beside build/'s product.
+test_programs_for() {
+  local tree
+  [ "$1" != "$(command -v python3)" ] || { echo build && return; }
+  tree=build/versions/$(cksum <<<"$1" | cut -d' ' -f1)
+  cmake -S . -B "$tree/cmake" -G Ninja -DLAYERDIFF_TESTS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+    -DPython3_EXECUTABLE="$1" --log-level=WARNING >/dev/null
+  cmake --build "$tree/cmake" --target scenarios >&2
+  ln -sfn ../../bin ../../lib cmake/tests "$tree"
+  echo "$tree"
+}
+
+cmake --build build --target layerdiff layerdiff_shim layerdiff_core scenarios
 traces=$PWD/build/versions/traces
 rm -rf "$traces" && mkdir -p "$traces"
 selection=(tests/test_release.py)
@@ -41,12 +53,7 @@ $quick || selection+=(tests/test_hook.py tests/test_python.py tests/test_verdict
 failed=()
 for release in "$@"; do
   python=$(environment_for "$release")/bin/python3
-  # Only the test programs are built for this release. The product is the one in build/.
-  tree=build/versions/$("$python" -c 'import importlib.metadata as m; print(m.version("torch"))')
-  cmake -S . -B "$tree/cmake" -G Ninja -DLAYERDIFF_TESTS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-    -DPython3_EXECUTABLE="$python" --log-level=WARNING >/dev/null
-  cmake --build "$tree/cmake" --target scenarios
-  ln -sfn ../../bin ../../lib cmake/tests "$tree"
+  tree=$(test_programs_for "$python")
   LAYERDIFF_BUILD=$tree LAYERDIFF_RELEASE_TRACES=$traces "$python" -m pytest -q -p torchscript "${selection[@]}" ||
     failed+=("$release")
 done

@@ -1,8 +1,10 @@
 """The main job with this interpreter's PyTorch. scripts/test-versions.sh runs it with several releases."""
 
 import os
+import re
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -20,8 +22,7 @@ def releases(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def traces(tool, archives, releases):
-    directory = releases / torch.__version__
-    directory.mkdir()
+    directory = Path(tempfile.mkdtemp(prefix=f"{torch.__version__}-", dir=releases))
     # A seed need not give the same weights in every release, so all use those of the first.
     weights = releases / "weights.pt"
     if not weights.exists():
@@ -33,7 +34,9 @@ def traces(tool, archives, releases):
         "model.load_state_dict(torch.load(sys.argv[1], weights_only=True))\n"
         "model(networks.image())\n"
     )
-    tool.record(directory / "python", sys.executable, "-c", script, releases / "state.pt", cwd=CHECKOUT / "tests")
+    tool.record(
+        directory / "python", sys.executable, "-c", script, releases / "state.pt", cwd=CHECKOUT / "tests"
+    )
     port = [SCENARIOS, "network", f"weights={weights}"]
     assert tool.record(directory / "nn", *port) == succeed(*port).stdout
     tool.record(directory / "mistaken", *port, "eps=0.001")
@@ -70,6 +73,9 @@ def test_traces_compare_across_releases(tool, traces, releases):
         for reference, candidate in ((traces, other), (other, traces)):
             report = tool.compare(reference / "python", candidate / "nn")
             assert_full_match(report)
-            assert any(torch.__version__.split("+")[0] in str(row) for row in report["differences"])
+            ours, theirs = (re.match(r"[\d.]+", path.name)[0] for path in (traces, other))
+            assert ours == theirs or any(
+                ours in str(row) and theirs in str(row) for row in report["differences"]
+            )
             assert_full_match(tool.compare(reference / "python", candidate / "script"))
             assert faults(tool.compare(reference / "python", candidate / "mistaken")) == MISTAKE
