@@ -2,7 +2,8 @@ file(GLOB stages CONFIGURE_DEPENDS */*.cpp)
 list(FILTER stages EXCLUDE REGEX "/analyzer/(cli|engine)/[^/]*$")
 add_library(layerdiff_analyzer STATIC ${stages})
 target_link_libraries(layerdiff_analyzer
-  PUBLIC layerdiff_common layerdiff::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PUBLIC layerdiff_common layerdiff::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS}
+  PRIVATE layerdiff::zip)
 target_precompile_headers(layerdiff_analyzer PRIVATE
   <algorithm> <cmath> <filesystem> <functional> <map> <memory> <ranges> <set> <unordered_map> <variant>
   <fmt/format.h>)
@@ -16,3 +17,5 @@ add_executable(layerdiff ${commands})
 target_link_libraries(layerdiff PRIVATE layerdiff_analyzer layerdiff::cli11)
 set_target_properties(layerdiff PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 install(TARGETS layerdiff RUNTIME DESTINATION bin)
+
+add_subdirectory(exchange/python)

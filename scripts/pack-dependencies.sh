@@ -3,7 +3,8 @@
 prefix=$(realpath -m "${1:?usage: pack-dependencies.sh PREFIX}")
 source "$(dirname "$0")/setup.sh"
 mkdir -p "$prefix"
-dpkg -L libzstd-dev libzstd1 libxxhash-dev nlohmann-json3-dev libcli11-dev libfmt-dev libgtest-dev |
+libzip=$(dpkg-query -W -f '${Depends}' libzip-dev | grep -o 'libzip[0-9][^ ,]*')  # its name changes with the release
+dpkg -L libzstd-dev libzstd1 libxxhash-dev nlohmann-json3-dev libcli11-dev libfmt-dev libgtest-dev libzip-dev "$libzip" |
   sed -nE 's#^/usr/((include|lib|share/cmake)/.+)#\1#p' |
   tar -C /usr --no-recursion --dereference -cf - -T - | tar -C "$prefix" -xf -
 pip install --quiet --upgrade --target "$prefix/python" pytest

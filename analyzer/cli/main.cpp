@@ -35,8 +35,8 @@ int run_command_line(int argc, char** argv) {
       "  layerdiff compare ref port\n\n"
       "`layerdiff SUBCOMMAND --help` lists its flags.");
   int status = 0;
-  const std::array commands{run_command(), compare_command(), show_command(), hook_path_command(),
-                            doctor_command()};
+  const std::array commands{run_command(),    compare_command(),   show_command(),
+                            export_command(), hook_path_command(), doctor_command()};
   char** const separator = std::find(argv, argv + argc, std::string_view("--"));
   for (const auto& command : commands) {
     const Usage usage = command->usage();
