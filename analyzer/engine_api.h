@@ -60,7 +60,7 @@ class Engine {
   // results, then those of its written arguments that it does not return.
   virtual std::vector<Array> run(std::string_view name, std::string_view overload,
                                  std::span<const Argument> arguments) = 0;
-  // Both are float64 and of equal length.
+  // Both are real floats of at least 16 bits, in one dimension of equal length.
   virtual Tally tally(const Array& reference, const Array& candidate) = 0;
 
  protected:

@@ -32,20 +32,12 @@ std::vector<Axis> merged_axes(const Geometry& geometry) {
   return axes;
 }
 
-// Calls copy(strided offset, dense offset, bytes) over the tensor in logical order.
-template <size_t kWidth>
-void walk(const std::vector<Axis>& axes, int64_t count, const auto& copy) {
-  const Axis row = axes.front();
-  Shape index(axes.size());
+// Calls visit(position in the storage, position in logical order) for the start of each innermost row.
+void walk_rows(const std::vector<Axis>& axes, int64_t count, const auto& visit) {
+  Shape index(axes.size() > 1 ? axes.size() : 0);
   int64_t position = 0;
-  for (int64_t done = 0; done < count; done += row.size) {
-    if (row.stride == 1) {
-      copy(position * kWidth, done * kWidth, row.size * kWidth);
-    } else {
-      for (int64_t i = 0; i < row.size; ++i) {
-        copy((position + i * row.stride) * kWidth, (done + i) * kWidth, kWidth);
-      }
-    }
+  for (int64_t done = 0; done < count; done += axes.front().size) {
+    visit(position, done);
     for (size_t dim = 1; dim < axes.size(); ++dim) {
       position += axes[dim].stride;
       if (++index[dim] < axes[dim].size) break;
@@ -55,21 +47,67 @@ void walk(const std::vector<Axis>& axes, int64_t count, const auto& copy) {
   }
 }
 
-void walk(const Geometry& geometry, const auto& copy) {
-  const auto axes = merged_axes(geometry);
-  const int64_t count = geometry.numel();
-  switch (info(geometry.dtype).size) {
-    case 1:
-      return walk<1>(axes, count, copy);
-    case 2:
-      return walk<2>(axes, count, copy);
-    case 4:
-      return walk<4>(axes, count, copy);
-    case 8:
-      return walk<8>(axes, count, copy);
-    default:
-      return walk<16>(axes, count, copy);
+void walk_elements(const std::vector<Axis>& axes, int64_t count, const auto& visit) {
+  walk_rows(axes, count, [&visit, row = axes.front()](int64_t position, int64_t done) {
+    for (int64_t i = 0; i < row.size; ++i) visit(position + i * row.stride, done + i);
+  });
+}
+
+// Calls copy(strided offset, dense offset, bytes) over the tensor in logical order.
+template <size_t kWidth>
+void walk(const std::vector<Axis>& axes, int64_t count, const auto& copy) {
+  if (axes.front().stride == 1) {
+    const int64_t row_bytes = axes.front().size * kWidth;
+    walk_rows(axes, count,
+              [&](int64_t position, int64_t done) { copy(position * kWidth, done * kWidth, row_bytes); });
+  } else {
+    walk_elements(axes, count,
+                  [&](int64_t position, int64_t done) { copy(position * kWidth, done * kWidth, kWidth); });
   }
+}
+
+// The same in an order that suits the cache: a transposition goes tile by tile.
+template <size_t kWidth>
+void walk_in_tiles(const std::vector<Axis>& axes, int64_t count, const auto& copy) {
+  constexpr int64_t kTile = 16;
+  const auto unit = std::ranges::find(axes, 1, &Axis::stride);
+  if (unit == axes.begin() || unit == axes.end() || count == 0) return walk<kWidth>(axes, count, copy);
+  // The rest is a batch of matrices, whose rows are all that lies inside the axis of stride 1.
+  const int64_t rows = unit->size;
+  std::vector<Axis> inner(axes.begin(), unit), outer(unit + 1, axes.end());
+  int64_t columns = 1;
+  for (const Axis& axis : inner) columns *= axis.size;
+  if (outer.empty()) outer.push_back({1, 0});
+  walk_elements(outer, count / (rows * columns), [&](int64_t matrix, int64_t index) {
+    for (int64_t first = 0; first < rows; first += kTile) {
+      const int64_t height = std::min(kTile, rows - first), dense = (index * rows + first) * columns;
+      walk_elements(inner, columns, [&](int64_t position, int64_t column) {
+        for (int64_t row = 0; row < height; ++row) {
+          copy((matrix + first + position + row) * kWidth, (dense + row * columns + column) * kWidth, kWidth);
+        }
+      });
+    }
+  });
+}
+
+void with_width(DType dtype, const auto& action) {
+  switch (info(dtype).size) {
+    case 1:
+      return action.template operator()<1>();
+    case 2:
+      return action.template operator()<2>();
+    case 4:
+      return action.template operator()<4>();
+    case 8:
+      return action.template operator()<8>();
+    default:
+      return action.template operator()<16>();
+  }
+}
+
+void walk(const Geometry& geometry, const auto& copy) {
+  with_width(geometry.dtype,
+             [&]<size_t kWidth>() { walk<kWidth>(merged_axes(geometry), geometry.numel(), copy); });
 }
 
 }  // namespace
@@ -99,8 +137,11 @@ ByteRange Geometry::span() const {
 }
 
 bool Geometry::is_contiguous() const {
-  const auto axes = merged_axes(*this);
-  return numel() == 0 || (axes.size() == 1 && axes.front().stride == 1);
+  int64_t expected = 1;
+  bool dense = true;
+  for (size_t dim = shape.size(); dim-- > 0; expected *= shape[dim])
+    dense &= shape[dim] == 1 || strides[dim] == expected;
+  return dense || expected == 0;
 }
 
 bool Geometry::fits(uint64_t storage_bytes) const {
@@ -111,18 +152,21 @@ bool Geometry::fits(uint64_t storage_bytes) const {
   int64_t count = 1;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     const int64_t size = std::max<int64_t>(shape[dim], 1);
-    if (shape[dim] < 0 || strides[dim] < 0 || size > kMaxElements / count ||
-        strides[dim] > kMaxElements / size) {
+    int64_t extent = 0;
+    if (shape[dim] < 0 || strides[dim] < 0 || __builtin_mul_overflow(count, size, &count) ||
+        __builtin_mul_overflow(strides[dim], size, &extent) || std::max(count, extent) > kMaxElements) {
       return false;
     }
-    count *= size;
   }
   return span().end <= storage_bytes;
 }
 
 void gather(const Geometry& geometry, const std::byte* strided, std::byte* dense) {
-  walk(geometry,
-       [=](size_t from, size_t to, size_t bytes) { std::memcpy(dense + to, strided + from, bytes); });
+  const auto copy = [=](size_t from, size_t to, size_t bytes) {
+    std::memcpy(dense + to, strided + from, bytes);
+  };
+  with_width(geometry.dtype,
+             [&]<size_t kWidth>() { walk_in_tiles<kWidth>(merged_axes(geometry), geometry.numel(), copy); });
 }
 
 void scatter(const Geometry& geometry, const std::byte* dense, std::byte* strided) {

@@ -3,12 +3,14 @@
 #include "recorder/directory.h"
 #include "recorder/error.h"
 #include "recorder/frame.h"
+#include "recorder/memory.h"
 #include "recorder/wire.h"
 
 namespace layerdiff {
 namespace {
 
 constexpr uint64_t kMaxStorageBytes = uint64_t{1} << 40;
+constexpr int kMaxModuleDepth = 256;
 
 void require(bool holds, const char* what) {
   if (!holds) throw DamagedTrace(std::string("a record has an invalid ") + what);
@@ -33,6 +35,8 @@ class Collector {
 
   void operator()(Module&& module) {
     require(module.parent < trace_.modules.size(), "parent module");
+    module_depths_.push_back(module_depths_[module.parent] + 1);
+    if (module_depths_.back() > kMaxModuleDepth) throw DamagedTrace("modules are nested too deeply");
     trace_.modules.push_back(std::move(module));
   }
 
@@ -110,19 +114,35 @@ class Collector {
   }
 
   ProcessTrace& trace_;
+  std::vector<int> module_depths_{0};
 };
 
-// A chunk file that was cut short, as by an interrupted copy, would go unnoticed where equal hashes spare a
-// read.
+void read_records(ProcessTrace& trace) {
+  const File file = open_chunk(events_path(trace.directory));
+  Collector collector(trace);
+  const auto collect = [&](Record&& record) { std::visit(collector, std::move(record)); };
+  uint64_t memory = allowed_memory() / 3;
+  for (auto frame = read_frame(file, 0); frame; frame = read_frame(file, frame->next_offset)) {
+    try {
+      memory -= parse_records(frame->contents, collect, memory);
+    } catch (const DamagedTrace&) {
+      throw;
+    } catch (const Error& limit) {
+      throw Error("cannot open " + trace.directory.string() + ": " + limit.what() +
+                  "; record fewer runs with --runs");
+    }
+  }
+}
+
+// Tells of an interrupted copy even when no tensor is read.
 void check_chunk_ends(const ProcessTrace& trace) {
   std::map<uint32_t, uint64_t> last_frames;
   for (const auto& [hash, blob] : trace.blobs)
     last_frames[blob.chunk] = std::max(last_frames[blob.chunk], blob.offset);
   for (const auto& [chunk, offset] : last_frames) {
     const auto path = chunk_path(trace.directory, chunk);
-    if (!std::filesystem::exists(path) || !read_frame(File::open(path), offset)) {
-      throw DamagedTrace(path.filename().string() + " is missing or cut short");
-    }
+    if (is_cut_short(open_chunk(path), offset))
+      throw DamagedTrace(path.filename().string() + " is cut short");
   }
 }
 
@@ -137,15 +157,17 @@ ProcessTrace read_process(const std::filesystem::path& directory) {
   ProcessTrace trace;
   trace.directory = directory;
   trace.incomplete = "the program is still running, or ended before the trace was finished";
-  const File file = File::open(events_path(directory));
-  Collector collector(trace);
   try {
-    for (auto frame = read_frame(file, 0); frame; frame = read_frame(file, frame->next_offset)) {
-      parse_records(frame->contents, [&](Record&& record) { std::visit(collector, std::move(record)); });
-    }
+    read_records(trace);
     check_chunk_ends(trace);
   } catch (const DamagedTrace& damage) {
     trace.incomplete = directory.string() + " is damaged: " + damage.what();
+    trace.damaged = true;
+  }
+  for (const auto& [key, running] : trace.properties) {
+    if (key.starts_with("running.") && !running.empty() && !trace.incomplete.empty() && !trace.damaged) {
+      trace.incomplete += "; " + running + " was running";
+    }
   }
   return trace;
 }

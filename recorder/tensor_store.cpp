@@ -1,17 +1,22 @@
 #include "recorder/tensor_store.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <ranges>
 
-#include "recorder/directory.h"
-#include "recorder/error.h"
-#include "recorder/frame.h"
+#include "recorder/blob_store.h"
+#include "recorder/memory.h"
+#include "recorder/parallel.h"
 
 namespace layerdiff {
 namespace {
 
-constexpr uint64_t kCacheBytes = uint64_t{128} << 20;
+constexpr uint64_t kMaxTensorBytes = uint64_t{64} << 30;
+// A few stored bytes can be expanded to any size.
+constexpr uint64_t kMaxExpandedBytes = uint64_t{1} << 30;
+
+[[noreturn]] void not_recorded() { throw DamagedTrace("the values of a tensor were not recorded"); }
 
 ByteRange overlap(ByteRange a, ByteRange b) {
   const uint64_t begin = std::max(a.begin, b.begin);
@@ -22,7 +27,23 @@ ByteRange piece_range(uint64_t piece, uint64_t storage_bytes) {
   return {piece * kPieceBytes, std::min(storage_bytes, (piece + 1) * kPieceBytes)};
 }
 
+// Equal for geometries that list the same elements in the same order, from their first one on.
+void append_traversal(const Geometry& geometry, std::vector<std::byte>& out) {
+  const Geometry& listed =
+      geometry.is_contiguous() ? Geometry::contiguous(geometry.dtype, {geometry.numel()}) : geometry;
+  append_object(listed.dtype, out);
+  for (size_t dim = 0; dim < listed.shape.size(); ++dim) {
+    if (listed.shape[dim] != 1) append_object(std::array{listed.shape[dim], listed.strides[dim]}, out);
+  }
+  append_object(int64_t{-1}, out);
+}
+
 }  // namespace
+
+TensorStore::TensorStore(const ProcessTrace& trace)
+    : trace_(trace), blobs_(std::make_unique<BlobStore>(trace)) {}
+
+TensorStore::~TensorStore() = default;
 
 std::optional<TensorStore::Recipe> TensorStore::recipe(SnapshotId snapshot, uint64_t piece) const {
   Recipe recipe;
@@ -35,96 +56,123 @@ std::optional<TensorStore::Recipe> TensorStore::recipe(SnapshotId snapshot, uint
     if (piece >= stored.replaced_begin && piece < stored.replaced_end) break;
     if (stored.patched && overlap(stored.patch.span(), piece_range(piece, stored.bytes)).size() > 0) {
       if (!stored.pieces.contains(kPatchPiece)) break;
-      recipe.patches.push_back(snapshot);
+      recipe.patches.push_back(&stored);
     }
   }
   return std::nullopt;
 }
 
-bool TensorStore::has(const Tensor& tensor) const {
+std::optional<std::vector<TensorStore::Recipe>> TensorStore::recipes(const Tensor& tensor) const {
   const ByteRange span = tensor.geometry.span();
-  for (uint64_t piece = span.begin / kPieceBytes; piece < piece_count(span.end); ++piece) {
-    if (!recipe(tensor.snapshot, piece)) return false;
+  if (span.size() > kMaxTensorBytes ||
+      tensor.geometry.dense_bytes() > std::max(span.size(), kMaxExpandedBytes)) {
+    return std::nullopt;
   }
-  return true;
+  std::vector<Recipe> all;
+  for (uint64_t piece = span.begin / kPieceBytes; piece < piece_count(span.end); ++piece) {
+    auto found = recipe(tensor.snapshot, piece);
+    if (!found) return std::nullopt;
+    all.push_back(std::move(*found));
+  }
+  return all;
 }
+
+bool TensorStore::has(const Tensor& tensor) const { return recipes(tensor).has_value(); }
 
 std::optional<Hash> TensorStore::storage_hash(const Tensor& tensor) const {
   const uint64_t bytes = trace_.snapshots[tensor.snapshot].bytes;
   if (tensor.geometry.span().size() != bytes || tensor.conjugated || tensor.negated) return std::nullopt;
-  std::vector<Hash> hashes;
-  for (uint64_t piece = 0; piece < piece_count(bytes); ++piece) {
-    const auto found = recipe(tensor.snapshot, piece);
-    if (!found || !found->patches.empty()) return std::nullopt;
-    hashes.push_back(found->hash);
+  const auto pieces = recipes(tensor);
+  if (!pieces) return std::nullopt;
+  std::vector<std::byte> hashes;
+  for (const Recipe& piece : *pieces) {
+    if (!piece.patches.empty()) return std::nullopt;
+    append_object(piece.hash, hashes);
   }
-  return content_hash(std::as_bytes(std::span(hashes)));
+  return content_hash(hashes);
 }
 
-void TensorStore::read(const Tensor& tensor, std::byte* dense) {
+std::optional<Hash> TensorStore::fingerprint(const Tensor& tensor) const {
+  const auto pieces = recipes(tensor);
+  if (!pieces) return std::nullopt;
+  const uint64_t begin = tensor.geometry.span().begin;
+  std::vector<std::byte> facts;
+  append_traversal(tensor.geometry, facts);
+  append_object(std::array<uint64_t, 3>{begin % kPieceBytes, tensor.conjugated, tensor.negated}, facts);
+  for (const Recipe& piece : *pieces) {
+    append_object(piece.hash, facts);
+    append_object(piece.patches.size(), facts);
+    for (const StoredSnapshot* patched : piece.patches) {
+      append_object(patched->pieces.at(kPatchPiece), facts);
+      append_object(patched->patch.span().begin - begin, facts);
+      append_traversal(patched->patch, facts);
+    }
+  }
+  return content_hash(facts);
+}
+
+void TensorStore::read(const Tensor& tensor, std::byte* dense) const {
   const ByteRange span = tensor.geometry.span();
   if (span.size() == 0) return;
+  if (!has(tensor)) not_recorded();
   if (tensor.geometry.is_contiguous()) return read_range(tensor.snapshot, span, dense);
-  const auto strided = std::make_unique_for_overwrite<std::byte[]>(span.size());
+  const auto strided = allocate_values(span.size());
   read_range(tensor.snapshot, span, strided.get());
   gather(tensor.geometry, strided.get(), dense);
 }
 
-void TensorStore::read_range(SnapshotId snapshot, ByteRange range, std::byte* into) {
-  for (uint64_t piece = range.begin / kPieceBytes; piece < piece_count(range.end); ++piece) {
-    const auto found = recipe(snapshot, piece);
-    if (!found) throw DamagedTrace("the values of a tensor were not recorded");
-    const ByteRange whole = piece_range(piece, trace_.snapshots[snapshot].bytes);
-    const ByteRange wanted = overlap(whole, range);
-    std::byte* const target = into + (wanted.begin - range.begin);
-    std::memcpy(target, load(found->hash, whole.size())->data() + (wanted.begin - whole.begin),
-                wanted.size());
-    for (const SnapshotId patch : found->patches | std::views::reverse) {
-      apply_patch(trace_.snapshots[patch], wanted, target);
-    }
-  }
-}
-
-void TensorStore::apply_patch(const StoredSnapshot& snapshot, ByteRange range, std::byte* into) {
-  const Contents values = load(snapshot.pieces.at(kPatchPiece), snapshot.patch.dense_bytes());
-  for_each_run(snapshot.patch, [&](uint64_t strided, uint64_t dense, uint64_t bytes) {
-    const ByteRange part = overlap({strided, strided + bytes}, range);
-    if (part.size() == 0) return;
-    std::memcpy(into + (part.begin - range.begin), values->data() + dense + (part.begin - strided),
-                part.size());
+void TensorStore::read_range(SnapshotId snapshot, ByteRange range, std::byte* into) const {
+  const uint64_t first = range.begin / kPieceBytes;
+  parallel_for(piece_count(range.end) - first, [&](size_t index) {
+    const ByteRange part = overlap(piece_range(first + index, range.end), range);
+    read_piece(snapshot, first + index, part, into + (part.begin - range.begin));
   });
 }
 
-TensorStore::Contents TensorStore::load(const Hash& hash, uint64_t expected_bytes) {
-  if (const auto cached = recent_by_hash_.find(hash);
-      cached != recent_by_hash_.end() && cached->second->second->size() == expected_bytes) {
-    recent_.splice(recent_.begin(), recent_, cached->second);
-    return cached->second->second;
+void TensorStore::read_piece(SnapshotId snapshot, uint64_t piece, ByteRange range, std::byte* into) const {
+  const auto found = recipe(snapshot, piece);
+  if (!found) not_recorded();
+  const ByteRange whole = piece_range(piece, trace_.snapshots[snapshot].bytes);
+  if (range.size() == whole.size() && found->patches.empty())
+    return blobs_->read(found->hash, {into, range.size()});
+  std::memcpy(into, blobs_->read_and_keep(found->hash, whole.size())->data() + (range.begin - whole.begin),
+              range.size());
+  for (const StoredSnapshot* patched : found->patches | std::views::reverse) {
+    if (overlap(patched->patch.span(), range).size() == 0) continue;
+    const auto values = blobs_->read_and_keep(patched->pieces.at(kPatchPiece), patched->patch.dense_bytes());
+    for_each_run(patched->patch, [&](uint64_t strided, uint64_t dense, uint64_t bytes) {
+      const ByteRange part = overlap({strided, strided + bytes}, range);
+      if (part.size() == 0) return;
+      std::memcpy(into + (part.begin - range.begin), values->data() + dense + (part.begin - strided),
+                  part.size());
+    });
   }
-  const auto blob = trace_.blobs.find(hash);
-  if (blob == trace_.blobs.end()) throw DamagedTrace("the values of a tensor never reached the disk");
-  const auto path = chunk_path(trace_.directory, blob->second.chunk);
-  Contents contents;
-  try {
-    auto chunk = chunks_.find(blob->second.chunk);
-    if (chunk == chunks_.end()) chunk = chunks_.emplace(blob->second.chunk, File::open(path)).first;
-    auto frame = read_frame(chunk->second, blob->second.offset);
-    if (!frame) throw DamagedTrace("it is cut short");
-    if (frame->contents.size() != expected_bytes || content_hash(frame->contents) != hash) {
-      throw DamagedTrace("a block is not the one that was recorded");
-    }
-    contents = std::make_shared<const std::vector<std::byte>>(std::move(frame->contents));
-  } catch (const Error& error) {
-    throw DamagedTrace(path.string() + " is damaged: " + error.what());
-  }
+}
 
-  recent_.emplace_front(hash, contents);
-  recent_by_hash_[hash] = recent_.begin();
-  for (recent_bytes_ += expected_bytes; recent_bytes_ > kCacheBytes; recent_.pop_back()) {
-    recent_bytes_ -= recent_.back().second->size();
-    recent_by_hash_.erase(recent_.back().first);
+bool TensorStore::known_finite(const Tensor& tensor) const {
+  const auto pieces = recipes(tensor);
+  if (!pieces) not_recorded();
+  const DType dtype = tensor.geometry.dtype;
+  std::atomic<bool> finite = true;
+  parallel_for(pieces->size(), [&](size_t index) {
+    const Recipe& piece = (*pieces)[index];
+    if (!blobs_->known_finite(piece.hash, dtype)) finite = false;
+    for (const StoredSnapshot* patched : piece.patches) {
+      if (!blobs_->known_finite(patched->pieces.at(kPatchPiece), dtype) || patched->patch.dtype != dtype)
+        finite = false;
+    }
+  });
+  return finite;
+}
+
+std::string TensorStore::damage() const { return blobs_->damage(); }
+
+std::string TensorStore::find_damage() const {
+  try {
+    blobs_->verify_all();
+  } catch (const DamagedTrace&) {  // NOLINT(bugprone-empty-catch): the blob store remembers it
   }
-  return contents;
+  return damage();
 }
 
 }  // namespace layerdiff

@@ -1,48 +1,56 @@
 #pragma once
 
-#include <list>
 #include <memory>
 #include <optional>
 
-#include "recorder/file.h"
 #include "recorder/reader.h"
 
 namespace layerdiff {
 
-// Reads tensors' values back from a sub-trace.
+class BlobStore;
+
+// Reads tensors' values back from a sub-trace. Any thread may use it.
 class TensorStore {
  public:
-  explicit TensorStore(const ProcessTrace& trace) : trace_(trace) {}
+  explicit TensorStore(const ProcessTrace& trace);
+  ~TensorStore();
 
-  // Whether the values were recorded. They may still turn out to be damaged.
+  // Whether the values were recorded, and are within the limits. They may still turn out to be damaged.
   bool has(const Tensor& tensor) const;
 
   // Equal for tensors with equal contents in the same layout, and found without reading them.
   // Empty unless the tensor spans its whole, unpatched storage.
   std::optional<Hash> storage_hash(const Tensor& tensor) const;
 
-  // Writes the stored elements in logical order. Throws DamagedTrace, also for values that were not recorded.
-  void read(const Tensor& tensor, std::byte* dense);
+  // Tensors with one fingerprint have the same elements in the same order. Empty unless has().
+  std::optional<Hash> fingerprint(const Tensor& tensor) const;
+
+  // The next three throw DamagedTrace, also for values that were not recorded.
+  // Writes the stored elements in logical order.
+  void read(const Tensor& tensor, std::byte* dense) const;
+  void read_range(SnapshotId snapshot, ByteRange range, std::byte* into) const;
+  // Verifies the values' checksums and decompresses nothing. False may also mean "cannot tell".
+  bool known_finite(const Tensor& tensor) const;
+
+  // The first damage that any read has met, or nothing.
+  std::string damage() const;
+  // The same, after verifying the checksums of all that has not been read.
+  std::string find_damage() const;
 
  private:
-  using Contents = std::shared_ptr<const std::vector<std::byte>>;
-
   // How to rebuild one piece: a stored piece, then patches from newest to oldest.
   struct Recipe {
     Hash hash;
-    std::vector<SnapshotId> patches;
+    std::vector<const StoredSnapshot*> patches;
   };
 
   std::optional<Recipe> recipe(SnapshotId snapshot, uint64_t piece) const;
-  void read_range(SnapshotId snapshot, ByteRange range, std::byte* into);
-  void apply_patch(const StoredSnapshot& snapshot, ByteRange range, std::byte* into);
-  Contents load(const Hash& hash, uint64_t expected_bytes);
+  // One for each piece that the tensor touches.
+  std::optional<std::vector<Recipe>> recipes(const Tensor& tensor) const;
+  void read_piece(SnapshotId snapshot, uint64_t piece, ByteRange range, std::byte* into) const;
 
   const ProcessTrace& trace_;
-  std::map<uint32_t, File> chunks_;
-  std::list<std::pair<Hash, Contents>> recent_;  // most recently used first
-  std::unordered_map<Hash, decltype(recent_)::iterator> recent_by_hash_;
-  uint64_t recent_bytes_ = 0;
+  std::unique_ptr<BlobStore> blobs_;
 };
 
 }  // namespace layerdiff

@@ -1,5 +1,6 @@
 #include "recorder/wire.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -14,6 +15,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
 constexpr int kMaxNesting = 16;
+constexpr uint64_t kMaxListItems = uint64_t{1} << 20;
 constexpr size_t kMaxVarintBytes = 10;
 
 template <typename T>
@@ -59,7 +61,7 @@ class Encoder {
 
 class Decoder {
  public:
-  explicit Decoder(Bytes in) : in_(in) {}
+  Decoder(Bytes in, uint64_t& memory_left) : in_(in), memory_left_(memory_left) {}
 
   void operator()(auto&... fields) { (get(fields), ...); }
   bool done() const { return in_.empty(); }
@@ -69,6 +71,13 @@ class Decoder {
     const Bytes taken = in_.first(size);
     in_ = in_.subspan(size);
     return taken;
+  }
+
+  // One byte of a record, and far less once compressed, can stand for a large value.
+  void spend(uint64_t memory) {
+    if (memory > memory_left_)
+      throw Error("its records need more than a third of the memory that is allowed");
+    memory_left_ -= memory;
   }
 
   uint64_t varint() {
@@ -99,10 +108,15 @@ class Decoder {
       field = static_cast<T>(value);
     } else if constexpr (std::is_same_v<T, std::string>) {
       const Bytes text = take(varint());
+      spend(text.size());
       field.assign(reinterpret_cast<const char*>(text.data()), text.size());
     } else if constexpr (Sequence<T>) {
       if (++nesting_ > kMaxNesting) throw DamagedTrace("lists are nested too deeply");
-      for (uint64_t left = varint(); left > 0; --left) get(field.emplace_back());
+      const uint64_t count = varint();
+      if (count > std::min(in_.size(), kMaxListItems)) throw DamagedTrace("a list is too long");
+      spend(count * sizeof(typename T::value_type));
+      field.resize(count);
+      for (auto& item : field) get(item);
       --nesting_;
     } else {
       field.fields(*this);
@@ -110,16 +124,17 @@ class Decoder {
   }
 
   Bytes in_;
+  uint64_t& memory_left_;
   int nesting_ = 0;
 };
 
 template <size_t kTag = 0>
-void parse_record(uint64_t tag, Bytes body, const std::function<void(Record&&)>& consume) {
+void parse_record(uint64_t tag, Decoder body, const std::function<void(Record&&)>& consume) {
   if constexpr (kTag < std::variant_size_v<Record>) {
     if (tag != kTag) return parse_record<kTag + 1>(tag, body, consume);
     Record record(std::in_place_index<kTag>);
-    Decoder decoder(body);
-    decoder(std::get<kTag>(record));
+    body.spend(sizeof record);
+    body(std::get<kTag>(record));
     consume(std::move(record));
   }
 }
@@ -140,11 +155,13 @@ void append_record(const Record& record, std::vector<std::byte>& stream) {
   std::memcpy(&stream[start], prefix.data(), prefix_size);
 }
 
-void parse_records(Bytes stream, const std::function<void(Record&&)>& consume) {
-  for (Decoder decoder(stream); !decoder.done();) {
+uint64_t parse_records(Bytes stream, const std::function<void(Record&&)>& consume, uint64_t memory) {
+  uint64_t left = memory;
+  for (Decoder decoder(stream, left); !decoder.done();) {
     const uint64_t tag = decoder.varint();
-    parse_record(tag, decoder.take(decoder.varint()), consume);
+    parse_record(tag, Decoder(decoder.take(decoder.varint()), left), consume);
   }
+  return memory - left;
 }
 
 }  // namespace layerdiff

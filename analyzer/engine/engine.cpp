@@ -2,6 +2,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/stack.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/InferenceMode.h>
 
@@ -61,14 +62,14 @@ Array download(const at::Tensor& tensor) {
           {owner, static_cast<std::byte*>(owner->data_ptr())}};
 }
 
-Sums sums_where(const at::Tensor& kept, const at::Tensor& all_reference, const at::Tensor& all_candidate) {
+// In the order of the members of Sums.
+void append_sums(const at::Tensor& kept, const at::Tensor& all_reference, const at::Tensor& all_candidate,
+                 std::vector<at::Tensor>& figures) {
   const at::Tensor reference = all_reference.where(kept, 0.0), candidate = all_candidate.where(kept, 0.0);
-  const at::Tensor difference = reference.sub(candidate).abs();
-  const auto number = [](const at::Tensor& tensor) { return tensor.item<double>(); };
-  return {number(difference.dot(difference)), number(reference.dot(reference)),
-          number(candidate.dot(candidate)),   number(reference.dot(candidate)),
-          number(difference.max()),           number(reference.abs().max()),
-          difference.argmax().item<int64_t>()};
+  const at::Tensor difference = reference.sub(candidate).abs_();
+  figures.insert(figures.end(),
+                 {difference.dot(difference), reference.dot(reference), candidate.dot(candidate),
+                  reference.dot(candidate), difference.max(), reference.abs().max(), difference.argmax()});
 }
 
 class TorchEngine final : public Engine {
@@ -113,8 +114,8 @@ class TorchEngine final : public Engine {
 
   Tally tally(const Array& reference_values, const Array& candidate_values) override {
     return with_plain_errors([&] {
-      const at::Tensor reference = upload(reference_values).flatten();
-      const at::Tensor candidate = upload(candidate_values).flatten();
+      const at::Tensor reference = upload(reference_values).to(c10::kDouble);
+      const at::Tensor candidate = upload(candidate_values).to(c10::kDouble);
       if (reference.numel() == 0) return Tally{};
       const at::Tensor finite = reference.isfinite().logical_and(candidate.isfinite());
       const at::Tensor masked = reference.lt(kMaskedBelow).logical_and(candidate.lt(kMaskedBelow));
@@ -122,15 +123,22 @@ class TorchEngine final : public Engine {
                                       .logical_or(reference.eq(candidate))
                                       .logical_or(reference.isnan().logical_and(candidate.isnan()))
                                       .logical_not();
-      const auto count = [](const at::Tensor& flags) { return flags.sum().item<int64_t>(); };
-      return Tally{sums_where(finite, reference, candidate),
-                   sums_where(finite.logical_and(masked.logical_not()), reference, candidate),
-                   count(reference.isnan()),
-                   count(reference.isinf()),
-                   count(candidate.isnan()),
-                   count(candidate.isinf()),
-                   count(mismatch),
-                   mismatch.to(c10::kByte).argmax().item<int64_t>()};
+      std::vector<at::Tensor> figures;
+      append_sums(finite, reference, candidate, figures);
+      append_sums(finite.logical_and(masked.logical_not()), reference, candidate, figures);
+      for (const at::Tensor& flags :
+           {reference.isnan(), reference.isinf(), candidate.isnan(), candidate.isinf(), mismatch}) {
+        figures.push_back(flags.sum());
+      }
+      figures.push_back(mismatch.to(c10::kByte).argmax());
+
+      // One transfer, and so one synchronisation, brings them all.
+      for (at::Tensor& figure : figures) figure = figure.to(c10::kDouble);
+      const at::Tensor on_host = at::stack(figures).cpu();
+      const auto* next = static_cast<const double*>(on_host.data_ptr());
+      const auto count = [&] { return static_cast<int64_t>(*next++); };
+      const auto sums = [&] { return Sums{*next++, *next++, *next++, *next++, *next++, *next++, count()}; };
+      return Tally{sums(), sums(), count(), count(), count(), count(), count(), count()};
     });
   }
 

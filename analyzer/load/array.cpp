@@ -4,11 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
 
 #include "recorder/error.h"
+#include "recorder/instructions.h"
+#include "recorder/memory.h"
 
 namespace layerdiff {
 namespace {
@@ -31,13 +34,32 @@ double decode_small_float(unsigned bits, int exponent_bits, int mantissa_bits, i
   return (bits & sign_bit) != 0 ? -value : value;
 }
 
+// A loop of fixed length, over a copy that nothing can alias, is one that compilers vectorise at -O2.
+template <typename Stored>
+[[gnu::always_inline]] inline void convert_portably(const std::byte* from, int64_t count, double* into,
+                                                    const auto& decode) {
+  constexpr int64_t kGroup = 32 / sizeof(Stored);
+  std::array<Stored, kGroup> group;
+  int64_t done = 0;
+  for (; done + kGroup <= count; done += kGroup) {
+    std::memcpy(group.data(), from + done * sizeof(Stored), sizeof group);
+    for (int64_t i = 0; i < kGroup; ++i) into[done + i] = static_cast<double>(decode(group[i]));
+  }
+  for (; done < count; ++done) {
+    std::memcpy(group.data(), from + done * sizeof(Stored), sizeof(Stored));
+    into[done] = static_cast<double>(decode(group[0]));
+  }
+}
+
+template <typename Stored>
+LAYERDIFF_AVX2 void convert_avx2(const std::byte* from, int64_t count, double* into, const auto& decode) {
+  convert_portably<Stored>(from, count, into, decode);
+}
+
 template <typename Stored>
 void convert(const std::byte* from, int64_t count, double* into, const auto& decode) {
-  for (int64_t i = 0; i < count; ++i) {
-    Stored stored;
-    std::memcpy(&stored, from + i * sizeof stored, sizeof stored);
-    into[i] = static_cast<double>(decode(stored));
-  }
+  if (best_instructions() == Instructions::kAvx2) return convert_avx2<Stored>(from, count, into, decode);
+  convert_portably<Stored>(from, count, into, decode);
 }
 
 template <typename Stored>
@@ -64,9 +86,7 @@ Array make_array(DType dtype, Shape shape) {
   const uint64_t bytes = numel(shape) * info(dtype).size;
   if (bytes > kMaxArrayBytes)
     throw Error("a tensor of shape " + to_string(shape) + " is over the 64 GiB limit");
-  return {dtype,
-          std::move(shape),
-          {new std::byte[std::max<uint64_t>(bytes, 1)], std::default_delete<std::byte[]>()}};
+  return {dtype, std::move(shape), allocate_values(bytes)};
 }
 
 Array make_zeros(DType dtype, Shape shape) {
@@ -172,7 +192,7 @@ void read_doubles(DType dtype, const std::byte* from, int64_t count, double* int
       return convert<uint8_t>(from, count, into,
                               [](int bits) { return bits == 255 ? NAN : std::ldexp(1.0, bits - 127); });
     default:
-      return convert<double>(from, count, into);
+      std::memcpy(into, from, count * sizeof(double));
   }
 }
 
@@ -199,11 +219,11 @@ Array widened(const Array& array) {
 }
 
 double rounded_to(DType dtype, double value) {
-  if (!std::isfinite(value) || value == 0) return value;
-  const int smallest_exponent = dtype == DType::kFloat16 ? -14 : -126;
-  const double step =
-      std::ldexp(1.0, std::max(std::ilogb(value), smallest_exponent) - info(dtype).mantissa_bits);
-  return std::nearbyint(value / step) * step;
+  // Adding a number whose last bit is worth one step of `dtype` rounds to that, and ties to even.
+  const double power = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & 0x7ff0000000000000);
+  const double shift = std::max(power, dtype == DType::kFloat16 ? 0x1p-14 : 0x1p-126) *
+                       static_cast<double>(uint64_t{3} << (51 - info(dtype).mantissa_bits));
+  return std::isfinite(shift) ? std::copysign((value + shift) - shift, value) : value;
 }
 
 Shape squeezed(const Shape& shape) {

@@ -1,86 +1,100 @@
 #include "analyzer/load/metrics.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
+#include <mutex>
+
+#include "analyzer/load/stream.h"
+#include "analyzer/load/sums.h"
+#include "recorder/parallel.h"
+#include "recorder/records.h"
 
 namespace layerdiff {
 namespace {
 
-constexpr int64_t kBlock = 2048;
 // One element is further off than the average even when both are only rounded.
 constexpr double kPeakDiscount = 4;
+// Each segment costs a device a transfer and a synchronisation.
+constexpr int64_t kPiecesPerDeviceSegment = 8;
 
 int64_t real_count(const Array& array) { return numel(array) * (is_complex(array.dtype) ? 2 : 1); }
+int64_t real_width(const Array& array) {
+  return static_cast<int64_t>(info(info(array.dtype).component).size);
+}
 
-class BlockReader {
+// Stretches of real numbers, counted so that those of a whole storage are its pieces.
+class Segments {
  public:
-  explicit BlockReader(const Array& array) : array_(array), width_(info(info(array.dtype).component).size) {}
+  Segments(const Array& a, const Array& b, int64_t pieces = 1)
+      : total_(real_count(a)),
+        length_(pieces * static_cast<int64_t>(kPieceBytes) / std::min(real_width(a), real_width(b))) {}
 
-  std::span<const double> read(int64_t first, int64_t count) {
-    read_doubles(array_.dtype, array_.data.get() + first * width_, count, block_.data());
-    return std::span(block_).first(count);
+  size_t count() const { return (total_ + length_ - 1) / length_; }
+  int64_t first(size_t index) const { return static_cast<int64_t>(index) * length_; }
+  int64_t size(size_t index) const { return std::min(length_, total_ - first(index)); }
+
+  Numbers read(const Stream& stream, size_t index, std::vector<std::byte>& buffer) const {
+    const uint64_t width = real_width(stream.array), begin = first(index) * width;
+    return {stream.array.dtype, stream.bytes({begin, begin + size(index) * width}, buffer)};
   }
 
  private:
-  const Array& array_;
-  size_t width_;
-  std::array<double, kBlock> block_{};
+  int64_t total_, length_;
 };
 
-void for_each_pair(const Array& reference, const Array& candidate, const auto& visit) {
-  BlockReader left(reference), right(candidate);
-  for (int64_t first = 0, total = real_count(reference); first < total; first += kBlock) {
-    const int64_t count = std::min(kBlock, total - first);
-    const auto a = left.read(first, count), b = right.read(first, count);
-    for (int64_t i = 0; i < count; ++i) visit(first + i, a[i], b[i]);
-  }
+struct Part {
+  Tally tally;
+  bool identical = true;
+  int64_t outside = 0;
+  double worst_reference = 0, worst_candidate = 0;
+};
+
+int64_t worst_position(const Tally& tally) {
+  return tally.non_finite_mismatches > 0 ? tally.first_mismatch : tally.all.worst;
 }
 
-void add(Sums& sums, int64_t position, double reference, double candidate) {
-  const double difference = std::abs(candidate - reference);
-  sums.difference_squared += difference * difference;
-  sums.reference_squared += reference * reference;
-  sums.candidate_squared += candidate * candidate;
-  sums.product += reference * candidate;
-  sums.max_reference = std::max(sums.max_reference, std::abs(reference));
-  if (difference > sums.max_difference) {
-    sums.max_difference = difference;
-    sums.worst = position;
-  }
+// One thread at a time has the device, while the others decompress what it will get next.
+Tally tally_on(Engine& device, Numbers reference, Numbers candidate, int64_t count) {
+  const auto as_array = [count](Numbers numbers) {
+    const DType real = info(numbers.dtype).component;
+    const Array borrowed{real, {count}, {std::shared_ptr<void>(), const_cast<std::byte*>(numbers.data)}};
+    return is_inexact(real) && info(real).size > 1 ? borrowed : to_doubles(borrowed);
+  };
+  const Array left = as_array(reference), right = as_array(candidate);
+  static std::mutex in_use;
+  const std::scoped_lock lock(in_use);
+  return device.tally(left, right);
 }
 
-Sums combined(const Sums& a, const Sums& b) {
-  return {a.difference_squared + b.difference_squared,
-          a.reference_squared + b.reference_squared,
-          a.candidate_squared + b.candidate_squared,
-          a.product + b.product,
-          std::max(a.max_difference, b.max_difference),
-          std::max(a.max_reference, b.max_reference),
-          b.max_difference > a.max_difference ? b.worst : a.worst};
+Part measure_part(Numbers a, Numbers b, int64_t count, const MeasureOptions& options) {
+  const Tally tally =
+      options.device != nullptr ? tally_on(*options.device, a, b, count) : tally_of(a, b, count);
+  return {tally, a.dtype == b.dtype && std::memcmp(a.data, b.data, a.from(count).data - a.data) == 0,
+          options.tolerance ? count_outside(a, b, count, *options.tolerance) : 0, a.at(worst_position(tally)),
+          b.at(worst_position(tally))};
 }
 
-Tally tally(const Array& reference, const Array& candidate) {
-  Tally result;
-  Sums ordinary, masked;
-  for_each_pair(reference, candidate, [&](int64_t position, double a, double b) {
-    const bool is_masked = a < kMaskedBelow && b < kMaskedBelow;
-    if (std::isfinite(a) && std::isfinite(b)) [[likely]] {
-      if (is_masked) [[unlikely]]
-        return add(masked, position, a, b);
-      return add(ordinary, position, a, b);
-    }
-    result.reference_nan += std::isnan(a);
-    result.reference_inf += std::isinf(a);
-    result.candidate_nan += std::isnan(b);
-    result.candidate_inf += std::isinf(b);
-    if (is_masked || a == b || (std::isnan(a) && std::isnan(b))) return;
-    if (result.non_finite_mismatches++ == 0) result.first_mismatch = position;
+Part measure_whole(const Stream& reference, const Stream& candidate, const MeasureOptions& options) {
+  const Segments segments(reference.array, candidate.array,
+                          options.device != nullptr ? kPiecesPerDeviceSegment : 1);
+  std::vector<Part> parts(segments.count());
+  parallel_for(parts.size(), [&](size_t index) {
+    thread_local std::vector<std::byte> left, right;
+    const Numbers a = segments.read(reference, index, left);
+    const Numbers b = &candidate == &reference ? a : segments.read(candidate, index, right);
+    parts[index] = measure_part(a, b, segments.size(index), options);
   });
-  result.unmasked = ordinary;
-  result.all = combined(ordinary, masked);
-  return result;
+  Part whole;
+  for (size_t index = 0; index < parts.size(); ++index) {
+    append_tally(whole.tally, parts[index].tally, segments.first(index));
+    whole.identical &= parts[index].identical;
+    whole.outside += parts[index].outside;
+    if (worst_position(whole.tally) < segments.first(index)) continue;
+    whole.worst_reference = parts[index].worst_reference;
+    whole.worst_candidate = parts[index].worst_candidate;
+  }
+  return whole;
 }
 
 // Against a reference of all zeros, any difference is total.
@@ -98,25 +112,34 @@ double deviation_of(const Sums& sums) {
   return std::max(relative_l2(sums), ratio(sums.max_difference, sums.max_reference) / kPeakDiscount);
 }
 
-double element(const Array& array, int64_t position) { return BlockReader(array).read(position, 1)[0]; }
-
-bool same_bits(const Array& a, const Array& b) {
-  return a.dtype == b.dtype && std::memcmp(a.data.get(), b.data.get(), bytes_of(a).size()) == 0;
-}
-
 }  // namespace
 
 bool comparable(const Array& reference, const Array& candidate) {
   return numel(reference) == numel(candidate) && is_complex(reference.dtype) == is_complex(candidate.dtype);
 }
 
-Metrics measure(const Array& reference, const Array& candidate, Engine* device) {
+const std::byte* Stream::bytes(ByteRange range, std::vector<std::byte>& buffer) const {
+  if (array.data) return array.data.get() + range.begin;
+  buffer.resize(std::max<size_t>(buffer.size(), range.size()));
+  read(range, buffer.data());
+  return buffer.data();
+}
+
+Shape worst_index(const Tally& tally, DType dtype, const Shape& shape) {
+  return index_of(worst_position(tally) / (is_complex(dtype) ? 2 : 1), shape);
+}
+
+Measurement measure(const Stream& reference_stream, const Stream& candidate_stream,
+                    const MeasureOptions& options) {
+  const Array &reference = reference_stream.array, &candidate = candidate_stream.array;
   if (!comparable(reference, candidate)) throw std::logic_error("measure() needs arrays of one size");
-  Metrics metrics;
-  metrics.identical = numel(reference) == 0 || same_bits(reference, candidate);
-  if (numel(reference) == 0) return metrics;
-  metrics.tally = device != nullptr ? device->tally(to_doubles(reference), to_doubles(candidate))
-                                    : tally(reference, candidate);
+  if (numel(reference) == 0) return {{.identical = true}};
+  const Part whole = measure_whole(reference_stream, candidate_stream, options);
+  Metrics metrics{.identical = whole.identical,
+                  .worst_index = worst_index(whole.tally, reference.dtype, reference.shape),
+                  .worst_reference = whole.worst_reference,
+                  .worst_candidate = whole.worst_candidate,
+                  .tally = whole.tally};
   const Tally& sums = metrics.tally;
   metrics.max_abs = sums.all.max_difference;
   metrics.rel_l2 = relative_l2(sums.all);
@@ -131,12 +154,11 @@ Metrics measure(const Array& reference, const Array& candidate, Engine* device) 
     metrics.deviation = std::max(metrics.deviation, 1.0);
   }
   if (sums.non_finite_mismatches > 0) metrics.deviation = INFINITY;
+  return {metrics, whole.outside};
+}
 
-  const int64_t worst = sums.non_finite_mismatches > 0 ? sums.first_mismatch : sums.all.worst;
-  metrics.worst_index = index_of(worst / (is_complex(reference.dtype) ? 2 : 1), reference.shape);
-  metrics.worst_reference = element(reference, worst);
-  metrics.worst_candidate = element(candidate, worst);
-  return metrics;
+Metrics measure(const Array& reference, const Array& candidate, Engine* device) {
+  return measure(Stream{reference}, Stream{candidate}, {device}).metrics;
 }
 
 double deviation(const Array& reference, const Array& candidate) {
@@ -144,27 +166,24 @@ double deviation(const Array& reference, const Array& candidate) {
 }
 
 int64_t count_outside(const Array& reference, const Array& candidate, Tolerance tolerance) {
-  int64_t outside = 0;
-  for_each_pair(reference, candidate, [&](int64_t, double a, double b) {
-    const bool within = std::isfinite(a) && std::abs(b - a) <= tolerance.atol + tolerance.rtol * std::abs(a);
-    outside += !(within || a == b || (std::isnan(a) && std::isnan(b)));
-  });
-  return outside;
+  return count_outside({reference.dtype, reference.data.get()}, {candidate.dtype, candidate.data.get()},
+                       real_count(reference), tolerance);
 }
 
-Moments moments(const Array& array) {
-  Moments result;
-  BlockReader reader(array);
-  for (int64_t first = 0, total = real_count(array); first < total; first += kBlock) {
-    for (const double value : reader.read(first, std::min(kBlock, total - first))) {
-      if (!std::isfinite(value) || value < kMaskedBelow) continue;
-      result.sum += value;
-      result.magnitude += std::abs(value);
-      result.squares += value * value;
-    }
-  }
-  return result;
+Moments moments(const Stream& values) {
+  const Segments segments(values.array, values.array);
+  std::vector<Moments> parts(segments.count());
+  parallel_for(parts.size(), [&](size_t index) {
+    thread_local std::vector<std::byte> buffer;
+    parts[index] = moments_of(segments.read(values, index, buffer), segments.size(index));
+  });
+  Moments total;
+  for (const Moments& part : parts)
+    total = {total.sum + part.sum, total.magnitude + part.magnitude, total.squares + part.squares};
+  return total;
 }
+
+Moments moments(const Array& array) { return moments(Stream{array}); }
 
 double distance(const Moments& a, const Moments& b) {
   const double magnitude = std::max(a.magnitude, b.magnitude);
