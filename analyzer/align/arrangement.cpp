@@ -24,9 +24,10 @@ NodeId reorder(Pair& pair, NodeId reference, NodeId candidate) {
   const Shape wanted = squeezed(pair.reference.geometry(reference).shape);
   const Tensor base = without_unit_dimensions(pair.candidate.nodes[candidate].tensor);
   if (wanted == base.geometry.shape) return candidate;
+  if (pair.deviation(reference, candidate) < kRecognisable) return candidate;
   const auto want = readable_values(pair.reference, reference),
              got = readable_values(pair.candidate, candidate);
-  if (!want || !got || deviation(*want, *got) < kRecognisable) return candidate;
+  if (!want || !got) return candidate;
 
   // After an earlier fault the values recognise nothing, and the shape has to decide.
   std::optional<Tensor> best;

@@ -44,7 +44,11 @@ bool Pair::known_identical(NodeId reference_node, NodeId candidate_node, bool tr
 const std::optional<Moments>& Pair::moments_of(const Program& program, NodeId node, MomentCache& cache) {
   const auto [entry, is_new] = cache.try_emplace(node);
   if (!is_new) return entry->second;
-  if (const auto values = readable_values(program, node)) entry->second = moments(*values);
+  try {
+    entry->second = moments(program.store(), program.nodes[node].tensor);
+  } catch (const DamagedTrace&) {
+    entry->second.reset();
+  }
   return entry->second;
 }
 
@@ -67,8 +71,9 @@ bool Pair::same_weight(NodeId reference_node, NodeId candidate_node) {
 
 double Pair::deviation(NodeId reference_node, NodeId candidate_node) const {
   if (known_identical(reference_node, candidate_node)) return 0;
-  const auto a = readable_values(reference, reference_node), b = readable_values(candidate, candidate_node);
-  return a && b ? layerdiff::deviation(*a, *b) : INFINITY;
+  const auto measured =
+      meter.measure(reference.nodes[reference_node].tensor, candidate.nodes[candidate_node].tensor);
+  return measured ? measured->metrics.deviation : INFINITY;
 }
 
 }  // namespace layerdiff

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/load/metrics.h"
+#include "analyzer/load/meter.h"
 #include "analyzer/load/program.h"
 
 namespace layerdiff {
@@ -8,11 +8,14 @@ namespace layerdiff {
 // The two programs under comparison, and cheap ways to ask whether their tensors are alike.
 class Pair {
  public:
-  Pair(Program& reference_program, Program& candidate_program)
-      : reference(reference_program), candidate(candidate_program) {}
+  Pair(Program& reference_program, Program& candidate_program, MeasureOptions options = {})
+      : reference(reference_program),
+        candidate(candidate_program),
+        meter(reference.store(), candidate.store(), options) {}
 
   Program& reference;
   Program& candidate;
+  mutable Meter meter;
 
   // Bit for bit and in the same order, decided from hashes alone. False may also mean "cannot tell".
   bool known_identical(NodeId reference_node, NodeId candidate_node, bool transposed = false) const;

@@ -4,7 +4,7 @@
 
 #include "analyzer/load/calls.h"
 #include "analyzer/load/nn_scopes.h"
-#include "recorder/error.h"
+#include "analyzer/load/stored_values.h"
 
 namespace layerdiff {
 namespace {
@@ -181,22 +181,6 @@ ModuleId Program::common_ancestor(ModuleId a, ModuleId b) const {
   return a;
 }
 
-Array Program::values(const Tensor& tensor) const {
-  Array array = make_array(tensor.geometry.dtype, tensor.geometry.shape);
-  try {
-    store_->read(tensor, array.data.get());
-  } catch (const DamagedTrace& failure) {
-    if (damage_.empty() && store_->has(tensor)) damage_ = failure.what();
-    throw;
-  }
-  if (!is_inexact(array.dtype) || (!tensor.conjugated && !tensor.negated)) return array;
-  const size_t width = info(info(array.dtype).component).size;
-  for (size_t part = 0; part < bytes_of(array).size() / width; ++part) {
-    const bool imaginary = is_complex(array.dtype) && part % 2 == 1;
-    if (tensor.negated != (tensor.conjugated && imaginary))
-      array.data.get()[(part + 1) * width - 1] ^= std::byte{0x80};
-  }
-  return array;
-}
+Array Program::values(const Tensor& tensor) const { return read_array(*store_, tensor); }
 
 }  // namespace layerdiff

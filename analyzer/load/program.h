@@ -130,7 +130,7 @@ class Program {
   // Throws DamagedTrace, and keeps the first such failure for the report.
   Array values(const Tensor& tensor) const;
   Array values(NodeId node) const { return values(nodes[node].tensor); }
-  const std::string& damage() const { return damage_; }
+  const TensorStore& store() const { return *store_; }
 
  private:
   void add_operator(const Operator& op);
@@ -139,7 +139,6 @@ class Program {
   NodeId copied_operand(StepId step) const;
 
   std::unique_ptr<TensorStore> store_;
-  mutable std::string damage_;
   std::vector<OperatorKind> kinds_;
   std::vector<std::vector<NodeId>> nodes_on_;
   std::vector<StepId> writer_;  // by snapshot

@@ -13,15 +13,6 @@ constexpr int kConfirmedBeforeShortPursuit = 3;
 // A difference that merely fades among larger values has not healed.
 constexpr double kHealedFraction = 1e-5;
 
-std::optional<Metrics> measure_link(const Bench& bench, const Link& link) {
-  const auto reference = readable_values(bench.pair.reference, link.reference);
-  if (!reference || link.misshapen) return std::nullopt;
-  if (bench.pair.known_identical(link.reference, link.candidate)) return measure(*reference, *reference);
-  const auto candidate = readable_values(bench.pair.candidate, link.candidate);
-  if (!candidate) return std::nullopt;
-  return measure(*reference, *candidate, bench.engine.for_metrics());
-}
-
 }  // namespace
 
 Assessment::Assessment(const Bench& bench, Progress progress)
@@ -32,9 +23,15 @@ Assessment::Assessment(const Bench& bench, Progress progress)
       judgements_(links_.size()),
       dependents_(links_.size()),
       has_unmatched_steps_(links_.size()) {
+  std::vector<std::pair<Tensor, Tensor>> tensors;
+  for (const Link& link : links_)
+    tensors.emplace_back(bench.pair.reference.nodes[link.reference].tensor,
+                         bench.pair.candidate.nodes[link.candidate].tensor);
+  const auto measured = bench.pair.meter.measure_all(tensors);
   for (size_t index = 0; index < links_.size(); ++index) {
     if (progress_) progress_(index, 2 * links_.size());
-    metrics_.push_back(measure_link(bench, links_[index]));
+    metrics_.push_back(measured[index] && !links_[index].misshapen ? std::optional(measured[index]->metrics)
+                                                                   : std::nullopt);
     if (links_[index].misshapen) {
       first_misshapen_.try_emplace(links_[index].run_pair, index);
     } else if (!metrics_.back()) {

@@ -137,14 +137,7 @@ std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, const Match
 }
 
 Array weight_values(const Program& program, NodeId weight, DType precision) {
-  const Array stored = program.values(weight);
-  const bool rounds =
-      (precision == DType::kFloat16 || precision == DType::kBFloat16) && stored.dtype != precision;
-  Array values = widened(stored);
-  if (rounds && values.dtype == DType::kFloat64) {
-    for (double& value : doubles(values)) value = rounded_to(precision, value);
-  }
-  return values;
+  return read_widened_weight(program.store(), program.nodes[weight].tensor, precision);
 }
 
 Array transposed(const Array& matrix) {

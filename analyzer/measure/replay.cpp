@@ -99,18 +99,14 @@ class Evaluation {
 
   Array with_noise(const Array& array) {
     if (changes_.noise == 0 || !is_inexact(array.dtype)) return array;
-    Array noisy = make_array(array.dtype, array.shape);
-    std::uniform_real_distribution<double> error(-changes_.noise / 2, changes_.noise / 2);
-    std::ranges::transform(doubles(to_doubles(array)), doubles(to_doubles(noisy)).begin(),
-                           [&](double exact) { return exact * (1 + error(random_)); });
-    return noisy;
+    return layerdiff::with_noise(array, changes_.noise, ++seed_);
   }
 
   const Replay& replay_;
   const Program& program_;
   const Changes& changes_;
   StepResults& results_;
-  std::minstd_rand random_;  // a fixed seed, since a verdict must repeat
+  uint64_t seed_ = 0;  // a fixed seed, since a verdict must repeat
 };
 
 }  // namespace

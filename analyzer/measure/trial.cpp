@@ -50,8 +50,9 @@ Array Trial::input(Side& side, NodeId node) {
   const Region& region = side.replay.region;
   const auto held = region.frontier.find(node);
   if (&side == &candidate_ || held == region.frontier.end()) {
-    return side.inputs[node] = weight_values(
-               program, node, region.weights.contains(node) ? weight_precision_ : DType::kFloat32);
+    return side.inputs[node] = region.weights.contains(node)
+                                   ? weight_values(program, node, weight_precision_)
+                                   : read_widened(program.store(), program.nodes[node].tensor);
   }
   const Link& holder = alignment.links[held->second];
   Array values = widened(pair.candidate.values(holder.candidate));

@@ -141,7 +141,8 @@ void note_traces(const Pair& pair, Report& report) {
       report.doubts.push_back(
           fmt::format("the {}'s trace is truncated: {}", side, program->trace.incomplete));
     }
-    if (!program->damage().empty()) report.doubts.push_back(program->damage());
+    if (const std::string damage = program->store().find_damage(); !damage.empty())
+      report.doubts.push_back(damage);
     for (const std::string& note : program->trace.notes)
       report.notes.push_back(fmt::format("in the {}, {}", side, note));
   }

@@ -54,7 +54,7 @@ void add_layers(const Assessment& assessment, const CompareOptions& options, Rep
 Report compare_programs(Program& reference, Program& candidate, LazyEngine& engine,
                         const CompareOptions& options) {
   Report report;
-  Pair pair(reference, candidate);
+  Pair pair(reference, candidate, {engine.for_metrics(), options.tolerance});
   const std::vector<Alignment> alignments = align(pair);
   FindingCollector findings(pair);
   std::deque<Assessment> assessments;
