@@ -14,7 +14,7 @@ set_source_files_properties(html/html_report.cpp PROPERTIES INCLUDE_DIRECTORIES 
 
 file(GLOB commands CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(layerdiff ${commands})
-target_link_libraries(layerdiff PRIVATE layerdiff_analyzer layerdiff::cli11)
+target_link_libraries(layerdiff PRIVATE layerdiff_analyzer layerdiff::cli11 layerdiff::own_runtime)
 set_target_properties(layerdiff PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 install(TARGETS layerdiff RUNTIME DESTINATION bin)
 

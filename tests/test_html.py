@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from networks import image, ramp, seeded
@@ -287,10 +288,31 @@ def test_past_its_room_the_page_keeps_the_finding_and_says_what_it_left_out(view
     assert "layers are left out" in page.text_content("#tree-note")
 
 
+def test_tensor_files_get_figures_and_no_operators(view, tool, tmp_path):
+    tensors = {"a": ramp((4, 6)).numpy(), "<b>": ramp((2, 5, 7)).numpy(), "c": ramp((3,)).numpy()}
+    np.savez(tmp_path / "ref.npz", **tensors, alone=np.ones(2))
+    tensors["<b>"][1, 3, 2] += 0.25
+    np.savez(tmp_path / "port.npz", **tensors)
+    page, report = view(tmp_path / "ref.npz", tmp_path / "port.npz")
+    assert (page.text_content("#layer h2"), page.text_content(".worst-index")) == ("<b>", "[1,3,2]")
+    assert page.locator(".operators").count() == 0 < page.locator(".profile").count()
+    for layer in report["layers"]:
+        choose(page, layer["module"])
+        assert_figures(page, layer)
+        assert page.locator("canvas.map").count() == 3
+    choose(page, "alone")
+    assert "not compared" in page.text_content("#layer")
+    refused = tool("compare", tmp_path / "ref.npz", tmp_path / "port.npz", "--html", tmp_path / "port.npz")
+    assert "would overwrite" in refused.stderr and len(np.load(tmp_path / "port.npz")) == 3
+
+
 def test_a_page_that_cannot_be_written_is_refused(tool, record, tmp_path):
     model = seeded()
     trace = record(lambda: model(image()))
-    for path, cause in [(tmp_path / "no" / "r.html", "no directory"), (tmp_path, "the name of a file")]:
+    for path, cause in [
+        (trace / "layerdiff.json" / "r.html", "Not a directory"),
+        (tmp_path, "the name of a file"),
+    ]:
         finished = tool("compare", trace, trace, "--html", path)
         assert (finished.returncode, finished.stdout, cause in finished.stderr) == (2, "", True)
     finished = tool("compare", trace, trace, "--html", "/dev/full")

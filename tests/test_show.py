@@ -139,3 +139,13 @@ def test_a_counterpart_is_found_without_its_name_and_after_a_warm_up(shown, reco
     ]:
         (pair,) = json.loads(shown(reference, candidate, "blocks.1.conv", "--json"))["pairs"]
         assert (pair["candidate"]["name"], pair["candidate"]["run"], pair["identical"]) == (name, run, True)
+
+
+def test_a_tensor_file_shows_alone_and_beside_a_trace(shown, holding, tmp_path):
+    tensor = torch.arange(24.0).view(2, 3, 4)
+    np.save(tmp_path / "whole.npy", tensor.numpy())
+    np.savetxt(tmp_path / "flat.txt", tensor.flatten().numpy() + 0.5)
+    assert shown(tmp_path / "whole.npy", "[1,2,3]").splitlines()[-1].split() == ["[1,2,3]", "23"]
+    for first, name in ((tmp_path / "whole.npy", ""), (holding(tensor), "<model>")):
+        lines = [line.split() for line in shown(first, tmp_path / "flat.txt", name + "[1,2,3]").splitlines()]
+        assert ["[1,2,3]", "23", "23.5", "+5.00e-01"] in lines

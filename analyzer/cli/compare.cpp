@@ -2,8 +2,9 @@
 #include <fstream>
 
 #include "analyzer/cli/commands.h"
+#include "analyzer/exchange/file_comparison.h"
+#include "analyzer/exchange/repro.h"
 #include "analyzer/html/html_report.h"
-#include "analyzer/report/comparison.h"
 #include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 #include "recorder/file.h"
@@ -31,14 +32,16 @@ const std::vector<std::string> kCauses{"input-channel-order",
                                        "unknown"};
 
 // Before the comparison, which may be long.
-void check_page_path(const std::filesystem::path& page, std::initializer_list<std::filesystem::path> inputs) {
+void prepare_page_path(const std::filesystem::path& page,
+                       std::initializer_list<std::filesystem::path> inputs) {
   namespace fs = std::filesystem;
   if (page.empty() || fs::is_directory(page))
     throw Error("--html needs the name of a file, and '" + page.string() + "' is none");
-  if (page.has_parent_path() && !fs::is_directory(page.parent_path()))
-    throw Error("cannot write " + page.string() + ": there is no directory " + page.parent_path().string());
+  std::error_code failure;
+  if (page.has_parent_path()) fs::create_directories(page.parent_path(), failure);
+  if (failure) throw Error("cannot write " + page.string() + ": " + failure.message());
   for (const fs::path& input : inputs) {
-    if (std::error_code missing; fs::equivalent(page, input, missing))
+    if (fs::equivalent(page, input, failure))
       throw Error("--html would overwrite " + input.string() + ", which is to be read");
   }
 }
@@ -57,17 +60,19 @@ struct CompareCommand : Command {
   std::vector<std::string> allowed;
   std::optional<double> atol, rtol;
   std::filesystem::path map;
-  std::optional<std::string> html;
+  std::optional<std::string> html, repro;
   bool json = false;
   bool all_layers = false;
 
   Usage usage() override {
     return {"compare",
             "Name the first layer at fault, and the cause",
-            {{"reference", &reference, "The trace to trust", "PATH", true},
-             {"candidate", &candidate, "The trace of the port", "PATH", true},
+            {{"reference", &reference, "The trace, tensor file or directory of such files to trust", "PATH",
+              true},
+             {"candidate", &candidate, "The same of the port", "PATH", true},
              {"--json", &json, "Print one JSON object"},
              {"--html", &html, "Also write the report as one self-contained page", "FILE"},
+             {"--repro", &repro, "Write the first faulty region as a PyTorch script with its tensors", "DIR"},
              {"--layers", &all_layers, "Print the metrics of every layer"},
              {"--device", &device, "Where to compute: cpu, cuda or cuda:N", "DEVICE"},
              {"--allow", &allowed, "Make this cause a warning, such as precision", "CAUSE", false, kCauses},
@@ -78,11 +83,12 @@ struct CompareCommand : Command {
             "Examples:\n"
             "  layerdiff compare ref port\n"
             "  layerdiff compare ref port --html report.html\n"
-            "  layerdiff compare ref port --allow precision --json"};
+            "  layerdiff compare ref port --allow precision --json\n"
+            "  layerdiff compare python.npy cpp.txt"};
   }
 
   int operator()() const override {
-    if (html) check_page_path(*html, {reference, candidate, map});
+    if (html) prepare_page_path(*html, {reference, candidate, map});
     Report report;
     std::string page;
     bool is_unusable = false;
@@ -110,13 +116,18 @@ struct CompareCommand : Command {
     CompareOptions options{device, {allowed.begin(), allowed.end()}};
     options.name_map = map;
     if (atol || rtol) options.tolerance = {atol.value_or(0), rtol.value_or(0)};
+    std::optional<ReproWriter> repro_writer;
+    if (repro) repro_writer.emplace(*repro);
     ProgressBar bar;
     options.progress = [&](size_t done, size_t total) { bar.show("comparing", done, total); };
     HtmlReport drawn([&](size_t done, size_t total) { bar.show("drawing", done, total); });
     options.inspect = [&](const Assessment& assessment, const Report& part) {
       if (html) drawn.inspect(assessment, part);
+      if (repro_writer) repro_writer->inspect(assessment, part);
     };
-    Report report = compare(reference, candidate, options);
+    Report report = compare_paths(reference, candidate, options,
+                                  html ? std::bind_front(&HtmlReport::observe, &drawn) : PairObserver());
+    if (repro_writer) tell(repro_writer->finish(report));
     if (html) page = drawn.page(report, reference, candidate);
     return report;
   }

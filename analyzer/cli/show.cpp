@@ -39,11 +39,14 @@ struct Chosen {
 
   Chosen(const Source& source, const std::optional<std::string>& text) {
     if (!text) {
-      std::ranges::copy_if(source.items, std::back_inserter(items), std::not_fn(&Item::is_weight));
+      for (const Item& item : source.items) {
+        if (!item.is_weight) items.push_back(item.with_geometry());
+      }
       return;
     }
-    const Lookup lookup = look_up(*text, source.names());
-    for (const size_t position : lookup.found) items.push_back(source.items[position]);
+    Lookup lookup = look_up(*text, source.names());
+    if (source.is_lone) lookup.found = {0};
+    for (const size_t position : lookup.found) items.push_back(source.items[position].with_geometry());
     name = lookup.name;
     if (name != *text) slice = lookup.slice;
   }
@@ -59,8 +62,8 @@ struct ShowCommand : Command {
   Usage usage() override {
     return {"show",
             "List a trace, or inspect one tensor",
-            {{"trace", &trace, "The trace directory", "DIR", true},
-             {"other", &second, "A second trace, to show beside the first; may be left out", "DIR"},
+            {{"trace", &trace, "A trace, a tensor file or a directory of such files", "PATH", true},
+             {"other", &second, "A second one, to show beside the first; may be left out", "PATH"},
              {"name", &third, "A module, a weight, <input> or <model>, perhaps with a [slice]", "NAME"},
              {"--run", &run, "Only this model call", "N"},
              {"--operators", &operators, "List operators and their arguments"},
@@ -88,6 +91,7 @@ struct ShowCommand : Command {
   bool is_in_run(const Item& item) const { return !run || item.run == *run || item.run == kNoRun; }
 
   std::vector<Shown> list_operators(const Source& source) const {
+    if (source.programs.empty()) throw Error(trace.string() + " holds only tensors, and no operators");
     std::vector<Shown> processes;
     std::vector<std::string> modules{"-", "<model>"};
     for (const auto& program : source.programs) {
@@ -113,7 +117,7 @@ struct ShowCommand : Command {
       throw no_such_tensor(trace, chosen.name, source.names(), chosen.items.empty() ? std::nullopt : run);
     for (const Item& item : chosen.items) {
       if (!is_in_run(item)) continue;
-      if (second) {
+      if (second || source.is_lone) {
         processes[item.process].inspected.push_back(inspect(item, chosen.slice));
       } else {
         processes[item.process].listed.push_back(item);
@@ -135,7 +139,7 @@ struct ShowCommand : Command {
     std::erase_if(shown.listed, [&](const ItemPair& pair) {
       return pair.reference ? !is_in_run(*pair.reference) : pair.candidate && !is_in_run(*pair.candidate);
     });
-    if (third) {
+    if (third || (reference.is_lone && candidate.is_lone)) {
       if (shown.listed.empty())
         throw no_such_tensor(trace, wanted.name, reference.names(), is_known ? run : std::nullopt);
       for (const ItemPair& pair : std::exchange(shown.listed, {}))

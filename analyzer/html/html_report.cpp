@@ -119,6 +119,7 @@ void HtmlReport::observe(const Layer& layer, const Array& reference, const Array
 void HtmlReport::list_by_name(const Report& report) {
   auto key = observed_.begin();
   for (const Layer& layer : report.layers) {
+    if (layer.node != kNone) continue;  // inspect() has listed it
     PageRow& row = rows_.emplace_back(layer, standing_of(layer));
     if (layer.metrics && key != observed_.end()) row.detail = *key++;
   }
@@ -126,7 +127,7 @@ void HtmlReport::list_by_name(const Report& report) {
 
 std::string HtmlReport::page(const Report& report, const std::string& reference,
                              const std::string& candidate) {
-  if (report.by_name) list_by_name(report);
+  list_by_name(report);
   std::string details;
   for (const auto& [order, detail] : details_) details += (details.empty() ? "" : ",") + detail;
   return kPageHead + page_json({report, reference, candidate, rows_, "{" + details + "}"}) + kPageTail;

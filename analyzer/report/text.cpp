@@ -113,7 +113,7 @@ class Printer {
       for (const auto& [label, fact] : facts_of(report_, finding))
         add({"  " + label, fact}, label == "cause" || label == "fix" ? Tone::kStrong : Tone::kPlain);
       end_table();
-      if (!are_warnings) surroundings(finding);
+      if (!are_warnings && (!report_.by_name || &finding == all.data())) surroundings(finding);
     }
     if (in_full == all.size()) return;
     headline(are_warnings ? "Warnings" : "Also", tone, " at these; --json has the proof and fix of each");

@@ -20,6 +20,7 @@ struct Excerpt {
 struct Inspection {
   Item item;
   std::optional<Statistics> statistics;  // empty if its values were not recorded
+  Shape shape;                           // that the indices are of
   Array first;                           // its first few values
   std::optional<Excerpt> excerpt;        // if a slice was asked for
 };

@@ -1,6 +1,7 @@
 #include "analyzer/show/source.h"
 
 #include "analyzer/align/alignment.h"
+#include "analyzer/exchange/trace_tensors.h"
 #include "analyzer/load/load.h"
 
 namespace layerdiff {
@@ -55,6 +56,12 @@ class Counterparts {
   std::multimap<NodeId, const Item*> named_;
 };
 
+Item file_item(const StoredTensor& tensor, const std::string& name) {
+  Item item{name, tensor.type, kNoRun, tensor.geometry.value_or(Geometry()), tensor.device, tensor.read};
+  item.has_geometry = tensor.geometry.has_value();
+  return item;
+}
+
 using Namesakes = std::map<std::pair<size_t, std::string>, std::vector<const Item*>>;
 
 Namesakes by_name(std::span<const Item> items) {
@@ -65,10 +72,27 @@ Namesakes by_name(std::span<const Item> items) {
 
 }  // namespace
 
-Source::Source(std::filesystem::path from) : path(std::move(from)), programs(load_programs(path)) {
+Item Item::with_geometry() const {
+  Item item = *this;
+  if (has_geometry) return item;
+  const TensorData data = read();
+  item.geometry = Geometry::contiguous(data.array.dtype, data.array.shape);
+  item.has_geometry = true;
+  item.is_flat = !data.has_shape;
+  return item;
+}
+
+Source::Source(std::filesystem::path from) : path(std::move(from)) {
+  const bool is_recording = !holds_tensor_files(path);
+  if (is_recording) programs = load_programs(path);
   for (size_t process = 0; process < programs.size(); ++process) {
     for (const Entry& entry : catalogue(*programs[process], true)) items.push_back(item_of(process, entry));
   }
+  if (is_recording && !has_added_arrays(path)) return;
+  const TensorSet set = is_recording ? open_added_arrays(path) : open_tensors(path);
+  const std::vector<std::string> distinct = set.distinct_names();
+  for (size_t i = 0; i < distinct.size(); ++i) items.push_back(file_item(set.tensors[i], distinct[i]));
+  is_lone = items.size() == 1 && set.tensors[0].is_unnamed;
 }
 
 std::vector<std::string> Source::names() const {
@@ -82,7 +106,7 @@ Item Source::item_of(size_t process, const Entry& entry) const {
   Item item{entry.name, entry.type, entry.run, program.geometry(entry.node),
             program.snapshot(entry.node).device};
   if (program.has_values(entry.node))
-    item.read = [&program, node = entry.node] { return program.values(node); };
+    item.read = [&program, node = entry.node] { return TensorData{program.values(node)}; };
   item.process = process;
   item.node = entry.node;
   item.is_weight = entry.run == kNoRun && is_one_of(entry.type, {"parameter", "buffer"});
@@ -91,14 +115,20 @@ Item Source::item_of(size_t process, const Entry& entry) const {
 
 std::vector<ItemPair> pair_items(const Source& reference, std::span<const Item> wanted,
                                  const Source& candidate, std::span<const Item> offered) {
+  std::vector<ItemPair> pairs;
+  if (reference.is_lone || candidate.is_lone) {
+    for (const Item& theirs : wanted) {
+      for (const Item& ours : offered) pairs.push_back({theirs, ours});
+    }
+    return pairs;
+  }
   Namesakes theirs = by_name(wanted), ours = by_name(offered);
   std::map<size_t, Counterparts> aligned;
-  std::vector<ItemPair> pairs;
   for (const Item& item : wanted) {
     const auto &siblings = theirs[{item.process, item.name}], &namesakes = ours[{item.process, item.name}];
     const size_t occurrence = std::ranges::lower_bound(siblings, &item) - siblings.begin();
-    const bool can_align =
-        !item.is_weight && item.process < std::min(reference.programs.size(), candidate.programs.size());
+    const bool can_align = !item.is_weight && item.node != kNone &&
+                           item.process < std::min(reference.programs.size(), candidate.programs.size());
     ItemPair& pair = pairs.emplace_back(ItemPair{item});
     if (siblings.size() != namesakes.size() && can_align) {
       pair =
@@ -107,8 +137,13 @@ std::vector<ItemPair> pair_items(const Source& reference, std::span<const Item> 
       pair.candidate = *namesakes[occurrence];
     }
   }
+  std::set<std::pair<size_t, std::string>> taken;
+  for (const ItemPair& pair : pairs) {
+    if (pair.candidate) taken.emplace(pair.candidate->process, pair.candidate->name);
+  }
   for (const Item& item : offered) {
-    if (theirs[{item.process, item.name}].empty()) pairs.push_back({std::nullopt, item});
+    const std::pair key(item.process, item.name);
+    if (theirs[key].empty() && !taken.contains(key)) pairs.push_back({std::nullopt, item});
   }
   return pairs;
 }

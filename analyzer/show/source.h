@@ -1,8 +1,9 @@
-// What `show` reads from.
+// What `show` reads from: a trace, a tensor file or a directory of such files.
 #pragma once
 
 #include <functional>
 
+#include "analyzer/exchange/tensor_set.h"
 #include "analyzer/load/catalogue.h"
 
 namespace layerdiff {
@@ -14,16 +15,22 @@ struct Item {
   int64_t run = kNoRun;
   Geometry geometry;
   std::string device;
-  std::function<Array()> read;  // empty if its values were not recorded
+  std::function<TensorData()> read;  // empty if its values were not recorded
   size_t process = 0;
   NodeId node = kNone;
   bool is_weight = false;
+  bool has_geometry = true;  // a text file tells its own only when it is read
+  bool is_flat = false;      // its shape says only how the values were put on lines
+
+  // Reads it if need be.
+  Item with_geometry() const;
 };
 
 struct Source {
   std::filesystem::path path;
   std::vector<std::unique_ptr<Program>> programs;
   std::vector<Item> items;
+  bool is_lone = false;  // a file with one tensor, which answers to any name
 
   // Throws Error if there is nothing to show there.
   explicit Source(std::filesystem::path from);

@@ -91,8 +91,8 @@ std::string paired_values(const ShownPairs& shown, const Inspection& reference, 
   const Array a = to_doubles(wanted), b = to_doubles(got);
   std::vector<Row> rows{{"index", shown.reference, shown.candidate, "difference"}};
   for (int64_t position = 0; position < numel(wanted); ++position) {
-    const Shape index = reference.excerpt ? reference.excerpt->index_in_whole(position)
-                                          : index_of(position, reference.item.geometry.shape);
+    const Shape index =
+        reference.excerpt ? reference.excerpt->index_in_whole(position) : index_of(position, reference.shape);
     Row row{to_string(index), element_text(wanted, position), element_text(got, position), "0"};
     const size_t at = is_complex(wanted.dtype) ? 2 * position : position;
     double difference = doubles(b)[at] - doubles(a)[at];
