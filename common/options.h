@@ -12,11 +12,15 @@ namespace layerdiff {
 class RecordingOptions {
  public:
   // An empty string keeps the default. Throws Error for one that does not parse.
-  RecordingOptions(std::string_view modules, std::string_view runs, std::string_view max_size);
+  RecordingOptions(std::string_view modules, std::string_view runs, std::string_view max_size,
+                   std::string_view buffer = {}, std::string_view synchronous = {});
+  static RecordingOptions from_environment();
 
   bool selects_every_module() const { return module_globs_.empty(); }
   bool selects_module(const std::string& name) const;
   bool selects_run(int64_t run) const;
+  bool selects_any_run_from(int64_t run) const;
+  bool is_synchronous() const { return synchronous_; }
   WriterLimits limits() const { return limits_; }
 
  private:
@@ -28,6 +32,7 @@ class RecordingOptions {
   std::vector<std::string> module_globs_;
   std::vector<RunRange> runs_;
   WriterLimits limits_;
+  bool synchronous_ = false;
 };
 
 }  // namespace layerdiff

@@ -1,5 +1,5 @@
 # The shim must pull nothing but libc into its host.
-add_library(layerdiff_shim SHARED shim/attach.cpp shim/interposers.cpp)
+add_library(layerdiff_shim SHARED shim/attach.cpp shim/interposers.cpp shim/leaving.cpp)
 target_link_libraries(layerdiff_shim PRIVATE layerdiff_options ${CMAKE_DL_LIBS})
 target_compile_options(layerdiff_shim PRIVATE -fno-exceptions -fno-rtti -fasynchronous-unwind-tables)
 target_link_options(layerdiff_shim PRIVATE LINKER:-z,defs,--as-needed)
@@ -7,14 +7,14 @@ set_target_properties(layerdiff_shim PROPERTIES
   OUTPUT_NAME layerdiff LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 add_library(layerdiff_capture STATIC
-  core/attribution.cpp core/elf_symbols.cpp core/module_table.cpp core/nn_inspection.cpp core/nn_registry.cpp
-  core/operator_traits.cpp core/recording.cpp core/safe_memory.cpp core/sites.cpp core/storage_tracker.cpp
-  core/thread_state.cpp)
+  core/attribution.cpp core/elf_symbols.cpp core/module_table.cpp core/native_stack.cpp
+  core/nn_inspection.cpp core/nn_registry.cpp core/operator_traits.cpp core/recording.cpp core/safe_memory.cpp
+  core/sites.cpp core/staging.cpp core/storage_tracker.cpp core/thread_state.cpp)
 target_link_libraries(layerdiff_capture PUBLIC layerdiff_common)
 
 add_library(layerdiff_core MODULE
-  core/backend_loader.cpp core/hook.cpp core/observer.cpp core/preload.cpp core/python_api.cpp
-  core/python_frames.cpp)
+  core/backend_loader.cpp core/hook.cpp core/identity.cpp core/observer.cpp core/preload.cpp
+  core/python_api.cpp core/python_frames.cpp)
 target_link_libraries(layerdiff_core PRIVATE layerdiff_capture ${CMAKE_DL_LIBS})
 target_link_options(layerdiff_core PRIVATE
   LINKER:-z,defs "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map")

@@ -2,6 +2,7 @@
 // The two may use different std::string ABIs, so no std::string crosses it.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -24,6 +25,9 @@ struct LiveStorage {
   int8_t device_index = -1;
   bool resizable = true;  // LibTorch clears this once it shares the memory, as with NumPy
   bool borrowed = false;  // nothing keeps the memory alive
+  // Set for a sparse, quantized, nested or mkldnn tensor. The storage is then its dense value, which exists
+  // only on request, and the identity is the TensorImpl.
+  const char* layout = nullptr;
   bool on_host() const { return device_type == 0; }
 };
 
@@ -50,6 +54,18 @@ struct LiveNamedTensor {
   Text name;
   LiveTensor tensor;
 };
+
+// A large sparse tensor is a list of its parts, which get numbers.
+inline void add_named(LiveValue value, Text name, std::vector<LiveNamedTensor>& out) {
+  char number = '0';
+  for (LiveValue& part : value.items) {
+    Text numbered = name;
+    if (!name.empty()) numbered.push_back('.');
+    numbered.push_back(number++);
+    add_named(std::move(part), std::move(numbered), out);
+  }
+  if (value.kind == ValueKind::kTensor) out.push_back({std::move(name), std::move(value.tensor)});
+}
 
 struct LiveSchema {
   struct Argument {
@@ -97,6 +113,27 @@ struct NamedText {
   Text text;
 };
 
+// Memory that lasts as long as this does.
+class HostMemory {
+ public:
+  virtual ~HostMemory() = default;
+  virtual std::byte* data() const = 0;
+};
+
+// A copy from a device that may still be running. Any thread may ask after it.
+class DeviceCopy {
+ public:
+  virtual ~DeviceCopy() = default;
+  virtual bool has_landed() const = 0;
+};
+
+// What a collective leaves running. Destroying it can take the GIL, so the recording's lock must not be held.
+class PendingWork {
+ public:
+  virtual ~PendingWork() = default;
+  virtual bool is_done() const = 0;
+};
+
 // An operator in progress.
 class LiveOperator {
  public:
@@ -105,6 +142,9 @@ class LiveOperator {
   virtual std::vector<LiveValue> arguments() const = 0;  // at the start only
   virtual std::vector<LiveValue> results() const = 0;    // at the end only
   virtual bool threw() const = 0;
+  // Whether a Python subclass of Tensor will handle it, by running other operators.
+  virtual bool has_subclass_argument() const = 0;
+  virtual std::unique_ptr<PendingWork> pending_work() const = 0;  // at the end only
 
  protected:
   ~LiveOperator() = default;
@@ -118,39 +158,16 @@ class StorageAccess {
   virtual bool expired(const void* storage) = 0;
   virtual void release(const void* storage) = 0;
   virtual Text device_name(const LiveStorage& storage) = 0;
-  // Copies after all the work already on the current stream. False while that stream captures a graph.
-  virtual bool copy_from_device(const LiveStorage& storage, ByteRange range, std::byte* into) = 0;
+  virtual std::unique_ptr<HostMemory> allocate_pinned(const LiveStorage& storage, uint64_t bytes) = 0;
+  // Copies the region into logical order, after the work that is on the current stream and after `after`,
+  // which may be null. It does not wait.
+  virtual std::unique_ptr<DeviceCopy> start_copy(const LiveStorage& storage, const Geometry& region,
+                                                 std::byte* into, const DeviceCopy* after) = 0;
+  // Of a storage with a layout. Null if LibTorch cannot compute it.
+  virtual std::unique_ptr<HostMemory> dense_value(const LiveStorage& storage) = 0;
 
  protected:
   ~StorageAccess() = default;
-};
-
-class Backend : public StorageAccess {
- public:
-  virtual std::string_view version() = 0;
-  virtual size_t string_size() = 0;
-  virtual std::vector<NamedText> settings() = 0;
-  virtual void wait_for_stream(const LiveStorage& storage) = 0;
-  virtual bool in_parallel_region() = 0;
-
-  // Of a storage that is held weakly; empty once it is freed.
-  virtual std::optional<LiveStorage> current_state(const void* storage) = 0;
-  // Takes the address of a TensorImpl.
-  virtual LiveValue describe(const void* tensor) = 0;
-
-  // Empty outside the TorchScript interpreter.
-  virtual std::vector<Text> script_hierarchy() = 0;
-  bool in_script() { return !script_hierarchy().empty(); }
-  virtual SourceLine script_line() = 0;
-  virtual ScriptCall script_call(const void* function, const void* stack) = 0;
-  virtual std::vector<LiveNamedTensor> script_results(const void* stack) = 0;
-  virtual ModuleTree script_modules(const void* object) = 0;
-
-  // LibTorch's callbacks cost time even when they do nothing, so they are registered only while recording.
-  virtual void observe(bool enabled) = 0;
-
- protected:
-  ~Backend() = default;
 };
 
 // Ends with the span of execution that it was opened for, perhaps on another thread.
@@ -160,6 +177,40 @@ class Span {
   virtual void operator_ended(const LiveOperator&) noexcept {}
 };
 
+class Backend : public StorageAccess {
+ public:
+  virtual std::string_view version() = 0;
+  virtual size_t string_size() = 0;
+  virtual std::vector<NamedText> settings() = 0;
+  virtual void wait_for_stream(const LiveStorage& storage) = 0;
+  // Whether the current stream is capturing a CUDA graph, so that nothing on it really runs.
+  virtual bool is_capturing(const LiveStorage& storage) = 0;
+  virtual bool in_parallel_region() = 0;
+
+  // Of a storage that is held weakly; empty once it is freed.
+  virtual std::optional<LiveStorage> current_state(const void* storage) = 0;
+  // Takes the address of a TensorImpl.
+  virtual LiveValue describe(const void* tensor) = 0;
+
+  // One line for each module. Empty outside the TorchScript interpreter.
+  virtual Text script_hierarchy() = 0;
+  // Needs the recording's lock. The result lasts for good.
+  virtual const SourceLine& script_line() = 0;
+  // While the span lasts, the tasks that this thread forks inherit the number, on whichever thread they run.
+  virtual std::unique_ptr<Span> pass_to_tasks(uint64_t number) = 0;
+  virtual uint64_t inherited_number() = 0;  // 0 if none
+  virtual ScriptCall script_call(const void* function, const void* stack) = 0;
+  virtual std::vector<LiveNamedTensor> script_results(const void* stack) = 0;
+  virtual ModuleTree script_modules(const void* object) = 0;
+
+  // LibTorch's callbacks cost time even when they do nothing, so they are registered only while recording.
+  // Needs the recording's lock.
+  virtual void observe(bool enabled) = 0;
+
+ protected:
+  ~Backend() = default;
+};
+
 // What the backend tells the core. The caller owns a Span that it is given; null means no interest.
 class Observer {
  public:
@@ -167,6 +218,8 @@ class Observer {
   virtual Span* script_started(const ScriptCall& call) noexcept = 0;
   virtual Span* backward_started() noexcept = 0;
   virtual void fused_kernel_started(std::string_view name) noexcept = 0;
+  // The device's runtime is up, and has registered its exit handlers.
+  virtual void device_in_use() noexcept = 0;
 
  protected:
   ~Observer() = default;

@@ -15,6 +15,7 @@ enum class Interposed {
   kScriptFunction,     // this, the interpreter's stack
   kFromBlob,           // returns the tensor
   kDataPointer,        // the tensor
+  kLeaving,            // _exit's status, or null for exec; it may come from a signal handler
 };
 
 // `proceed(call)` runs LibTorch's own function, and returns its result or the address of its result.

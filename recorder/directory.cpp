@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr std::string_view kManifest = "layerdiff.json";
+constexpr std::string_view kPartialManifest = "layerdiff.json.partial";
 constexpr std::string_view kProcessPrefix = "process-";
 constexpr uint64_t kMaxManifestBytes = 4096;
 
@@ -29,7 +30,8 @@ bool make_private_directory(const fs::path& path) {
 std::vector<fs::path> list_processes(const fs::path& trace) {
   std::vector<fs::path> found;
   for (const auto& entry : fs::directory_iterator(trace)) {
-    if (entry.path().filename().string().starts_with(kProcessPrefix) && fs::exists(events_path(entry))) {
+    if (entry.path().filename().string().starts_with(kProcessPrefix) &&
+        (fs::exists(events_path(entry)) || fs::exists(chunk_path(entry, 1)))) {
       found.push_back(entry.path());
     }
   }
@@ -38,21 +40,35 @@ std::vector<fs::path> list_processes(const fs::path& trace) {
 }
 
 nlohmann::json read_manifest(const fs::path& trace) {
+  if (!fs::is_regular_file(fs::symlink_status(trace / kManifest))) {
+    throw DamagedTrace((trace / kManifest).string() +
+                       " is not a plain file; if it is a link of yours, copy the trace with cp -rL");
+  }
   const File file = File::open(trace / kManifest);
   std::string text(std::min(file.size(), kMaxManifestBytes), '\0');
   file.read_at(0, std::as_writable_bytes(std::span(text)));
   return nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
 }
 
+nlohmann::json manifest_of(const std::string& recording) {
+  return {{"format", kFormatVersion}, {"recording", recording}};
+}
+
+bool belongs_to(const fs::path& trace, const std::string& recording) {
+  return fs::exists(trace / kManifest) && read_manifest(trace) == manifest_of(recording);
+}
+
 // The lock makes processes that start together agree on which recording came first.
 void claim(const fs::path& trace, const std::string& recording) {
   const File lock = File::open(trace);
   lock.lock();
-  const nlohmann::json manifest{{"format", kFormatVersion}, {"recording", recording}};
   if (!holds_trace(trace)) {
-    const std::string text = manifest.dump() + "\n";
-    File::create(trace / kManifest).append(std::as_bytes(std::span(text)));
-  } else if (read_manifest(trace) != manifest) {
+    // Renamed into place, so that a kill or a full disk leaves no half of it.
+    const std::string text = manifest_of(recording).dump() + "\n";
+    fs::remove(trace / kPartialManifest);
+    File::create(trace / kPartialManifest).append(std::as_bytes(std::span(text)));
+    fs::rename(trace / kPartialManifest, trace / kManifest);
+  } else if (!belongs_to(trace, recording)) {
     throw Error(trace.string() + " already holds a trace; remove it or choose another directory");
   }
 }
@@ -65,7 +81,19 @@ fs::path chunk_path(const fs::path& process, uint32_t chunk) {
   return process / ("tensors-" + std::to_string(chunk) + ".chunk");
 }
 
-bool holds_trace(const fs::path& trace) { return fs::exists(trace / kManifest); }
+// Sub-traces that have lost their manifest must not be mixed with new ones either.
+bool holds_trace(const fs::path& trace) {
+  return fs::exists(trace / kManifest) || (fs::is_directory(trace) && !list_processes(trace).empty());
+}
+
+bool make_way_for(const std::string& recording, const fs::path& trace, bool force) {
+  if (!fs::is_directory(trace)) return true;
+  const File lock = File::open(trace);
+  lock.lock();
+  if (!holds_trace(trace) || belongs_to(trace, recording)) return true;
+  if (force) remove_trace(trace);
+  return force;
+}
 
 void remove_trace(const fs::path& trace) {
   for (const fs::path& process : list_processes(trace)) fs::remove_all(process);
@@ -95,8 +123,9 @@ std::vector<fs::path> process_directories(const fs::path& trace) {
   const std::string name = trace.string();
   if (!fs::exists(trace)) throw Error(name + " does not exist");
   if (!fs::is_directory(trace)) throw Error(name + " is a file, not a trace directory");
-  if (fs::is_empty(trace)) throw Error(name + " is empty: nothing was recorded there");
-  if (!holds_trace(trace))
+  if (fs::is_empty(trace) || (fs::exists(trace / kPartialManifest) && !holds_trace(trace)))
+    throw Error(name + " is empty: nothing was recorded there");
+  if (!fs::exists(trace / kManifest))
     throw Error(name + " is not a layerdiff trace: it has no " + std::string(kManifest));
 
   const auto manifest = read_manifest(trace);

@@ -15,6 +15,9 @@ bool holds_trace(const std::filesystem::path& trace);
 // Removes the files of a trace and leaves anything else in the directory.
 void remove_trace(const std::filesystem::path& trace);
 
+// Whether the recording may write there. With `force`, the trace of any other recording is removed.
+bool make_way_for(const std::string& recording, const std::filesystem::path& trace, bool force);
+
 std::string new_recording_id();
 
 // Makes a sub-trace for this process. Only processes of one `recording` may share a directory.

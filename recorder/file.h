@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "recorder/hash.h"
 
@@ -16,6 +17,7 @@ class File {
   File& operator=(File&& other) noexcept;
   ~File();
 
+  // Refuses a descriptor that the host has closed, and perhaps reused for a file of its own.
   void append(Bytes bytes);
   // False if the file ends first.
   bool read_at(uint64_t offset, std::span<std::byte> into) const;
@@ -25,10 +27,17 @@ class File {
 
  private:
   File(std::filesystem::path path, int flags);
+  bool is_still_ours() const;
+
+  using Identity = std::pair<uint64_t, uint64_t>;  // device and inode
 
   std::filesystem::path path_;
   int descriptor_;
+  std::optional<Identity> created_;
 };
+
+// Gives this thread, and those that it starts, an empty descriptor table of their own. Needs Linux 5.9.
+void leave_descriptor_table();
 
 // Throws Error for errno.
 [[noreturn]] void fail(std::string_view action, const std::filesystem::path& path);

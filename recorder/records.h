@@ -12,7 +12,7 @@
 
 namespace layerdiff {
 
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 
 // A storage is stored, and deduplicated, in pieces of this size.
 constexpr uint64_t kPieceBytes = uint64_t{1} << 20;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <filesystem>
@@ -7,18 +8,23 @@
 #include <mutex>
 #include <optional>
 #include <thread>
-#include <unordered_set>
 
+#include "recorder/recent_hashes.h"
 #include "recorder/records.h"
 
 namespace layerdiff {
 
+class ChunkSink;
+class Compressor;
+
 struct WriterLimits {
   uint64_t max_trace_bytes = 0;  // 0: 16 GiB or half the free space, whichever is less
-  uint64_t max_queued_bytes = uint64_t{128} << 20;
+  uint64_t max_queued_bytes = uint64_t{64} << 20;
+  // Keeps the files out of the process's descriptor table, where a host could close or replace them.
+  bool private_descriptors = false;
 };
 
-// Writes one process's sub-trace from a background thread. Callers serialise their calls.
+// Writes one process's sub-trace. Its threads compress in parallel, and write in the order of the calls.
 // Once the disk fails or the size cap is reached, calls do nothing and stop_reason() says why.
 class TraceWriter {
  public:
@@ -26,38 +32,56 @@ class TraceWriter {
   TraceWriter(const std::filesystem::path& trace, const std::string& recording, WriterLimits limits);
   ~TraceWriter();
 
+  // Any thread may call these four. All wait while the buffer is full.
   void add(const Record& record);
-  // Stores at most kPieceBytes, unless equal contents are stored already. Waits while the queue is full.
+  // Stores at most kPieceBytes, unless equal contents are known to be stored already.
   void store(const Hash& hash, Bytes contents, DType dtype);
+  // Returns when the system has all that was added, so that it outlives the process.
+  void flush();
+  // Ends the trace early, after what was added so far.
+  void abandon(const std::string& reason);
+
   // Ends the trace, and returns when all of it is written.
   void finish(const std::string& stopped_early = {});
+  // The same for a signal handler. It takes no lock, and returns early if the writing stalls.
+  void finish_in_haste(const char* stopped_early) noexcept;
 
+  bool is_open() const { return !closed_; }
   std::optional<std::string> stop_reason();
 
  private:
-  // Tensor contents, or with no hash a run of whole records.
-  struct Job {
-    std::vector<std::byte> bytes;
-    std::optional<Hash> hash;
-    DType dtype = DType::kUInt8;
-  };
+  struct Batch;
 
-  void work(const std::filesystem::path& trace, const std::string& recording, std::promise<void>& opened);
-  std::optional<Job> next_job(std::vector<std::byte> spent);
-  void queue_records();
-  void wait_for_room(std::unique_lock<std::mutex>& lock);
+  // These need open_mutex_.
+  Batch& open_batch();
+  void submit();
+  void close(const std::string& stopped_early);
 
-  const WriterLimits limits_;
-  std::unordered_set<Hash> stored_;
+  void run(const std::filesystem::path& trace, const std::string& recording, std::promise<void>& opened);
+  void work(ChunkSink& sink, bool keeps_time);
+  std::unique_ptr<Batch> next_batch(bool keeps_time);
+  void submit_if_idle();
+  void write_in_turn(ChunkSink& sink, const Batch& batch, Bytes frames);
+  void fail(const std::string& reason);
+
+  WriterLimits limits_;
+
+  std::mutex open_mutex_;  // before mutex_
+  std::unique_ptr<Batch> open_;
+  RecentHashes stored_small_, stored_large_;  // apart, so that many scalars do not displace the weights
+  std::unique_ptr<Compressor> own_compressor_;
 
   std::mutex mutex_;
-  std::condition_variable work_ready_, room_ready_;
-  std::deque<Job> queue_;
-  std::vector<std::byte> records_;
-  std::vector<std::vector<std::byte>> spare_pieces_;  // reused, since fresh pages cost more than the copy
-  uint64_t queued_bytes_ = 0;
-  bool finishing_ = false;
+  std::condition_variable work_ready_, batch_written_;
+  std::deque<std::unique_ptr<Batch>> queue_;
+  std::vector<std::unique_ptr<Batch>> spare_;  // reused, since fresh pages cost more than the copy
   std::optional<std::string> stop_reason_;
+  bool failed_ = false;
+  std::atomic<uint64_t> submitted_{0}, written_{0};
+
+  std::atomic<bool> closed_{false}, done_{false};
+  std::atomic<const char*> hasty_end_{nullptr};
+  uint64_t idle_ticks_ = 0;
   std::thread thread_;
 };
 

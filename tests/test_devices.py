@@ -75,3 +75,68 @@ def test_libtorch_computes_the_analyzers_own_metrics(tool, port, reference_on, d
         assert [mine["rel_l2"], mine["cosine"]] == pytest.approx(
             [theirs["rel_l2"], theirs["cosine"]], rel=1e-9
         )
+
+
+@needs_cuda
+def test_values_overwritten_at_once_by_several_streams_and_devices_on_cuda(tool, record):
+    streams = 2
+
+    class Overwrite(torch.nn.Module):
+        def forward(self, x):
+            return [(x + step).mul_(2).add_(1) for step in range(20)]
+
+    def program():
+        for index in range(torch.cuda.device_count()):
+            for _ in range(streams):
+                with torch.cuda.stream(torch.cuda.Stream(index)):
+                    Overwrite()(torch.zeros(1 << 20, device=index))
+
+    tensors = tool.show(record(program, buffer="4M"), "<model>")["tensors"]
+    expected = [[2 * step + 1] * 8 for step in range(20)] * streams * torch.cuda.device_count()
+    assert [tensor["first"] for tensor in tensors] == expected
+
+
+@needs_cuda
+def test_recording_does_not_wait_for_the_gpu_on_cuda(record):
+    model, x = seeded().cuda(), image().cuda()
+
+    def program():
+        model(x)
+        torch.cuda._sleep(2 * 10**9)  # cycles: about a second
+        asleep = torch.cuda.current_stream().record_event()
+        model(x)
+        assert not asleep.query()
+
+    record(program)
+
+
+@needs_cuda
+def test_tf32_on_one_side_is_no_fault_on_cuda(tool, record, reference_on):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        candidate = reference_on("cuda")
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        report = tool.compare(reference_on("cuda"), candidate)
+    assert (report["verdict"], report["findings"]) == ("match", [])
+    assert {"setting": "tf32.convolution", "reference": "off", "candidate": "on"} in report["differences"]
+
+
+@needs_cuda
+def test_graph_capture_works_and_is_noted_on_cuda(tool, record):
+    model, x, results = seeded().cuda(), image().cuda(), []
+
+    def program():
+        model(x)  # its copies may still be on their way when the capture begins
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            output = model(x)
+        for call in (1, 2):
+            x.copy_(image(call))
+            graph.replay()
+            results.append((torch.nn.PReLU(init=1).cuda()(output).cpu(), model(x).cpu()))
+
+    trace = record(program)
+    for replayed, eager in results:
+        torch.testing.assert_close(replayed, eager)
+    assert any(note.startswith("run 1 was captured into a CUDA graph") for note in tool.show(trace)["notes"])
+    seen = {tensor["run"]: tensor["first"] for tensor in tool.show(trace, "<model>")["tensors"]}
+    assert [seen[2], seen[4]] == [replayed.flatten()[:8].tolist() for replayed, _ in results]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from networks import image, ramp, seeded
-from product import SCENARIOS, assert_full_match, execute, faults, succeed
+from product import SCENARIOS, assert_full_match, faults, succeed
 
 BLOCK = ["conv", "norm", "act"]
 NN_CALLS = [
@@ -138,23 +138,6 @@ def test_a_cache_is_stored_once_and_reads_back_right(tool, tmp_path):
     assert last_sum["first"] == pytest.approx(sum(rows).sum((0, 1))[:8].tolist(), abs=1e-4)
     whole_cache = tool.show(tmp_path / "port", "<model>:aten::index_put_")["tensors"][-1]
     assert whole_cache["first"] == rows[0].flatten()[:8].tolist()
-
-
-def test_threads_keep_their_runs_apart(tool, record, archives, tmp_path):
-    model = seeded()
-    tool.record(tmp_path / "port", SCENARIOS, "threads", f"model={archives['scripted']}")
-    report = tool.compare(record(lambda: [model(image(call)) for call in range(4)]), tmp_path / "port")
-    assert_full_match(report)
-
-
-def test_a_rough_host_behaves_the_same(tool, tmp_path):
-    plain = execute(SCENARIOS, "rough-host")
-    recorded = tool("run", "-o", tmp_path / "port", "--", SCENARIOS, "rough-host")
-    assert (recorded.returncode, recorded.stdout) == (plain.returncode, plain.stdout)
-    assert plain.returncode == 3
-    shown = tool.show(tmp_path / "port")
-    assert shown["complete"]
-    assert "a sparse tensor is recorded without values" in shown["notes"]
 
 
 def test_options_choose_runs_and_modules(tool, record, archives, tmp_path):

@@ -65,6 +65,50 @@ def test_odd_tensors_read_back(tool, record):
     assert (infinite["nan"], infinite["inf"]) == (1, 5)
 
 
+def special_layouts(x):
+    return {
+        "coo": x.to_sparse(),
+        "csr": x.to_sparse_csr(),
+        "quantized": torch.quantize_per_tensor(x, 0.5, 3, torch.qint8),
+        "mkldnn": x.to_mkldnn(),
+        "nested": torch.nested.as_nested_tensor([x[0, :3], x[1]]),
+    }
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_special_layouts_read_back_as_their_dense_values(tool, record):
+    x = torch.tensor([[0, 1.5, 3, 0], [-2, 0, 0.5, 12]])
+    tensors = tool.show(record(lambda: Apply(special_layouts)(x)), "<model>")["tensors"]
+    assert [(tensor["shape"], tensor["first"]) for tensor in tensors] == [([2, 4], x.flatten().tolist())] * 5
+
+    huge = torch.sparse_coo_tensor([[5], [7]], [2.0], (10**6, 10**6))
+    jagged = torch.nested.as_nested_tensor([x[:1], x], layout=torch.jagged)
+    indices, values, rows, offsets = tool.show(
+        record(lambda: Apply(lambda x: (huge * 2, x * 2))(jagged)), "<model>"
+    )["tensors"][:4]
+    assert (indices["first"], values["first"], rows["shape"], offsets["first"]) == (
+        [5, 7],
+        [4],
+        [3, 4],
+        [0, 1, 3],
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layout", ["coo", "csr", "quantized", "mkldnn", "nested"])
+def test_a_fault_between_special_layouts_is_found(judge, layout):
+    def model(scale):
+        convert = Apply(lambda x: special_layouts(x)[layout])
+        scaled = Apply(
+            lambda x: x * scale if layout != "quantized" else torch.ops.quantized.mul(x, float(scale))
+        )
+        layers = nn.Sequential(seeded(nn.Linear, 4, 4), convert, scaled, Apply(torch.relu))
+        return lambda: layers(ramp((2, 4)) * 9)
+
+    assert judge(model(2), model(2))["verdict"] == "match"
+    assert [module for module, _ in faults(judge(model(2), model(3)))] == ["2"]
+
+
 def test_a_value_is_kept_before_an_in_place_operator_overwrites_it(tool, record):
     model = nn.Sequential(Apply(lambda x: x - 1), nn.ReLU(inplace=True))
     trace = record(lambda: model(torch.tensor([0.0, 3.0])))

@@ -155,9 +155,7 @@ int RunCommand::operator()() const {
   set_variable("LAYERDIFF_MAX_SIZE", max_size);
   set_variable("LAYERDIFF_BUFFER", buffer);
   set_variable("LAYERDIFF_SYNC", sync ? "1" : "");
-  std::ignore =
-      RecordingOptions(environment_variable("LAYERDIFF_MODULES"), environment_variable("LAYERDIFF_RUNS"),
-                       environment_variable("LAYERDIFF_MAX_SIZE"));
+  std::ignore = RecordingOptions::from_environment();
   if (fs::exists(trace) && !fs::is_directory(trace))
     throw Error(trace.string() + " is a file, not a directory");
   if (holds_trace(trace) && !force)

@@ -5,8 +5,7 @@
 #include <ATen/record_function.h>
 #include <torch/csrc/api/include/torch/version.h>
 
-#include <mutex>
-
+#include "hook/backend/collective.h"
 #include "hook/backend/device.h"
 #include "hook/backend/script.h"
 #include "hook/backend/values.h"
@@ -64,6 +63,16 @@ class RunningOperator final : public LiveOperator {
     return describe_last(function_.outputs(), schema_.returns().size());
   }
   bool threw() const override { return function_.outputs().size() < schema_.returns().size(); }
+
+  bool has_subclass_argument() const override {
+    const c10::ArrayRef<const c10::IValue> stack = function_.inputs();
+    const size_t count = std::min(stack.size(), schema_.arguments().size());
+    return std::any_of(stack.end() - count, stack.end(), holds_subclass);
+  }
+
+  std::unique_ptr<PendingWork> pending_work() const override {
+    return function_.outputs().empty() ? nullptr : hold_work(function_.outputs().back());
+  }
 
  private:
   const at::RecordFunction& function_;
@@ -140,11 +149,32 @@ class TorchBackend final : public Backend {
   void release(const void* storage) override { c10::raw::weak_intrusive_ptr::decref(target(storage)); }
 
   Text device_name(const LiveStorage& storage) override { return to_text(device_of(storage).str()); }
-  bool copy_from_device(const LiveStorage& storage, ByteRange range, std::byte* into) override {
-    return copy_in_stream_order(storage, range, into);
+
+  std::unique_ptr<HostMemory> allocate_pinned(const LiveStorage& storage, uint64_t bytes) override {
+    auto memory = std::make_unique<TensorMemory>(allocate_pinned_tensor(device_of(storage), bytes));
+    observer->device_in_use();
+    return memory;
   }
+
+  std::unique_ptr<DeviceCopy> start_copy(const LiveStorage& storage, const Geometry& region, std::byte* into,
+                                         const DeviceCopy* after) override {
+    const size_t width = c10::elementSize(static_cast<c10::ScalarType>(region.dtype));
+    return std::make_unique<StreamCopy>(storage, region, width, into, static_cast<const StreamCopy*>(after));
+  }
+
+  std::unique_ptr<HostMemory> dense_value(const LiveStorage& storage) override try {
+    at::Tensor dense = to_dense_value(*static_cast<const c10::TensorImpl*>(storage.identity));
+    return dense.nbytes() == storage.bytes ? std::make_unique<TensorMemory>(std::move(dense)) : nullptr;
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+
   void wait_for_stream(const LiveStorage& storage) override {
-    synchronize_current_stream(device_of(storage));
+    const RelaxedCaptureMode relaxed;
+    current_stream(device_of(storage)).synchronize();
+  }
+  bool is_capturing(const LiveStorage& storage) override {
+    return !storage.on_host() && layerdiff::is_capturing(device_of(storage));
   }
   bool in_parallel_region() override { return at::in_parallel_region(); }
 
@@ -157,13 +187,21 @@ class TorchBackend final : public Backend {
     return describe_tensor(*static_cast<const c10::TensorImpl*>(tensor));
   }
 
-  SourceLine script_line() override { return current_script_line(); }
+  const SourceLine& script_line() override { return script_lines_.current(); }
 
-  std::vector<Text> script_hierarchy() override {
-    std::vector<Text> entries;
-    for (const std::string& entry : torch::jit::currentModuleHierarchy()) entries.push_back(to_text(entry));
-    return entries;
+  Text script_hierarchy() override {
+    Text lines;
+    for (const std::string& entry : torch::jit::currentModuleHierarchy()) {
+      lines.insert(lines.end(), entry.begin(), entry.end());
+      lines.push_back('\n');
+    }
+    return lines;
   }
+
+  std::unique_ptr<Span> pass_to_tasks(uint64_t number) override {
+    return std::make_unique<PassedToTasks>(number);
+  }
+  uint64_t inherited_number() override { return PassedToTasks::inherited(); }
 
   ScriptCall script_call(const void* function, const void* stack) override {
     const auto& callee = *static_cast<const torch::jit::Function*>(function);
@@ -186,7 +224,6 @@ class TorchBackend final : public Backend {
   }
 
   void observe(bool enabled) override {
-    const std::scoped_lock lock(mutex_);
     if (enabled == (callback_ != 0)) return;
     if (!enabled) return at::removeCallback(std::exchange(callback_, 0));
     using enum at::RecordScope;
@@ -201,7 +238,7 @@ class TorchBackend final : public Backend {
     return const_cast<c10::StorageImpl*>(static_cast<const c10::StorageImpl*>(storage));
   }
 
-  std::mutex mutex_;
+  ScriptLines script_lines_;
   at::CallbackHandle callback_ = 0;
 };
 

@@ -2,8 +2,12 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/Event.h>
+#include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <dlfcn.h>
@@ -12,8 +16,32 @@
 
 namespace layerdiff {
 
+// The hook's own operators must reach no profiler, tracer, dispatch mode, autocast or autograd of the host's.
+class Unobserved {
+  at::DisableRecordFunctionGuard callbacks_;
+  c10::AutoGradMode gradients_{false};
+  c10::impl::ExcludeDispatchKeyGuard modes_{
+      c10::python_ks | c10::autocast_dispatch_keyset |
+      c10::DispatchKeySet({c10::DispatchKey::Tracer, c10::DispatchKey::Functionalize,
+                           c10::DispatchKey::FuncTorchDynamicLayerFrontMode,
+                           c10::DispatchKey::FuncTorchDynamicLayerBackMode})};
+};
+
+class TensorMemory final : public HostMemory {
+ public:
+  explicit TensorMemory(at::Tensor tensor) : tensor_(std::move(tensor)) {}
+  std::byte* data() const override { return static_cast<std::byte*>(tensor_.data_ptr()); }
+
+ private:
+  at::Tensor tensor_;
+};
+
 inline c10::Device device_of(const LiveStorage& storage) {
   return {static_cast<c10::DeviceType>(storage.device_type), storage.device_index};
+}
+
+inline c10::Stream current_stream(c10::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
 template <typename Function>
@@ -22,38 +50,104 @@ Function* loaded_function(const char* library, const char* symbol) {
   return reinterpret_cast<Function*>(handle == nullptr ? nullptr : dlsym(handle, symbol));
 }
 
-// Waiting on a stream that is capturing a CUDA graph would break the capture.
 // c10::Stream::is_capturing is too recent to rely on, so this asks the driver.
-inline bool is_capturing(const c10::Stream& stream) {
+struct CudaDriver {
   // c10::cuda::CUDAStream::stream(); a CUDAStream is a c10::Stream and nothing more.
-  static auto* const native_handle =
+  void* (*native_stream)(const c10::Stream*) =
       loaded_function<void*(const c10::Stream*)>("libc10_cuda.so", "_ZNK3c104cuda10CUDAStream6streamEv");
-  static auto* const query = loaded_function<int(void*, int*)>("libcuda.so.1", "cuStreamIsCapturing");
+  int (*is_capturing)(void*, int*) = loaded_function<int(void*, int*)>("libcuda.so.1", "cuStreamIsCapturing");
+  int (*exchange_capture_mode)(int*) = loaded_function<int(int*)>("libcuda.so.1",
+                                                                  "cuThreadExchangeStreamCaptureMode");
+};
+
+inline const CudaDriver& cuda_driver() {
+  static const CudaDriver driver;
+  return driver;
+}
+
+inline bool is_capturing(c10::Device device) {
+  const CudaDriver& driver = cuda_driver();
+  if (driver.native_stream == nullptr || driver.is_capturing == nullptr) return false;
+  const c10::DeviceGuard guard(device);  // the default stream's handle means the current device's
+  const c10::Stream stream = current_stream(device);
   int status = 0;
-  if (native_handle != nullptr && query != nullptr) query(native_handle(&stream), &status);
-  return status != 0;
+  constexpr int kWouldJoinCapture = 906;  // CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
+  return driver.is_capturing(driver.native_stream(&stream), &status) == kWouldJoinCapture || status != 0;
 }
 
-inline void synchronize_current_stream(c10::Device device) {
-  const c10::Stream stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
-  if (!is_capturing(stream)) stream.synchronize();
+// By default, pinning memory or asking after an event on any thread breaks a capture on every other.
+class RelaxedCaptureMode {
+ public:
+  RelaxedCaptureMode() { exchange(); }
+  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+  ~RelaxedCaptureMode() { exchange(); }
+
+ private:
+  void exchange() {
+    if (cuda_driver().exchange_capture_mode != nullptr) cuda_driver().exchange_capture_mode(&mode_);
+  }
+
+  int mode_ = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED
+};
+
+inline at::Tensor allocate_pinned_tensor(c10::Device device, uint64_t bytes) {
+  const Unobserved unobserved;
+  const RelaxedCaptureMode relaxed;
+  const c10::DeviceGuard guard(device);
+  return at::empty({static_cast<int64_t>(bytes)}, c10::TensorOptions(c10::kByte).pinned_memory(true));
 }
 
-// A blocking copy runs on the current stream: after the kernel that wrote the values, before any that may
-// overwrite them.
-inline bool copy_in_stream_order(const LiveStorage& storage, ByteRange range, std::byte* into) {
-  const c10::Device device = device_of(storage);
-  if (is_capturing(c10::impl::VirtualGuardImpl(device.type()).getStream(device))) return false;
-  const c10::impl::ExcludeDispatchKeyGuard unseen_by_modes(c10::python_ks |
-                                                           c10::DispatchKeySet(c10::DispatchKey::Tracer));
-  const auto size = static_cast<int64_t>(range.size());
-  const c10::TensorOptions bytes(c10::kByte);
-  const at::Tensor source = at::for_blob(const_cast<std::byte*>(storage.data) + range.begin, size)
-                                .options(bytes.device(device))
-                                .target_device(device)
-                                .make_tensor();
-  at::from_blob(into, size, bytes).copy_(source);
-  return true;
-}
+// It runs on the current stream: after the kernel that wrote the values, and before any that overwrites
+// them or is given their memory by the caching allocator.
+class StreamCopy final : public DeviceCopy {
+ public:
+  StreamCopy(const LiveStorage& storage, const Geometry& region, size_t width, std::byte* into,
+             const StreamCopy* after)
+      : stream_(current_stream(device_of(storage))), event_(std::in_place, stream_.device_type()) {
+    const Unobserved unobserved;
+    const RelaxedCaptureMode relaxed;
+    const c10::Device device = stream_.device();
+    const c10::DeviceGuard guard(device);
+    // A piece can hold values that were written on another stream, which this one need not have waited for.
+    if (after != nullptr && after->stream_ != stream_) after->event_->block(stream_);
+
+    // As bytes, since not every dtype has a copy kernel.
+    Shape shape = region.shape, strides = region.strides;
+    for (int64_t& stride : strides) stride *= static_cast<int64_t>(width);
+    shape.push_back(static_cast<int64_t>(width));
+    strides.push_back(1);
+    const c10::TensorOptions bytes(c10::kByte);
+    const at::Tensor source =
+        at::for_blob(const_cast<std::byte*>(storage.data) + region.offset * width, shape)
+            .strides(strides)
+            .options(bytes.device(device))
+            .target_device(device)
+            .make_tensor();
+    at::from_blob(into, shape, bytes).copy_(source, /*non_blocking=*/true);
+    event_->record(stream_);
+  }
+  StreamCopy(const StreamCopy&) = delete;
+
+  // Without the guard, a thread that never chose a device would open a context on the first one.
+  ~StreamCopy() override {
+    const RelaxedCaptureMode relaxed;
+    try {
+      const c10::DeviceGuard guard(stream_.device());
+      event_.reset();
+    } catch (const std::exception&) {
+      event_.reset();
+    }
+  }
+
+  bool has_landed() const override {
+    const RelaxedCaptureMode relaxed;
+    const c10::DeviceGuard guard(stream_.device());
+    return event_->query();
+  }
+
+ private:
+  c10::Stream stream_;
+  std::optional<c10::Event> event_;
+};
 
 }  // namespace layerdiff

@@ -3,9 +3,11 @@
 
 #include <ATen/core/class_type.h>
 #include <ATen/core/function.h>
+#include <c10/util/ThreadLocalDebugInfo.h>
 #include <torch/csrc/jit/frontend/source_range.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 
+#include <map>
 #include <sstream>
 
 #include "hook/backend/values.h"
@@ -17,6 +19,7 @@ ScriptCall describe_script_call(std::string_view method, const auto& arguments,
   ScriptCall call{nullptr, to_text(method), {}};
   if (arguments.empty() || !arguments[0].isModule()) return call;
   call.object = &arguments[0].toObjectRef();
+  if (function == nullptr) function = arguments[0].toObjectRef().type()->findMethod(std::string(method));
   for (size_t i = 1; i < arguments.size(); ++i) {
     const bool named = function != nullptr && i < function->getSchema().arguments().size();
     flatten(arguments[i], named ? function->getSchema().arguments()[i].name() : std::to_string(i - 1),
@@ -58,8 +61,8 @@ inline SourceLine first_program_frame(const std::string& stack) {
 }
 
 // The innermost line of the original Python source that is not PyTorch's own.
-inline SourceLine current_script_line() {
-  for (const torch::jit::StackEntry& entry : torch::jit::currentCallstack()) {
+inline SourceLine program_line(const std::vector<torch::jit::StackEntry>& stack) {
+  for (const torch::jit::StackEntry& entry : stack) {
     if (!entry.range.source()) continue;
     const torch::jit::SourceRange original = entry.range.findSourceRangeThatGenerated().value_or(entry.range);
     if (!original.source()) continue;
@@ -74,5 +77,61 @@ inline SourceLine current_script_line() {
   }
   return {};
 }
+
+// Tracing a place back to its Python source takes far longer than a small operator.
+class ScriptLines {
+ public:
+  const SourceLine& current() {
+    const std::vector<torch::jit::StackEntry> stack = torch::jit::currentCallstack();
+    key_.clear();
+    for (const auto& entry : stack) key_.emplace_back(entry.range.source().get(), entry.range.start());
+    const auto found = known_.find(key_);
+    // A source that has been freed may have left its address to another.
+    if (found != known_.end() && std::ranges::none_of(found->second.sources, &Source::expired)) {
+      return *found->second.line;
+    }
+    if (known_.size() > kMaxPlaces) known_.clear();
+    SourceLine line = program_line(stack);
+    Known known{&lines_.try_emplace({line.file, line.line}, line).first->second, {}};
+    for (const auto& entry : stack) {
+      if (entry.range.source()) known.sources.emplace_back(entry.range.source());
+    }
+    return *(known_[key_] = std::move(known)).line;
+  }
+
+ private:
+  static constexpr size_t kMaxPlaces = size_t{1} << 15;
+  using Source = std::weak_ptr<torch::jit::Source>;
+  using Key = std::vector<std::pair<const void*, size_t>>;
+  struct Known {
+    const SourceLine* line = nullptr;
+    std::vector<Source> sources;
+  };
+
+  Key key_;
+  std::map<Key, Known> known_;
+  std::map<std::pair<Text, uint32_t>, SourceLine> lines_;
+};
+
+// LibTorch carries this kind of state to the threads that run forked tasks, and uses this slot only in tests.
+class PassedToTasks final : public Span {
+ public:
+  explicit PassedToTasks(uint64_t number)
+      : guard_(c10::DebugInfoKind::TEST_INFO_2, std::make_shared<Number>(number)) {}
+
+  static uint64_t inherited() {
+    const auto* found =
+        dynamic_cast<Number*>(c10::ThreadLocalDebugInfo::get(c10::DebugInfoKind::TEST_INFO_2));
+    return found == nullptr ? 0 : found->value;
+  }
+
+ private:
+  struct Number final : c10::DebugInfoBase {
+    explicit Number(uint64_t number) : value(number) {}
+    uint64_t value;
+  };
+
+  c10::DebugInfoGuard guard_;
+};
 
 }  // namespace layerdiff

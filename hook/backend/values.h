@@ -3,8 +3,9 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
+#include <c10/util/strides.h>
 
-#include "hook/backend_api.h"
+#include "hook/backend/layouts.h"
 
 namespace layerdiff {
 
@@ -17,17 +18,14 @@ inline LiveValue text_value(ValueKind kind, std::string_view text) {
   return value;
 }
 
-inline const char* why_not_dense(const c10::TensorImpl& tensor) {
+inline const char* why_unreadable(const c10::TensorImpl& tensor) {
   if (tensor.is_python_dispatch()) return "tensor subclass";
-  if (tensor.is_nested()) return "nested tensor";
-  if (tensor.is_quantized()) return "quantized tensor";
   if (tensor.is_meta()) return "meta tensor";
-  if (tensor.is_mkldnn()) return "mkldnn tensor";
-  if (tensor.layout() != c10::kStrided) return "sparse tensor";
   const c10::DispatchKeySet keys = tensor.key_set();
-  if (!tensor.has_storage() || tensor._is_zerotensor() || keys.has(c10::DispatchKey::Functionalize) ||
+  if (tensor._is_zerotensor() || keys.has(c10::DispatchKey::Functionalize) ||
       keys.has(c10::DispatchKey::FuncTorchBatched) || keys.has(c10::DispatchKey::FuncTorchGradWrapper) ||
-      !(tensor.is_cpu() || tensor.is_cuda())) {
+      !(tensor.is_cpu() || tensor.is_cuda()) ||
+      (!tensor.has_storage() && special_layout(tensor) == nullptr)) {
     return "tensor with no readable storage";
   }
   return nullptr;
@@ -44,8 +42,37 @@ inline LiveStorage describe_storage(const c10::StorageImpl& storage) {
           memory.get() != nullptr && memory.get_context() == nullptr};
 }
 
+inline LiveValue describe_tensor(const c10::TensorImpl& tensor);
+
+inline LiveValue describe_special(const c10::TensorImpl& tensor, const char* layout) {
+  LiveValue value;
+  Geometry& geometry = value.tensor.geometry;
+  geometry.shape = dense_shape(tensor);
+  double count = 1;
+  for (const int64_t size : geometry.shape) count *= static_cast<double>(std::max<int64_t>(size, 1));
+  if (std::string_view(layout) == "sparse" && count > kLargestDensifiedSparse) {
+    value.kind = ValueKind::kList;
+    for (const c10::TensorImpl* part : sparse_parts(tensor)) value.items.push_back(describe_tensor(*part));
+    return value;
+  }
+  if (tensor.is_nested() && count > kLargestPadded)
+    return text_value(ValueKind::kOpaque, "huge nested tensor");
+
+  const c10::ScalarType type =
+      tensor.is_quantized() ? c10::kFloat : c10::typeMetaToScalarType(tensor.dtype());
+  geometry.dtype = static_cast<DType>(type);
+  geometry.strides = c10::IntArrayRef(c10::contiguous_strides(geometry.shape)).vec();
+  value.kind = ValueKind::kTensor;
+  value.tensor.identity = &tensor;
+  value.tensor.storage = {&tensor, nullptr, c10::multiply_integers(geometry.shape) * c10::elementSize(type),
+                          static_cast<int8_t>(tensor.device().type()), tensor.device().index()};
+  value.tensor.storage.layout = layout;
+  return value;
+}
+
 inline LiveValue describe_tensor(const c10::TensorImpl& tensor) {
-  if (const char* reason = why_not_dense(tensor)) return text_value(ValueKind::kOpaque, reason);
+  if (const char* reason = why_unreadable(tensor)) return text_value(ValueKind::kOpaque, reason);
+  if (const char* layout = special_layout(tensor)) return describe_special(tensor, layout);
   LiveValue value;
   value.kind = ValueKind::kTensor;
   value.tensor = {&tensor,
@@ -83,7 +110,7 @@ inline LiveValue describe_value(const c10::IValue& source, int depth = 0) {
   if (source.isTensor()) {
     if (!source.toTensor().defined()) return value;
     const c10::TensorImpl& tensor = *source.unsafeToTensorImpl();
-    if (tensor.is_wrapped_number() && why_not_dense(tensor) == nullptr) {
+    if (tensor.is_wrapped_number() && why_unreadable(tensor) == nullptr) {
       if (const c10::IValue number = unwrap_number(tensor); !number.isNone()) return describe_value(number);
     }
     return describe_tensor(tensor);
@@ -123,6 +150,11 @@ inline std::vector<LiveValue> describe_last(const auto& stack, size_t count) {
   return values;
 }
 
+inline bool holds_subclass(const c10::IValue& value) {
+  if (value.isTensor()) return value.unsafeToTensorImpl()->is_python_dispatch();
+  return value.isList() && std::ranges::any_of(value.toListRef(), holds_subclass);
+}
+
 inline std::string dotted(const std::string& prefix, const std::string& name) {
   return prefix.empty() ? name : prefix + "." + name;
 }
@@ -132,8 +164,7 @@ inline void flatten(const c10::IValue& source, const std::string& path, std::vec
                     int depth = 0) {
   if (depth >= kMaxValueDepth) return;
   if (source.isTensor()) {
-    LiveValue value = describe_value(source);
-    if (value.kind == ValueKind::kTensor) out.push_back({to_text(path), std::move(value.tensor)});
+    add_named(describe_value(source), to_text(path), out);
   } else if (source.isList() || source.isTuple()) {
     const c10::ArrayRef<c10::IValue> items = items_of(source);
     for (size_t i = 0; i < items.size(); ++i)

@@ -6,9 +6,9 @@
 
 namespace layerdiff {
 
-Attribution::Attribution(TraceWriter& writer, StorageTracker& tracker, const RecordingOptions& options,
-                         size_t string_size)
-    : writer_(writer),
+Attribution::Attribution(TraceWriter& writer, Staging& staging, StorageTracker& tracker,
+                         const RecordingOptions& options, size_t string_size)
+    : staging_(staging),
       tracker_(tracker),
       options_(options),
       modules_(writer, options),
@@ -21,7 +21,7 @@ void Attribution::bind(const LiveTensor& tensor, ModuleId module, std::string_vi
   if (std::ranges::find(facts.declared, key) != facts.declared.end()) return;
   facts.declared.push_back(key);
   facts.owner = module;
-  writer_.add(Parameter{module, std::string(name), is_buffer, tracker_.refer(tensor)});
+  staging_.add(Parameter{module, std::string(name), is_buffer, tracker_.refer(tensor)});
 }
 
 ModuleId Attribution::declare(const void* model, const ModuleTree& tree) {
@@ -52,10 +52,11 @@ bool Attribution::selects_surroundings() const {
 
 Attributed Attribution::locate(ThreadScopes& thread, const Origin& origin) {
   Attributed event;
+  const OpenCall* call = thread.enclosing_call();
+  event.recorded = call == nullptr ? selects_surroundings() : call->recorded;
+  if (call != nullptr) event.scope = call->scope;
   event.scope.thread = thread.number;
-  event.recorded = thread.calls.empty() ? selects_surroundings() : thread.calls.back().recorded;
-  if (!thread.calls.empty()) event.scope = thread.calls.back().scope;
-  event.scope.site = origin.addresses.empty() ? sites_.intern(origin.lines) : sites_.intern(origin.addresses);
+  event.scope.site = origin.is_native ? sites_.intern_native_stack() : sites_.intern(origin.lines);
   event.captured = event.recorded;
   return event;
 }
@@ -83,14 +84,16 @@ ModuleId Attribution::weight_owner(const Operands& operands) {
 Attributed Attribution::attribute(ThreadState& thread, const Origin& origin, const Operands& operands) {
   ThreadScopes& scopes = thread.scopes;
   Attributed op = locate(scopes, origin);
-  if (scopes.calls.empty()) {
-    if (!origin.addresses.empty()) infer_run(thread, operands, op);
+  if (scopes.enclosing_call() == nullptr) {
+    if (origin.is_native) infer_run(thread, operands, op);
     return op;
   }
   if (!origin.script_hierarchy.empty()) {
     const ModuleId owner = weight_owner(operands);
-    const ModuleId module =
-        modules_.resolve(op.scope.module, origin.script_hierarchy, owner != 0 ? owner : scopes.last_module);
+    ModuleId module = modules_.resolve(op.scope.module, view_of(origin.script_hierarchy),
+                                       owner != 0 ? owner : scopes.last_module);
+    // A task's hierarchy starts below the module that was forked.
+    if (scopes.calls.empty() && module == op.scope.module && owner != 0) module = owner;
     if (module != op.scope.module) op.scope.call = 0;
     op.scope.module = scopes.last_module = module;
   }
@@ -145,6 +148,7 @@ void Attribution::infer_run(ThreadState& thread, const Operands& operands, Attri
                                     (!frame || op.scope.site == run.first_site);
     if (run.number == kNoRun || frame.has_value() != run.has_frame || entered_again || repeats_first_step) {
       run = {next_run_++, modules_[module].root, frame.value_or(0), frame.has_value()};
+      has_inferred_runs_ = true;
     }
     if (!run.started && has_activation) {
       run.started = true;

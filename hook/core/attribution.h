@@ -9,9 +9,9 @@ namespace layerdiff {
 
 // Where an operator came from, gathered before the recording is locked.
 struct Origin {
-  std::vector<Text> script_hierarchy;
-  std::vector<SourceLine> lines;
-  std::vector<uintptr_t> addresses;
+  Text script_hierarchy;
+  SourceStack lines;
+  bool is_native = false;  // neither Python nor TorchScript: the native stack is its site
 };
 
 struct Operands {
@@ -30,7 +30,7 @@ struct Attributed {
 // Decides the run and the module of each call and operator, and whether the options select them.
 class Attribution {
  public:
-  Attribution(TraceWriter& writer, StorageTracker& tracker, const RecordingOptions& options,
+  Attribution(TraceWriter& writer, Staging& staging, StorageTracker& tracker, const RecordingOptions& options,
               size_t string_size);
 
   ModuleId declare(const void* model, const ModuleTree& tree);
@@ -42,6 +42,10 @@ class Attribution {
   void withdraw_run(int64_t run);
   bool captures(ModuleId module) const { return modules_[module].selected; }
   bool selects_next_run() const { return options_.selects_run(next_run_); }
+  bool has_inferred_runs() const { return has_inferred_runs_; }
+  // Whether neither a run nor the code around one will be recorded again.
+  bool is_past_selection() const { return !options_.selects_any_run_from(next_run_ - 1); }
+  const std::string& module_name(ModuleId module) const { return modules_[module].name; }
 
   Attributed attribute(ThreadState& thread, const Origin& origin, const Operands& operands);
   // For an event that is no operator, and so starts no run.
@@ -55,13 +59,14 @@ class Attribution {
   void infer_run(ThreadState& thread, const Operands& operands, Attributed& op);
   bool selects_surroundings() const;
 
-  TraceWriter& writer_;
+  Staging& staging_;
   StorageTracker& tracker_;
   const RecordingOptions& options_;
   ModuleTable modules_;
   NnRegistry nn_;
   Sites sites_;
   int64_t next_run_ = 0;
+  bool has_inferred_runs_ = false;
   uint64_t call_count_ = 0;
 };
 

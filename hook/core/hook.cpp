@@ -7,13 +7,29 @@
 #include <utility>
 
 #include "hook/core/backend_loader.h"
+#include "hook/core/identity.h"
 #include "hook/core/observer.h"
+#include "recorder/background_thread.h"
 
 namespace layerdiff {
 
+namespace {
+
+constexpr const char* kCutShort = "the program ended in the middle of a model call or an operator";
+constexpr int kHastyLockAttempts = 1000;
+
+}  // namespace
+
 void say(const std::string& message) {
   const std::string line = "layerdiff: " + message + "\n";
-  std::ignore = ::write(STDERR_FILENO, line.data(), line.size());
+  const SignalsBlocked blocked;
+  if (::write(STDERR_FILENO, line.data(), line.size()) >= 0 || (errno != EPIPE && errno != EFBIG)) return;
+  // The write has raised a signal that would end the host.
+  sigset_t raised;
+  sigemptyset(&raised);
+  sigaddset(&raised, errno == EPIPE ? SIGPIPE : SIGXFSZ);
+  const timespec at_once{};
+  sigtimedwait(&raised, nullptr, &at_once);
 }
 
 Hook& Hook::instance() {
@@ -21,13 +37,38 @@ Hook& Hook::instance() {
   return *hook;
 }
 
-Hook::Hook() {
-  pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+Hook::Hook() : process_(::getpid()) {
+  // A signal handler may fork or exit while its own thread holds the lock.
+  pthread_atfork([] { this_thread().in_hook ? void() : instance().mutex_.lock(); },
+                 [] { this_thread().in_hook ? void() : instance().mutex_.unlock(); },
                  [] { instance().restart_in_child(); });
-  std::atexit([] {
-    if (this_thread().in_hook) return;  // a signal handler called exit while this thread held the lock
-    if (const auto reason = instance().stop()) say("recording stopped: " + *reason);
-  });
+  finish_before_earlier_exit_handlers();
+}
+
+void Hook::finish_before_earlier_exit_handlers() {
+  std::ignore = std::atexit([] { instance().finish_at_exit(); });
+}
+
+void Hook::finish_at_exit() {
+  if (this_thread().in_hook || process_ != ::getpid()) return;
+  const std::scoped_lock lock(mutex_);
+  if (!active()) return;
+  if (const auto reason = end_recording(recording_ && recording_->is_busy() ? kCutShort : "")) {
+    say("recording stopped: " + *reason);
+  }
+}
+
+void Hook::stop_in_haste(bool is_orderly) noexcept {
+  if (!active() || process_ != ::getpid()) return;
+  for (int attempt = 0; !mutex_.try_lock(); ++attempt) {
+    if (attempt == kHastyLockAttempts) return;  // perhaps this very thread holds it
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  const std::scoped_lock lock(std::adopt_lock, mutex_);
+  if (!recording_) return;
+  recording_->end_in_haste(!is_orderly             ? "the program failed, and ended with _exit"
+                           : recording_->is_busy() ? kCutShort
+                                                   : "");
 }
 
 void Hook::load_backend() {
@@ -40,9 +81,6 @@ void Hook::load_backend() {
                  {"program", program_invocation_short_name},
                  {"libtorch", std::string(backend->version())},
                  {"libtorch.key", loaded.libtorch_key}};
-  for (const char* variable : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"}) {
-    if (const char* rank = std::getenv(variable)) properties_.push_back({"rank", rank});
-  }
   backend_ = backend;
 }
 
@@ -54,9 +92,14 @@ void Hook::start_on_demand(RecordingRequest request) {
   active_ = true;
 }
 
+std::unique_ptr<Recording> Hook::new_recording(const RecordingRequest& request) {
+  std::vector<Property> properties = properties_;
+  if (std::string rank = launcher_rank(); !rank.empty()) properties.push_back({"rank", std::move(rank)});
+  return std::make_unique<Recording>(backend(), request.trace, request.id, request.options, properties);
+}
+
 void Hook::start(RecordingRequest request) {
-  auto recording =
-      std::make_unique<Recording>(backend(), request.trace, request.id, request.options, properties_);
+  auto recording = new_recording(request);
   stop("layerdiff.record() took over");
   const std::scoped_lock lock(mutex_);
   recording_ = std::move(recording);
@@ -66,35 +109,47 @@ void Hook::start(RecordingRequest request) {
 }
 
 std::optional<std::string> Hook::stop(const std::string& reason) {
+  this_thread().collectives.clear();
   const std::scoped_lock lock(mutex_);
-  if (!active_.exchange(false) || !recording_) return std::nullopt;
+  return active() ? end_recording(reason) : std::nullopt;
+}
+
+std::optional<std::string> Hook::end_recording(const std::string& reason) {
+  active_ = false;
   backend().observe(false);
   const std::unique_ptr<Recording> recording = std::move(recording_);
-  recording->writer().finish(reason);
-  return recording->writer().stop_reason();
+  return recording ? recording->end(reason) : std::nullopt;
 }
 
 Recording* Hook::current() {
   if (!active() || !request_) return nullptr;
-  const RecordingRequest& request = *request_;
-  if (!recording_) {
-    recording_ =
-        std::make_unique<Recording>(backend(), request.trace, request.id, request.options, properties_);
+  if (recording_ && !recording_->writer().is_open()) {
+    if (recording_->writer().stop_reason()) {
+      give_up({});
+      return nullptr;
+    }
+    recording_.reset();  // it was ended for an exec that failed
   }
-  if (const auto reason = recording_->writer().stop_reason()) give_up(*reason);
+  if (!recording_) recording_ = new_recording(*request_);
   return recording_.get();
 }
 
 void Hook::give_up(const std::string& reason) {
-  active_ = false;
-  say((recording_ ? "recording stopped: " : "not recording: ") + reason);
-  if (recording_) recording_->writer().finish(reason);
-  recording_.reset();
+  const std::string prefix = recording_ ? "recording stopped: " : "not recording: ";
+  if (const std::string cause = end_recording(reason).value_or(reason); !cause.empty()) say(prefix + cause);
 }
 
 // The writer's thread does not exist here, so the parent's recording can be neither used nor destroyed.
+// Nor can its collectives.
 void Hook::restart_in_child() {
+  process_ = ::getpid();
+  ThreadState& thread = this_thread();
+  if (thread.in_hook) {
+    active_ = false;
+    return;
+  }
   std::ignore = recording_.release();
+  if (!thread.collectives.empty()) std::ignore = new auto(std::exchange(thread.collectives, {}));  // NOLINT
   mutex_.unlock();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 
 #include "hook/core/recording.h"
@@ -30,6 +31,11 @@ class Hook {
   // Returns why the recording had stopped early, if it had.
   std::optional<std::string> stop(const std::string& reason = {});
 
+  // The process is about to end, or to become another program, without running its exit handlers.
+  // Safe in a signal handler and after vfork. If the process goes on after all, so does the recording.
+  void stop_in_haste(bool is_orderly) noexcept;
+  static void finish_before_earlier_exit_handlers();
+
   bool active() const { return active_.load(std::memory_order_relaxed); }
   Backend& backend() { return *backend_; }
 
@@ -39,11 +45,13 @@ class Hook {
     if (!active() || thread.in_hook) return;
     const int saved_errno = errno;
     thread.in_hook = true;
+    if (!thread.collectives.empty()) std::erase_if(thread.collectives, std::mem_fn(&PendingWork::is_done));
     const std::scoped_lock lock(mutex_);
     try {
       if (Recording* recording = current()) {
         recording->adopt(thread.scopes);
         action(*recording, thread);
+        if (recording->is_complete()) give_up({});
       }
     } catch (const std::exception& error) {
       give_up(error.what());
@@ -55,11 +63,16 @@ class Hook {
  private:
   Hook();
   Recording* current();
+  std::unique_ptr<Recording> new_recording(const RecordingRequest& request);
+  std::optional<std::string> end_recording(const std::string& reason);
+  void finish_at_exit();
+  // Says why, unless the reason is empty and nothing has failed.
   void give_up(const std::string& reason);
   void restart_in_child();
 
   std::mutex mutex_;
   std::atomic<bool> active_{false};
+  std::atomic<pid_t> process_;
   std::atomic<Backend*> backend_{nullptr};
   std::vector<Property> properties_;
   std::optional<RecordingRequest> request_;

@@ -1,6 +1,7 @@
 #include "hook/core/module_table.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace layerdiff {
@@ -23,11 +24,18 @@ ModuleId ModuleTable::declare(const void* model, const std::vector<ModuleTree::N
   return root;
 }
 
-ModuleId ModuleTable::resolve(ModuleId root, std::span<const Text> hierarchy, ModuleId hint) const {
+ModuleId ModuleTable::resolve(ModuleId root, std::string_view hierarchy, ModuleId hint) {
+  const auto [known, is_new] =
+      resolved_.try_emplace(checksum(std::as_bytes(std::span(hierarchy)), uint64_t{root} << 32 | hint));
+  if (is_new) known->second = search(root, hierarchy, hint);
+  return known->second;
+}
+
+ModuleId ModuleTable::search(ModuleId root, std::string_view hierarchy, ModuleId hint) const {
   ModuleId current = root;
-  for (const Text& text : hierarchy) {
+  for (const auto line : std::views::split(hierarchy, '\n')) {
     // "name(Type)::method", or "::function" for a free function.
-    const std::string_view entry = view_of(text);
+    const std::string_view entry(line.begin(), line.end());
     const size_t open = entry.find('('), close = entry.find(")::");
     if (open == std::string_view::npos || close == std::string_view::npos || entry.starts_with("SELF("))
       continue;

@@ -26,7 +26,7 @@ class ModuleTable {
 
   // The module below `root` that a TorchScript hierarchy names. An entry lacks the containers above it,
   // so several may fit: `hint` is a module that the operator is known to be near.
-  ModuleId resolve(ModuleId root, std::span<const Text> hierarchy, ModuleId hint) const;
+  ModuleId resolve(ModuleId root, std::string_view hierarchy, ModuleId hint);
 
  private:
   struct Declared {
@@ -34,10 +34,13 @@ class ModuleTable {
     ModuleId root = 0;
   };
 
+  ModuleId search(ModuleId root, std::string_view hierarchy, ModuleId hint) const;
+
   TraceWriter& writer_;
   const RecordingOptions& options_;
   std::vector<Entry> modules_{1};
   std::unordered_map<const void*, Declared> models_;
+  std::unordered_map<uint64_t, ModuleId> resolved_;  // by a hash of the arguments
 };
 
 }  // namespace layerdiff

@@ -11,17 +11,31 @@ class OperatorSpan final : public Span {
  public:
   explicit OperatorSpan(ThreadState& thread) : nested_(thread.operator_depth) {}
 
-  void start(const LiveOperator& op, const Origin& origin) {
-    Hook::instance().with_recording([&](Recording& recording, ThreadState& thread) {
+  void start(const LiveOperator& op, Origin& origin) {
+    Hook& hook = Hook::instance();
+    hook.with_recording([&](Recording& recording, ThreadState& thread) {
+      const bool in_script = !origin.script_hierarchy.empty();
+      if (in_script) {
+        const SourceLine& line = hook.backend().script_line();
+        origin.lines[0] = {&line, line.line};
+      }
+      if (thread.scopes.calls.empty()) {
+        recording.join_task(thread.scopes, in_script ? hook.backend().inherited_number() : 0);
+      }
       pending_ = recording.start(thread, op, origin);
       recording_ = thread.scopes.recording;
+      leaves_work_ = pending_ && pending_->traits->completion == Completion::kWithItsWork;
     });
   }
 
   void operator_ended(const LiveOperator& op) noexcept override {
     if (!pending_) return;
+    std::shared_ptr<PendingWork> work;  // outlives the lock
     Hook::instance().with_recording([&](Recording& recording, ThreadState& thread) {
-      if (thread.scopes.recording == recording_) recording.finish(std::move(*pending_), op);
+      if (thread.scopes.recording != recording_) return;
+      if (leaves_work_) work = op.pending_work();
+      if (work) thread.collectives.push_back(work);
+      recording.finish(std::move(*pending_), op, work);
     });
   }
 
@@ -29,6 +43,7 @@ class OperatorSpan final : public Span {
   Nested nested_;
   std::optional<PendingOperator> pending_;
   uint64_t recording_ = 0;
+  bool leaves_work_ = false;
 };
 
 class HousekeepingSpan final : public Span {
@@ -48,7 +63,8 @@ class ScriptSpan final : public Span {
   // After torch::jit::fork this can be another thread, so the call's own thread closes it when it next looks.
   ~ScriptSpan() override {
     *ended_ = call_;
-    Hook::instance().with_recording([](Recording&, ThreadState&) {});
+    Hook::instance().with_recording(
+        [this](Recording& recording, ThreadState&) { recording.call_ended(call_); });
   }
 
  private:
@@ -62,13 +78,12 @@ std::optional<Origin> find_origin(ThreadState& thread, Backend& backend) {
   if (thread.housekeeping_depth > 0 || (!calls.empty() && !calls.back().recorded)) return std::nullopt;
   Origin origin;
   origin.script_hierarchy = backend.script_hierarchy();
-  if (!origin.script_hierarchy.empty()) {
-    origin.lines = {backend.script_line()};
-  } else if (auto caller = python_caller(!calls.empty())) {
+  if (!origin.script_hierarchy.empty()) return origin;
+  if (const auto caller = python_caller(!calls.empty())) {
     if (caller->housekeeping) return std::nullopt;
-    origin.lines = std::move(caller->stack);
+    origin.lines = caller->stack;
   } else {
-    origin.addresses = native_stack();
+    origin.is_native = true;
   }
   return origin;
 }
@@ -83,6 +98,7 @@ class HookObserver final : public Observer {
         hook.backend().in_parallel_region()) {
       return nullptr;
     }
+    if (op.has_subclass_argument()) return nullptr;  // what the subclass does with plain tensors is recorded
     std::optional<Origin> origin;
     try {
       origin = find_origin(thread, hook.backend());
@@ -102,7 +118,8 @@ class HookObserver final : public Observer {
     if (this_thread().script_depth > 0) return nullptr;
     const uint64_t number = enter_script_model(call);
     if (number == 0) return nullptr;
-    this_thread().scopes.script_span = number;
+    this_thread().scopes.announced_script = number;
+    this_thread().scopes.announced_inputs = call.inputs.size();
     return new (std::nothrow) ScriptSpan(number);
   }
 
@@ -110,12 +127,15 @@ class HookObserver final : public Observer {
 
   void fused_kernel_started(std::string_view name) noexcept override {
     Hook& hook = Hook::instance();
-    if (!is_program_code(this_thread()) || !hook.backend().in_script()) return;
+    if (!is_program_code(this_thread())) return;
     hook.with_recording([&](Recording& recording, ThreadState&) {
+      if (hook.backend().script_hierarchy().empty()) return;
       recording.note("TorchScript fused operators into " + std::string(name) +
                      ", of which only the edges are seen");
     });
   }
+
+  void device_in_use() noexcept override { Hook::finish_before_earlier_exit_handlers(); }
 };
 
 }  // namespace
@@ -137,11 +157,14 @@ uint64_t enter_script_model(const ScriptCall& call) noexcept {
   Hook& hook = Hook::instance();
   hook.with_recording([&](Recording& recording, ThreadState& thread) {
     if (!thread.scopes.calls.empty()) return;
+    // A forked task announces itself as a model would.
+    recording.join_task(thread.scopes, hook.backend().inherited_number());
+    if (thread.scopes.forked_from) return;
     Attribution& attribution = recording.attribution();
     const ModuleId root = attribution.selects_next_run()
                               ? attribution.declare(call.object, hook.backend().script_modules(call.object))
                               : 0;
-    recording.enter(thread.scopes, root, view_of(call.method), call.inputs, {{}, {}, native_stack()});
+    recording.enter(thread.scopes, root, view_of(call.method), call.inputs, {.is_native = true});
     number = thread.scopes.calls.back().scope.call;
   });
   return number;

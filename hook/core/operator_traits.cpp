@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "common/collectives.h"
+#include "common/one_of.h"
+
 namespace layerdiff {
 namespace {
-
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 // Their schemas allow a view, but they copy when they must.
 bool may_copy(std::string_view name) {
@@ -32,6 +31,7 @@ void narrow_to_indices(Geometry& region, int64_t dim, const LiveValue& index) {
   const auto rank = std::ssize(region.shape);
   const Geometry& geometry = index.tensor.geometry;
   if (dim < -rank || dim >= rank || index.kind != ValueKind::kTensor || !index.tensor.storage.on_host() ||
+      index.tensor.storage.data == nullptr || !geometry.fits(index.tensor.storage.bytes) ||
       geometry.dtype != DType::kInt64 || geometry.numel() == 0) {
     return;
   }
@@ -45,15 +45,32 @@ void narrow_to_indices(Geometry& region, int64_t dim, const LiveValue& index) {
   region.shape[dim] = high - low + 1;
 }
 
+// c10d's schemas do not say that they write.
+void classify_collective(LiveSchema& schema, OperatorTraits& traits) {
+  const std::string_view qualified = view_of(schema.name);
+  const std::string_view name = qualified.substr(qualified.rfind(':') + 1);
+  if (schema.arguments.empty() || name.ends_with("barrier_")) return;
+  if (!qualified.starts_with("c10d::")) {
+    traits.is_wait = schema.arguments[0].is_out = name == "wait_tensor";
+    if (!traits.is_wait) traits.completion = Completion::kAfterWait;
+  } else if (name.ends_with('_')) {
+    traits.completion = Completion::kWithItsWork;
+    schema.arguments[0].written = true;
+    schema.arguments[0].is_out =
+        !is_one_of(name, {"allreduce_", "allreduce_coalesced_", "broadcast_", "reduce_"});
+  }
+}
+
 }  // namespace
 
-OperatorTraits classify(const LiveSchema& schema) {
+OperatorTraits classify(LiveSchema schema, bool has_views) {
   OperatorTraits traits;
+  if (is_collective(view_of(schema.name))) classify_collective(schema, traits);
   traits.schema = {std::string(view_of(schema.name)), std::string(view_of(schema.overload)), {}};
   const std::string_view qualified = traits.schema.name;
   const std::string_view name = qualified.starts_with("aten::") ? qualified.substr(6) : qualified;
   const bool metadata_only = changes_only_metadata(name);
-  const bool view = schema.may_return_view && !may_copy(name) && qualified.starts_with("aten::");
+  const bool view = has_views && schema.may_return_view && !may_copy(name) && qualified.starts_with("aten::");
   for (const LiveSchema::Argument& argument : schema.arguments) {
     const std::string_view label = view_of(argument.name);
     const bool unread = metadata_only || view || argument.is_out ||

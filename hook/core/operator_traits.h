@@ -6,15 +6,21 @@
 
 namespace layerdiff {
 
+// When the values that an operator writes are there.
+enum class Completion : uint8_t { kOnReturn, kWithItsWork, kAfterWait };
+
 struct OperatorTraits {
   Schema schema;
   std::vector<bool> is_weight;  // by argument
   bool writes = false;
   bool leaves_uninitialised = false;
   bool depends_on_settings = false;
+  Completion completion = Completion::kOnReturn;
+  bool is_wait = false;  // it returns its argument, whose values have then arrived
 };
 
-OperatorTraits classify(const LiveSchema& schema);
+// A view of a tensor that is recorded as its dense value is a new tensor, so there `has_views` is false.
+OperatorTraits classify(LiveSchema schema, bool has_views);
 
 // The part of the first argument that an indexed write can change: the box around its indices.
 Geometry written_region(const Schema& schema, std::span<const LiveValue> arguments);

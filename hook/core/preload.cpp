@@ -1,56 +1,24 @@
 // The core's entry point for the shim, and its side of the interposed calls.
 #include <unistd.h>
 
-#include <cstdlib>
 #include <exception>
-#include <fstream>
-#include <iterator>
-#include <sstream>
+#include <utility>
 
+#include "common/environment.h"
 #include "hook/core/hook.h"
+#include "hook/core/identity.h"
 #include "hook/core/observer.h"
 #include "hook/interposition.h"
 
 namespace layerdiff {
 namespace {
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-std::string process_file(const std::string& pid, const char* name) {
-  std::ostringstream contents;
-  contents << std::ifstream("/proc/" + pid + "/" + name).rdbuf();
-  return contents.str();
-}
-
-// With LD_PRELOAD alone, a recording is the tree of processes that were started with this LAYERDIFF_OUT.
-std::string recording_id() {
-  if (std::string given = variable("LAYERDIFF_RECORDING"); !given.empty()) return given;
-  const std::string setting = "LAYERDIFF_OUT=" + variable("LAYERDIFF_OUT") + '\0';
-  std::string id;
-  for (std::string pid = std::to_string(::getpid());
-       id.empty() || process_file(pid, "environ").find(setting) != std::string::npos;) {
-    // proc_pid_stat(5): after the name come the state, the parent, and 17 fields before the start time.
-    const std::string status = process_file(pid, "stat");
-    std::istringstream stream(status.substr(status.rfind(')') + 1));
-    std::vector<std::string> fields(std::istream_iterator<std::string>(stream), {});
-    fields.resize(20);
-    id = pid + "@" + fields[19];
-    pid = fields[1];
-  }
-  return id;
-}
-
 RecordingRequest request_from_environment() {
-  std::string trace = variable("LAYERDIFF_OUT");
+  std::string trace = environment_variable("LAYERDIFF_OUT");
   if (trace.empty()) {
     trace = "layerdiff-" + std::string(program_invocation_short_name) + "-" + std::to_string(::getpid());
   }
-  return {std::filesystem::absolute(trace),
-          recording_id(),
-          {variable("LAYERDIFF_MODULES"), variable("LAYERDIFF_RUNS"), variable("LAYERDIFF_MAX_SIZE")}};
+  return {std::filesystem::absolute(trace), preloaded_recording_id(), RecordingOptions::from_environment()};
 }
 
 // A Tensor is the address of its TensorImpl.
@@ -81,19 +49,22 @@ class ScriptFunction {
  public:
   ScriptFunction(Word function, Word stack) : stack_(stack), nested_(this_thread().script_depth) {
     Hook& hook = Hook::instance();
+    if (this_thread().script_depth > 1) return;
     ScriptCall call;
-    if (this_thread().script_depth == 1) {
-      hook.with_recording([&](Recording& recording, ThreadState& thread) {
-        call = hook.backend().script_call(function, stack);
-        // A method announces itself just before it gets here, where its results can be seen too.
-        const std::vector<OpenCall>& open = thread.scopes.calls;
-        if (open.size() == 1 && open[0].scope.call == thread.scopes.script_span &&
-            !hook.backend().in_script()) {
-          recording.leave(thread.scopes, Outcome::kNotACall, {});
-        }
-      });
-    }
-    entered_ = enter_script_model(call) != 0;
+    hook.with_recording([&](Recording& recording, ThreadState& thread) {
+      call = hook.backend().script_call(function, stack);
+      // A method announces itself just before it gets here, where its results can be seen too.
+      ThreadScopes& scopes = thread.scopes;
+      if (scopes.calls.size() != 1 || scopes.calls[0].scope.call != std::exchange(scopes.announced_script, 0))
+        return;
+      entered_ = call.inputs.size() == scopes.announced_inputs;
+      if (!entered_)
+        recording.leave(scopes, Outcome::kNotACall, {});  // it had not seen the keyword arguments
+    });
+    entered_ = entered_ || enter_script_model(call) != 0;
+    hook.with_recording([&](Recording& recording, ThreadState& thread) {
+      passed_to_tasks_ = hook.backend().pass_to_tasks(recording.call_for_tasks(thread.scopes));
+    });
   }
   ScriptFunction(const ScriptFunction&) = delete;
 
@@ -110,6 +81,7 @@ class ScriptFunction {
  private:
   Word stack_;
   Nested nested_;
+  std::unique_ptr<Span> passed_to_tasks_;
   bool entered_ = false;
   int exceptions_ = std::uncaught_exceptions();
 };
@@ -126,6 +98,9 @@ Word around(Interposed kind, const Word* arguments, Word (*proceed)(void*), void
       const ScriptFunction function(self, arguments[1]);
       return proceed(call);
     }
+    case Interposed::kLeaving:
+      Hook::instance().stop_in_haste(self == nullptr);
+      return proceed(call);
     case Interposed::kModuleMethod:
       with_nn([&](NnRegistry& nn) { nn.seen(self); });
       [[fallthrough]];

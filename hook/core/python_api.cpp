@@ -1,5 +1,6 @@
 // The functions that the Python package calls through ctypes.
 #include "hook/core/hook.h"
+#include "hook/core/identity.h"
 #include "hook/core/python_frames.h"
 #include "recorder/directory.h"
 #include "recorder/error.h"
@@ -23,7 +24,7 @@ std::optional<LiveNamedTensor> describe(const void* tensor, Text name) {
 std::vector<LiveNamedTensor> describe_all(size_t count, const char* names, const void* const* tensors) {
   std::vector<LiveNamedTensor> described;
   for (const void* tensor : std::span(tensors, count)) {
-    if (auto named = describe(tensor, next_name(names))) described.push_back(std::move(*named));
+    add_named(Hook::instance().backend().describe(tensor), next_name(names), described);
   }
   return described;
 }
@@ -41,13 +42,13 @@ extern "C" {
 
 // Returns an error message, or null.
 const char* layerdiff_start(const char* trace, const char* modules, const char* runs, const char* max_size,
-                            bool force) {
+                            const char* buffer, bool synchronous, bool force) {
   try {
     Hook::instance().load_backend();
-    RecordingRequest request{trace, new_recording_id(), {modules, runs, max_size}};
-    if (holds_trace(trace)) {
-      if (!force) throw Error(std::string(trace) + " already holds a trace; pass force=True to replace it");
-      remove_trace(trace);
+    const RecordingOptions options(modules, runs, max_size, buffer, synchronous ? "1" : "");
+    RecordingRequest request{trace, block_recording_id(trace), options};
+    if (!make_way_for(request.id, trace, force)) {
+      throw Error(std::string(trace) + " already holds a trace; pass force=True to replace it");
     }
     Hook::instance().start(std::move(request));
     return nullptr;
@@ -67,6 +68,23 @@ void layerdiff_abandon(const char* reason) {
 
 void layerdiff_watch_frames(void* on_unscoped_operator, const char* torch_directory) {
   watch_python_frames(on_unscoped_operator, torch_directory);
+}
+
+bool layerdiff_is_active() { return Hook::instance().active(); }
+
+void layerdiff_set_rank(int rank) {
+  Hook::instance().with_recording([&](Recording& recording, ThreadState&) {
+    recording.writer().add(Property{"rank", std::to_string(rank)});
+  });
+}
+
+void layerdiff_note(const char* text) {
+  Hook::instance().with_recording([&](Recording& recording, ThreadState&) { recording.note(text); });
+}
+
+void layerdiff_expect_unseen_kernels() {
+  Hook::instance().with_recording(
+      [](Recording& recording, ThreadState&) { recording.expect_unseen_kernels(); });
 }
 
 bool layerdiff_selects_next_run() {
@@ -110,6 +128,10 @@ void layerdiff_leave(Outcome outcome, size_t count, const char* names, const voi
     recording.leave(thread.scopes, outcome, describe_all(count, names, outputs));
   });
 }
+
+// The two usual cases, with one argument each, since ctypes takes longer over arguments than the work does.
+void layerdiff_enter_child(ModuleId module) { layerdiff_enter(module, "forward", 0, "", nullptr); }
+void layerdiff_return_tensor(const void* output) { layerdiff_leave(Outcome::kReturned, 1, "", &output); }
 
 }  // extern "C"
 #pragma GCC visibility pop

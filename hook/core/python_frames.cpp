@@ -5,12 +5,25 @@
 #include <atomic>
 #include <unordered_map>
 
+#include "common/one_of.h"
+
 namespace layerdiff {
 namespace {
 
-constexpr size_t kFramesKept = 2;
-
 using Object = void*;
+
+// What runs below these is torch.compile at work, and no activation.
+bool is_compiler_file(std::string_view path) {
+  return is_one_of(path,
+                   {"_dynamo/convert_frame.py", "_dynamo/output_graph.py", "_dynamo/symbolic_convert.py",
+                    "_inductor/compile_fx.py", "_subclasses/fake_tensor.py", "_subclasses/meta_utils.py"});
+}
+
+struct Code {
+  bool is_compiler = false;
+  SourceLine source;                        // no file for PyTorch's own
+  std::unordered_map<int, uint32_t> lines;  // by instruction; the interpreter searches a table for each
+};
 
 template <typename Signature>
 Signature* python_symbol(const char* name) {
@@ -27,6 +40,7 @@ struct Interpreter {
   Object (*frame_code)(Object) = python_symbol<Object(Object)>("PyFrame_GetCode");
   Object (*frame_caller)(Object) = python_symbol<Object(Object)>("PyFrame_GetBack");
   int (*frame_line)(Object) = python_symbol<int(Object)>("PyFrame_GetLineNumber");
+  int (*frame_instruction)(Object) = python_symbol<int(Object)>("PyFrame_GetLasti");  // from Python 3.11
   Object (*attribute)(Object,
                       const char*) = python_symbol<Object(Object, const char*)>("PyObject_GetAttrString");
   Object (*encode)(Object) = python_symbol<Object(Object)>("PyUnicode_EncodeFSDefault");
@@ -43,7 +57,7 @@ struct Interpreter {
 
   Object on_unscoped_operator = nullptr;
   std::string torch_directory;
-  std::unordered_map<Object, SourceLine> code_objects;  // retained; no file for PyTorch's own
+  std::unordered_map<Object, Code> code_objects;  // retained
 
   Text text_attribute(Object object, const char* name) const {
     Object value = attribute(object, name);
@@ -55,13 +69,15 @@ struct Interpreter {
     return text;
   }
 
-  const SourceLine& describe_code(Object frame) {
+  Code& describe_code(Object frame) {
     Object code = frame_code(frame);
     const auto [known, is_new] = code_objects.try_emplace(code);
     if (is_new) {
       Text file = text_attribute(code, "co_filename");
       if (!view_of(file).starts_with(torch_directory)) {
-        known->second = {std::move(file), text_attribute(code, "co_name")};
+        known->second.source = {std::move(file), text_attribute(code, "co_name")};
+      } else {
+        known->second.is_compiler = is_compiler_file(view_of(file).substr(torch_directory.size()));
       }
     } else {
       release(code);
@@ -69,20 +85,29 @@ struct Interpreter {
     return known->second;
   }
 
-  std::vector<SourceLine> stack() {
-    std::vector<SourceLine> lines;
+  uint32_t line_of(Object frame, Code& code) const {
+    if (frame_instruction == nullptr) return frame_line(frame);
+    const auto [known, is_new] = code.lines.try_emplace(frame_instruction(frame));
+    if (is_new) known->second = frame_line(frame);
+    return known->second;
+  }
+
+  PythonCaller caller_of_operator() {
+    PythonCaller result;
+    SourceStack& lines = result.stack;
     Object frame = current_frame();
     retain(frame);
-    while (frame != nullptr && lines.size() < kFramesKept) {
-      if (const SourceLine& code = describe_code(frame); !code.file.empty()) {
-        lines.push_back({code.file, code.function, static_cast<uint32_t>(frame_line(frame))});
-      }
+    for (size_t found = 0; frame != nullptr;) {
+      Code& code = describe_code(frame);
+      if (!code.source.file.empty()) lines[found++] = {&code.source, line_of(frame, code)};
+      result.housekeeping = code.is_compiler;
+      if (found == lines.size() || result.housekeeping) break;
       Object caller = frame_caller(frame);
       release(frame);
       frame = caller;
     }
     release(frame);
-    return lines;
+    return result;
   }
 
   bool is_housekeeping() const {
@@ -118,7 +143,7 @@ std::optional<PythonCaller> python_caller(bool inside_module_call) {
   PythonCaller caller;
   if (python->pending_error() == nullptr) {
     caller.housekeeping = !inside_module_call && python->is_housekeeping();
-    if (!caller.housekeeping) caller.stack = python->stack();
+    if (!caller.housekeeping) caller = python->caller_of_operator();
   }
   python->release_gil(gil);
   return caller;

@@ -4,13 +4,13 @@
 #include <optional>
 #include <string>
 
-#include "hook/backend_api.h"
+#include "hook/core/sites.h"
 
 namespace layerdiff {
 
 struct PythonCaller {
-  bool housekeeping = false;      // building, loading or printing
-  std::vector<SourceLine> stack;  // innermost first, without PyTorch's own frames
+  bool housekeeping = false;  // building, loading or printing
+  SourceStack stack;          // without PyTorch's own frames
 };
 
 // `on_unscoped_operator` is a callable that the caller keeps alive. It may open a module call, and returns

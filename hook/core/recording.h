@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <set>
 
 #include "hook/core/attribution.h"
@@ -16,7 +17,7 @@ struct PendingOperator {
 
   Operator record;
   Attributed attributed;
-  bool leaves_uninitialised = false;
+  const OperatorTraits* traits = nullptr;
   std::vector<const void*> input_storages;
   std::vector<Target> targets;  // arguments that it writes
   std::optional<LiveStorage> device_input;
@@ -33,7 +34,8 @@ class Recording {
 
   // Empty if the operator is not recorded.
   std::optional<PendingOperator> start(ThreadState& thread, const LiveOperator& op, const Origin& origin);
-  void finish(PendingOperator pending, const LiveOperator& op);
+  // `work` is what a collective has left running.
+  void finish(PendingOperator pending, const LiveOperator& op, const std::weak_ptr<const void>& work);
   // An operator that is not recorded still makes remembered contents stale.
   void skip(const LiveOperator& op);
 
@@ -42,6 +44,29 @@ class Recording {
   void leave(ThreadScopes& thread, Outcome outcome, std::span<const LiveNamedTensor> outputs);
   void raw_access(ThreadScopes& thread, AccessKind kind, const LiveTensor& tensor);
   void note(const std::string& text);
+
+  void expect_unseen_kernels() { tracker_.expect_unseen_kernels(); }
+
+  // A number for the thread's open call, by which a task that it forks can join it. 0 if there is none.
+  uint64_t call_for_tasks(const ThreadScopes& thread) const;
+  void join_task(ThreadScopes& thread, uint64_t call) const;
+  // For a call that ended on another thread than its own.
+  void call_ended(uint64_t call) { open_runs_.erase(call); }
+  // Whether some thread is in the middle of a model call or an operator.
+  bool is_busy() const {
+    return running_operators_ > 0 ||
+           std::ranges::any_of(open_runs_, [](const auto& run) { return run.second.recorded; });
+  }
+  // Whether nothing more will be selected. Nothing tells when another thread's inferred run ends.
+  bool is_complete() const {
+    return open_runs_.empty() && running_operators_ == 0 && attribution_.is_past_selection() &&
+           (thread_count_ == 1 || !attribution_.has_inferred_runs());
+  }
+
+  // Returns why the recording had stopped early, if it had.
+  std::optional<std::string> end(const std::string& stopped_early);
+  // The same for a signal handler.
+  void end_in_haste(const char* stopped_early) noexcept;
 
   Attribution& attribution() { return attribution_; }
   TraceWriter& writer() { return writer_; }
@@ -52,7 +77,12 @@ class Recording {
     OperatorTraits traits;
   };
 
-  KnownSchema& schema_of(const LiveOperator& op);
+  KnownSchema& schema_of(const LiveOperator& op, bool has_views = true);
+  bool is_hidden_by_graph(const LiveStorage& storage, int64_t run);
+  void record_writes(PendingOperator& pending, std::span<const LiveValue> results,
+                     const std::weak_ptr<const void>& work);
+  void announce_running(const Scope& scope, const Schema* schema);
+  void flush_if_synchronous();
   void forget_written(const Schema& schema, std::span<const LiveValue> arguments);
   void record_settings();
   std::vector<NamedTensor> record_all(std::span<const LiveNamedTensor> tensors, bool capture, int64_t run);
@@ -61,9 +91,12 @@ class Recording {
   const uint64_t serial_;
   const RecordingOptions options_;
   TraceWriter writer_;
+  Staging staging_;
   StorageTracker tracker_;
   Attribution attribution_;
-  std::unordered_map<const void*, KnownSchema> schemas_;
+  std::unordered_map<const void*, KnownSchema> schemas_, viewless_schemas_;
+  std::map<uint64_t, OpenCall> open_runs_;
+  int running_operators_ = 0;
   SchemaId schema_count_ = 0;
   uint32_t thread_count_ = 0;
   std::vector<Property> settings_;

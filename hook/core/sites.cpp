@@ -1,17 +1,15 @@
 #include "hook/core/sites.h"
 
 #include <link.h>
-#include <unwind.h>
 
 #include <algorithm>
 #include <ranges>
 
 #include "common/installation.h"
+#include "hook/core/mix.h"
 
 namespace layerdiff {
 namespace {
-
-constexpr size_t kMaxFrames = 64;
 
 bool is_left_out(const std::string& path) {
   const std::string name = std::filesystem::path(path).filename();
@@ -22,19 +20,6 @@ bool is_left_out(const std::string& path) {
 }
 
 }  // namespace
-
-std::vector<uintptr_t> native_stack() {
-  std::vector<uintptr_t> stack;
-  stack.reserve(kMaxFrames);
-  _Unwind_Backtrace(
-      [](_Unwind_Context* context, void* result) {
-        auto& frames = *static_cast<std::vector<uintptr_t>*>(result);
-        frames.push_back(_Unwind_GetIP(context));
-        return frames.size() < kMaxFrames ? _URC_NO_REASON : _URC_END_OF_STACK;
-      },
-      &stack);
-  return stack;
-}
 
 SiteId Sites::add(Site site) {
   writer_.add(site);
@@ -74,7 +59,7 @@ const ElfSymbols& Sites::symbols(const std::string& path) {
   return found->second;
 }
 
-SiteId Sites::intern(std::span<const uintptr_t> stack) {
+SiteId Sites::intern_addresses(std::span<const uintptr_t> stack) {
   SiteId site = 0;
   for (const uintptr_t address : stack | std::views::reverse) {
     const Binary* binary = binary_at(address);
@@ -89,18 +74,20 @@ SiteId Sites::intern(std::span<const uintptr_t> stack) {
   return site;
 }
 
-SiteId Sites::intern(std::span<const SourceLine> stack) {
+SiteId Sites::intern_native_stack() {
+  return native_stacks_.identify(
+      [this](std::span<const uintptr_t> stack) { return intern_addresses(stack); });
+}
+
+SiteId Sites::intern(const SourceStack& stack) {
   SiteId site = 0;
-  for (const SourceLine& frame : stack | std::views::reverse) {
-    const std::string_view file = view_of(frame.file);
-    if (file.empty()) continue;
-    auto known = by_line_.find(std::tuple(site, frame.line, file));
-    if (known == by_line_.end()) {
-      const SiteId added =
-          add({site, std::string(file), std::string(view_of(frame.function)), frame.line, 0});
-      known = by_line_.emplace(std::tuple(site, frame.line, std::string(file)), added).first;
+  for (const auto& [code, line] : stack | std::views::reverse) {
+    if (code == nullptr || code->file.empty()) continue;
+    SiteId& known = by_line_[mix(mix(0, reinterpret_cast<uintptr_t>(code)), uint64_t{site} << 32 | line)];
+    if (known == 0) {
+      known = add({site, std::string(view_of(code->file)), std::string(view_of(code->function)), line, 0});
     }
-    site = known->second;
+    site = known;
   }
   return site;
 }

@@ -13,6 +13,10 @@ constexpr size_t kSampleLines = 16;
 constexpr size_t kLineBytes = 64;
 // Up to here, hashing everything costs little more than a sample's cache misses.
 constexpr size_t kAlwaysHashedBytes = size_t{32} << 10;
+// LibTorch's strided copy takes 25 dimensions on a GPU.
+constexpr size_t kMaxPatchDimensions = 16;
+// Nothing tells when a tensor that is recorded as its dense value dies.
+constexpr uint64_t kSweepsKept = 8;
 
 uint64_t sample_of(Bytes piece) {
   if (piece.size() <= kAlwaysHashedBytes) return 0;
@@ -38,77 +42,93 @@ Snapshot successor(SnapshotOrigin origin, SnapshotId base, PieceRange replaced) 
   return snapshot;
 }
 
+ByteRange piece_bytes(const LiveStorage& storage, uint64_t index) {
+  return {index * kPieceBytes, std::min(storage.bytes, (index + 1) * kPieceBytes)};
+}
+
+std::optional<Bytes> host_bytes(const LiveStorage& storage, ByteRange range) {
+  if (storage.data == nullptr) return std::nullopt;
+  const Bytes memory(storage.data + range.begin, range.size());
+  if (storage.borrowed && !is_readable(memory)) return std::nullopt;
+  return memory;
+}
+
+bool is_on_device(const LiveStorage& storage) {
+  return !storage.on_host() && storage.layout == nullptr && storage.data != nullptr;
+}
+
 }  // namespace
 
 StorageTracker::~StorageTracker() {
-  for (const auto& [identity, state] : entries_) access_.release(identity);
+  for (const auto& [identity, state] : entries_) {
+    if (state.held) access_.release(identity);
+  }
 }
 
 StorageTracker::Entry& StorageTracker::entry(const LiveStorage& storage) {
+  const bool holds = storage.layout == nullptr;
   auto found = entries_.find(storage.identity);
-  if (found == entries_.end()) {
-    if (entries_.size() > 2 * entries_after_release_ + 256) release_expired();
-    access_.hold_weakly(storage.identity);
-    found = entries_.emplace(storage.identity, Entry{}).first;
+  if (found == entries_.end() || (holds && !found->second.held)) {
+    if (entries_.size() > 2 * entries_after_release_ + 64) release_expired();
+    found = entries_.insert_or_assign(storage.identity, Entry{}).first;
+    if (holds) access_.hold_weakly(storage.identity);
     found->second.number = ++storage_count_;
     found->second.resizable = storage.resizable;
+    found->second.held = holds;
   }
   Entry& state = found->second;
-  if (state.data != storage.data || state.bytes != storage.bytes) {
+  if ((holds && state.data != storage.data) || state.bytes != storage.bytes) {
     state.data = storage.data;
     state.bytes = storage.bytes;
     state.snapshot = 0;
     state.pieces.assign(piece_count(storage.bytes), {});
   }
-  state.escaped |= state.resizable && !storage.resizable;
+  state.escaped |= !holds || (state.resizable && !storage.resizable);
+  state.last_sweep = sweep_count_;
   return state;
 }
 
 void StorageTracker::release_expired() {
   std::erase_if(entries_, [this](const auto& item) {
+    if (!item.second.held) return item.second.last_sweep + kSweepsKept < sweep_count_;
     if (!access_.expired(item.first)) return false;
     access_.release(item.first);
     return true;
   });
   entries_after_release_ = entries_.size();
+  ++sweep_count_;
 }
 
-void StorageTracker::start_snapshot(Entry& state, const LiveStorage& storage, Snapshot snapshot) {
+Snapshot StorageTracker::number_snapshot(Entry& state, const LiveStorage& storage, Snapshot snapshot) {
   for (uint64_t index = snapshot.replaced_begin; index < snapshot.replaced_end; ++index)
     state.pieces[index] = {};
   snapshot.storage = state.number;
   snapshot.bytes = storage.bytes;
   snapshot.device = storage.on_host() ? "cpu" : view_of(access_.device_name(storage));
+  if (storage.layout != nullptr) snapshot.device += std::string(" (") + storage.layout + ")";
   snapshot.borrowed = storage.borrowed;
-  writer_.add(std::move(snapshot));
   state.snapshot = ++snapshot_count_;
+  return snapshot;
 }
 
-std::optional<Bytes> StorageTracker::fetch(const LiveStorage& storage, ByteRange range) {
-  if (storage.data == nullptr) return std::nullopt;
-  if (storage.on_host()) {
-    const Bytes memory(storage.data + range.begin, range.size());
-    if (storage.borrowed && !is_readable(memory)) return std::nullopt;
-    return memory;
-  }
-  staging_.resize(std::max<size_t>(staging_.size(), range.size()));
-  if (!access_.copy_from_device(storage, range, staging_.data())) return std::nullopt;
-  return Bytes(staging_).first(range.size());
+void StorageTracker::start_snapshot(Entry& state, const LiveStorage& storage, Snapshot snapshot) {
+  staging_.add(number_snapshot(state, storage, std::move(snapshot)));
 }
 
-std::optional<Bytes> StorageTracker::fetch_piece(const LiveStorage& storage, uint64_t index) {
-  return fetch(storage, {index * kPieceBytes, std::min(storage.bytes, (index + 1) * kPieceBytes)});
+bool StorageTracker::is_trusted(const Entry& state, const LiveStorage& storage, const PieceState& piece,
+                                ReadContext context) const {
+  const bool seen_in_run = context.run != kNoRun && piece.checked_in_run == context.run &&
+                           storage.resizable && (storage.on_host() || !unseen_kernels_);
+  return !state.escaped && (context.is_weight || state.facts.owner != 0 || seen_in_run);
 }
 
 bool StorageTracker::has_changed(Entry& state, const LiveStorage& storage, uint64_t index,
                                  ReadContext context) {
   PieceState& piece = state.pieces[index];
   if (!piece.captured) return false;
-  const bool seen_in_run = context.run != kNoRun && piece.checked_in_run == context.run && storage.resizable;
-  const bool trusted = !state.escaped && (context.is_weight || state.facts.owner != 0 || seen_in_run);
+  const bool trusted = is_trusted(state, storage, piece, context);
   piece.checked_in_run = context.run;
-  if (!storage.on_host() && (trusted || !piece.hash)) return false;  // a sample would cost a synchronisation
-  const auto contents = fetch_piece(storage, index);
+  const auto contents = host_bytes(storage, piece_bytes(storage, index));
   if (!contents) return true;
   if (piece.hash && (!trusted || contents->size() <= kAlwaysHashedBytes)) {
     return content_hash(*contents) != *piece.hash;
@@ -116,48 +136,121 @@ bool StorageTracker::has_changed(Entry& state, const LiveStorage& storage, uint6
   return sample_of(*contents) != piece.sample;
 }
 
+Staging::LateHash StorageTracker::stage_piece(Entry& state, const LiveTensor& tensor, uint64_t index) {
+  const ByteRange range = piece_bytes(tensor.storage, index);
+  const Geometry bytes{
+      DType::kUInt8, {static_cast<int64_t>(range.size())}, {1}, static_cast<int64_t>(range.begin)};
+  return staging_.store(tensor.storage, bytes, tensor.geometry.dtype, state.latest_copy);
+}
+
+// Whether the values changed is known only when the copies land, so Staging decides about the snapshot.
+void StorageTracker::recheck_on_device(Entry& state, const LiveTensor& tensor, ReadContext context) {
+  const PieceRange pieces(tensor.geometry.span());
+  bool in_doubt = false;
+  for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
+    PieceState& piece = state.pieces[index];
+    in_doubt |= piece.captured && !is_trusted(state, tensor.storage, piece, context) &&
+                (piece.late_hash || state.escaped || unseen_kernels_);
+    piece.checked_in_run = context.run;
+  }
+  if (!in_doubt) return;
+
+  std::vector<Staging::LateHash> hashes;
+  std::vector<Staging::Recheck> rechecks;
+  for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
+    const PieceState& piece = state.pieces[index];
+    hashes.push_back(stage_piece(state, tensor, index));
+    if (piece.late_hash || (piece.captured && (state.escaped || unseen_kernels_))) {
+      rechecks.push_back({piece.late_hash, hashes.back()});
+    }
+  }
+  Snapshot snapshot =
+      number_snapshot(state, tensor.storage, successor(SnapshotOrigin::kHostWrite, state.snapshot, pieces));
+  staging_.add_if_changed(std::move(snapshot), state.snapshot, std::move(rechecks));
+  for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
+    state.pieces[index] = {true, std::nullopt, hashes[index - pieces.begin], 0, context.run};
+    staging_.add_piece(state.snapshot, static_cast<int64_t>(index), state.pieces[index].late_hash);
+  }
+}
+
 void StorageTracker::capture(Entry& state, const LiveTensor& tensor, ByteRange range, int64_t run) {
   const PieceRange pieces(range);
   for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
-    if (state.pieces[index].captured) continue;
-    const auto contents = fetch_piece(tensor.storage, index);
-    if (!contents) continue;
-    const Hash hash = content_hash(*contents);
-    writer_.store(hash, *contents, tensor.geometry.dtype);
-    writer_.add(Piece{state.snapshot, static_cast<int64_t>(index), hash});
-    state.pieces[index] = {true, hash, sample_of(*contents), run};
+    PieceState& piece = state.pieces[index];
+    if (piece.captured) continue;
+    if (is_on_device(tensor.storage)) {
+      piece = {true, std::nullopt, stage_piece(state, tensor, index), 0, run};
+      staging_.add_piece(state.snapshot, static_cast<int64_t>(index), piece.late_hash);
+    } else if (const auto contents = host_bytes(tensor.storage, piece_bytes(tensor.storage, index))) {
+      const Hash hash = content_hash(*contents);
+      piece = {true, hash, nullptr, sample_of(*contents), run};
+      writer_.store(hash, *contents, tensor.geometry.dtype);
+      staging_.add(Piece{state.snapshot, static_cast<int64_t>(index), hash});
+    }
   }
 }
 
 // Stores a small write into a large storage as just the elements written.
 bool StorageTracker::patch(Entry& state, const LiveTensor& tensor, const Geometry& region) {
+  if (state.snapshot == 0) return false;
   const PieceRange pieces(region.span());
   const uint64_t touched = std::min(state.bytes, (pieces.end - pieces.begin) * kPieceBytes);
-  if (state.snapshot == 0 || region.dense_bytes() > std::min(kPieceBytes, touched / 2)) return false;
-  const auto strided = fetch(tensor.storage, region.span());
-  if (!strided) return false;
-  std::vector<std::byte> values(region.dense_bytes());
-  gather(region, strided->data(), values.data());
-
+  if (region.dense_bytes() > std::min(kPieceBytes, touched / 2)) return false;
   Snapshot snapshot = successor(SnapshotOrigin::kOperator, state.snapshot, PieceRange({}));
   snapshot.patched = true;
   snapshot.patch = region;
+
+  if (is_on_device(tensor.storage)) {
+    // A patched piece has no hash to check against.
+    if (state.escaped || unseen_kernels_ || region.numel() == 0 ||
+        region.shape.size() > kMaxPatchDimensions) {
+      return false;
+    }
+    auto hash = staging_.store(tensor.storage, region, region.dtype, state.latest_copy);
+    start_snapshot(state, tensor.storage, std::move(snapshot));
+    staging_.add_piece(state.snapshot, kPatchPiece, std::move(hash));
+    for (uint64_t index = pieces.begin; index < pieces.end; ++index) state.pieces[index].late_hash.reset();
+    return true;
+  }
+
+  const auto strided = host_bytes(tensor.storage, region.span());
+  if (!strided) return false;
+  std::vector<std::byte> values(region.dense_bytes());
+  gather(region, strided->data(), values.data());
   start_snapshot(state, tensor.storage, std::move(snapshot));
   const Hash hash = content_hash(values);
   writer_.store(hash, values, region.dtype);
-  writer_.add(Piece{state.snapshot, kPatchPiece, hash});
+  staging_.add(Piece{state.snapshot, kPatchPiece, hash});
 
   for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
     PieceState& piece = state.pieces[index];
     piece.hash.reset();
-    if (!piece.captured || !tensor.storage.on_host()) continue;
-    const Bytes contents = fetch_piece(tensor.storage, index).value_or(Bytes());
+    if (!piece.captured) continue;
+    const Bytes contents = host_bytes(tensor.storage, piece_bytes(tensor.storage, index)).value_or(Bytes());
     piece.sample = sample_of(contents);
     if (state.escaped || !state.resizable || contents.size() <= kAlwaysHashedBytes) {
       piece.hash = content_hash(contents);
     }
   }
   return true;
+}
+
+Tensor StorageTracker::record_dense_value(const LiveTensor& tensor, bool was_written, int64_t run) {
+  const std::unique_ptr<HostMemory> memory = access_.dense_value(tensor.storage);
+  LiveTensor dense = tensor;
+  if (memory) dense.storage.data = memory->data();
+  Entry& state = entry(tensor.storage);
+  bool is_new = was_written || state.snapshot == 0;
+  for (uint64_t index = 0; index < state.pieces.size() && !is_new; ++index) {
+    is_new = !state.pieces[index].captured || has_changed(state, dense.storage, index, {run});
+  }
+  const ByteRange whole{0, state.bytes};
+  if (is_new) {
+    const SnapshotOrigin origin = was_written ? SnapshotOrigin::kOperator : SnapshotOrigin::kFirstSeen;
+    start_snapshot(state, tensor.storage, successor(origin, 0, PieceRange(whole)));
+  }
+  capture(state, dense, whole, run);
+  return {state.snapshot, tensor.geometry};
 }
 
 Tensor StorageTracker::refer(const LiveTensor& tensor) {
@@ -167,35 +260,57 @@ Tensor StorageTracker::refer(const LiveTensor& tensor) {
 }
 
 Tensor StorageTracker::read(const LiveTensor& tensor, ReadContext context) {
-  Tensor recorded = refer(tensor);
+  if (tensor.storage.layout != nullptr) return record_dense_value(tensor, false, context.run);
   Entry& state = entry(tensor.storage);
+  if (state.snapshot == 0) start_snapshot(state, tensor.storage, {});
   const ByteRange span = tensor.geometry.span();
-  const PieceRange pieces(span);
-  for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
-    if (!has_changed(state, tensor.storage, index, context)) continue;
-    start_snapshot(state, tensor.storage, successor(SnapshotOrigin::kHostWrite, state.snapshot, pieces));
-    break;
+  if (state.awaits_wait || !state.in_flight.expired()) {
+    if (!context.by_operator) return refer(tensor);
+    // The program knows that this tensor is ready. Its neighbours in the same pieces may not be.
+    state.escaped |= tensor.geometry.dense_bytes() < state.bytes;
+    state.awaits_wait = false;
+    state.in_flight.reset();
+  }
+  if (is_on_device(tensor.storage)) {
+    recheck_on_device(state, tensor, context);
+  } else {
+    const PieceRange pieces(span);
+    for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
+      if (!has_changed(state, tensor.storage, index, context)) continue;
+      start_snapshot(state, tensor.storage, successor(SnapshotOrigin::kHostWrite, state.snapshot, pieces));
+      break;
+    }
   }
   capture(state, tensor, span, context.run);
-  recorded.snapshot = state.snapshot;
-  return recorded;
+  return {state.snapshot, tensor.geometry, tensor.conjugated, tensor.negated};
 }
 
 Tensor StorageTracker::wrote(const LiveTensor& tensor, const Geometry& region, bool capture_values,
                              int64_t run) {
+  if (tensor.storage.layout != nullptr && capture_values) return record_dense_value(tensor, true, run);
   Entry& state = entry(tensor.storage);
   if (!capture_values || !patch(state, tensor, region)) {
-    const bool whole = region.dense_bytes() == state.bytes && region.span().size() == state.bytes;
-    start_snapshot(
-        state, tensor.storage,
-        successor(SnapshotOrigin::kOperator, whole ? 0 : state.snapshot, PieceRange(region.span())));
-    if (capture_values) capture(state, tensor, region.span(), run);
+    const ByteRange span = region.span();
+    const bool whole = span.size() == state.bytes && region.dense_bytes() == state.bytes;
+    start_snapshot(state, tensor.storage,
+                   successor(SnapshotOrigin::kOperator, whole ? 0 : state.snapshot, PieceRange(span)));
+    if (capture_values) capture(state, tensor, span, run);
+    // Its pieces may hold a part that a collective is still writing.
+    state.escaped |= capture_values && !whole && !state.in_flight.expired();
   }
   return {state.snapshot, tensor.geometry, tensor.conjugated, tensor.negated};
 }
 
+void StorageTracker::expect_values(const LiveStorage& storage, std::weak_ptr<const void> work,
+                                   bool needs_wait) {
+  Entry& state = entry(storage);
+  state.escaped |= !state.in_flight.expired();  // two at once: only the later one is followed
+  state.in_flight = std::move(work);
+  state.awaits_wait = needs_wait;
+}
+
 void StorageTracker::forget_contents(const LiveStorage& storage) {
-  if (!entries_.contains(storage.identity)) return;
+  if (!knows(storage.identity)) return;
   Entry& state = entry(storage);
   state.snapshot = 0;
   std::ranges::fill(state.pieces, PieceState{});
@@ -203,7 +318,7 @@ void StorageTracker::forget_contents(const LiveStorage& storage) {
 
 // A pointer taken only to fill a new tensor, as weight loaders do, is no reason to distrust it for good.
 void StorageTracker::pointer_escaped(const LiveStorage& storage) {
-  if (!entries_.contains(storage.identity)) return;
+  if (!knows(storage.identity)) return;
   Entry& state = entry(storage);
   state.escaped |= std::ranges::any_of(state.pieces, &PieceState::captured);
 }

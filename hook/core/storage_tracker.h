@@ -2,8 +2,7 @@
 
 #include <unordered_map>
 
-#include "hook/backend_api.h"
-#include "recorder/writer.h"
+#include "hook/core/staging.h"
 
 namespace layerdiff {
 
@@ -21,15 +20,18 @@ struct StorageFacts {
 struct ReadContext {
   int64_t run = kNoRun;
   bool is_weight = false;
+  bool by_operator = true;  // a module may return a tensor that a collective is still writing
 };
 
 // Turns live tensors into snapshots, and stores each piece of a storage when it is first read.
 //
 // A program can write through a pointer that no operator sees. So every read checks remembered contents:
-// by a sample for weights and for what this run has already seen, and otherwise in full.
+// by a sample for weights and for what this run has already seen, and otherwise in full. On a device, where a
+// sample would cost a copy, those are taken on trust.
 class StorageTracker {
  public:
-  StorageTracker(StorageAccess& access, TraceWriter& writer) : access_(access), writer_(writer) {}
+  StorageTracker(StorageAccess& access, TraceWriter& writer, Staging& staging)
+      : access_(access), writer_(writer), staging_(staging) {}
   ~StorageTracker();
 
   // Names the tensor without touching its values.
@@ -38,6 +40,12 @@ class StorageTracker {
   // An operator wrote `region` of the tensor's storage.
   Tensor wrote(const LiveTensor& tensor, const Geometry& region, bool capture, int64_t run);
 
+  // A collective is writing the storage, until `work` expires or, with `needs_wait`, an operator reads it.
+  void expect_values(const LiveStorage& storage, std::weak_ptr<const void> work, bool needs_wait);
+  // A CUDA graph or a compiled kernel may write any activation on a device from now on.
+  void expect_unseen_kernels() { unseen_kernels_ = true; }
+
+  bool knows(const void* storage) const { return entries_.contains(storage); }
   void forget_contents(const LiveStorage& storage);
   void pointer_escaped(const LiveStorage& storage);
   StorageFacts& facts(const LiveStorage& storage) { return entry(storage).facts; }
@@ -45,7 +53,8 @@ class StorageTracker {
  private:
   struct PieceState {
     bool captured = false;
-    std::optional<Hash> hash;  // unknown after a patch
+    std::optional<Hash> hash;     // unknown after a patch
+    Staging::LateHash late_hash;  // the same, for a device
     uint64_t sample = 0;
     int64_t checked_in_run = kNoRun;
   };
@@ -57,26 +66,38 @@ class StorageTracker {
     uint64_t bytes = 0;
     bool resizable = true;
     bool escaped = false;
+    bool held = true;  // false for a dense value, whose identity may pass to another tensor
+    bool awaits_wait = false;
+    std::weak_ptr<const void> in_flight;
+    std::shared_ptr<DeviceCopy> latest_copy;
+    uint64_t last_sweep = 0;  // when it was last used
     std::vector<PieceState> pieces;
     StorageFacts facts;
   };
 
   Entry& entry(const LiveStorage& storage);
   void release_expired();
+  // Makes it the storage's current one, and returns the record that the caller must add.
+  Snapshot number_snapshot(Entry& state, const LiveStorage& storage, Snapshot snapshot);
   void start_snapshot(Entry& state, const LiveStorage& storage, Snapshot snapshot);
-  std::optional<Bytes> fetch(const LiveStorage& storage, ByteRange range);
-  std::optional<Bytes> fetch_piece(const LiveStorage& storage, uint64_t index);
+  bool is_trusted(const Entry& state, const LiveStorage& storage, const PieceState& piece,
+                  ReadContext context) const;
   bool has_changed(Entry& state, const LiveStorage& storage, uint64_t index, ReadContext context);
   void capture(Entry& state, const LiveTensor& tensor, ByteRange range, int64_t run);
+  void recheck_on_device(Entry& state, const LiveTensor& tensor, ReadContext context);
+  Staging::LateHash stage_piece(Entry& state, const LiveTensor& tensor, uint64_t index);
+  Tensor record_dense_value(const LiveTensor& tensor, bool was_written, int64_t run);
   bool patch(Entry& state, const LiveTensor& tensor, const Geometry& region);
 
   StorageAccess& access_;
   TraceWriter& writer_;
+  Staging& staging_;
   std::unordered_map<const void*, Entry> entries_;
   size_t entries_after_release_ = 0;
   uint64_t storage_count_ = 0;
   SnapshotId snapshot_count_ = 0;
-  std::vector<std::byte> staging_;
+  uint64_t sweep_count_ = 0;
+  bool unseen_kernels_ = false;
 };
 
 }  // namespace layerdiff

@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "hook/backend_api.h"
 #include "recorder/records.h"
 
 namespace layerdiff {
@@ -38,16 +40,25 @@ struct ThreadScopes {
   uint64_t recording = 0;
   uint32_t number = 0;
   std::vector<OpenCall> calls;
+  std::optional<OpenCall> forked_from;  // while the thread runs a task that a call on another one forked
   InferredRun inferred;
   ModuleId last_module = 0;
-  uint64_t script_span = 0;  // the latest call that LibTorch's callback opened
+  // The call that LibTorch's callback has opened, and its number of inputs, until its first operator.
+  uint64_t announced_script = 0;
+  size_t announced_inputs = 0;
   // The number of a call that has ended, perhaps on another thread, and is yet to be closed.
   std::shared_ptr<std::atomic<uint64_t>> ended_call = std::make_shared<std::atomic<uint64_t>>(0);
+
+  const OpenCall* enclosing_call() const {
+    if (!calls.empty()) return &calls.back();
+    return forked_from ? &*forked_from : nullptr;
+  }
 };
 
 struct ThreadState {
   ThreadScopes scopes;
   std::vector<NnCall> nn_calls;
+  std::vector<std::shared_ptr<PendingWork>> collectives;  // that this thread started, until they are done
   int operator_depth = 0;
   int housekeeping_depth = 0;
   int script_depth = 0;  // calls that came through the shim

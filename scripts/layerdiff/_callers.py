@@ -67,6 +67,8 @@ def module_of(frame: FrameType) -> nn.Module | None:
 
 
 def inspect_callers(innermost: FrameType | None) -> Callers:
+    if torch._C._current_graph_task_id() != -1:  # a checkpoint runs modules again during backward()
+        return Callers(True, [])
     methods: list[Method] = []
     for frame in frames_from(innermost):
         if _is_housekeeping(frame.f_code):

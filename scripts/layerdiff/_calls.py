@@ -8,7 +8,8 @@ import threading
 from collections.abc import Callable
 from types import CodeType, FrameType
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from layerdiff import _callers, _core, _models
 from layerdiff._core import Outcome
@@ -19,8 +20,17 @@ from layerdiff._values import named_tensors
 class _Call:
     module: nn.Module
     announced: bool  # to the core
+    is_child: bool = False  # of a run
     frame: FrameType | None = None  # of a method that was called directly, which no hook ends
     has_children: bool = False
+
+
+def _describe_process() -> None:
+    # A program that starts its own ranks sets no variable that says which is which.
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        _core.library().layerdiff_set_rank(torch.distributed.get_rank())
+    if "triton" in sys.modules:
+        _core.library().layerdiff_expect_unseen_kernels()
 
 
 class Calls(threading.local):
@@ -39,6 +49,8 @@ class Calls(threading.local):
         self._drivers: set[CodeType] = set()
 
     def module_called(self, module: nn.Module, arguments: tuple[object, ...], call: FrameType) -> None:
+        if self._in_run and self._stack[-1].frame is None:
+            return self._enter_child(module)
         self._yield_to(module)
         if not self._in_run:
             callers = _callers.inspect_callers(call)
@@ -54,9 +66,14 @@ class Calls(threading.local):
                 self._start_run(root, _Call(module, announced=True), "forward", inputs)
                 return
             self._start_method(method)
-        self._enter_child(_Call(module, announced=id(module) in self._ids))
+        self._enter_child(module)
 
     def module_returned(self, module: nn.Module, output: object, threw: bool) -> None:
+        stack = self._stack
+        if stack and type(output) is Tensor and stack[-1].is_child and stack[-1].module is module:
+            if stack.pop().announced:
+                _core.library().layerdiff_return_tensor(output._cdata)
+            return
         if not any(call.module is module and call.frame is None for call in self._stack):
             return  # it began before the recording
         # KeyboardInterrupt skips the hooks of the calls that it ends.
@@ -73,7 +90,7 @@ class Calls(threading.local):
         return callers.housekeeping
 
     def abandon(self) -> None:
-        if sys.getprofile() == self._on_frame_event:
+        if sys.getprofile() == self.on_frame_event:
             sys.setprofile(None)
         self._stack.clear()
         self._in_run = False
@@ -87,7 +104,10 @@ class Calls(threading.local):
         return next((method for method in own if method.frame.f_code.co_name == "forward"), own[0])
 
     def _start_run(self, root: nn.Module, call: _Call, method: str, inputs: object) -> None:
-        self._ids = _models.declare(root) if _core.library().layerdiff_selects_next_run() else {}
+        is_selected = _core.library().layerdiff_selects_next_run()
+        self._ids = _models.declare(root) if is_selected else {}
+        if is_selected:
+            _describe_process()
         self._stack.append(call)
         self._in_run = True
         _core.enter(self._ids.get(id(call.module), 0), method, list(named_tensors(inputs)))
@@ -97,13 +117,14 @@ class Calls(threading.local):
         self._start_run(
             method.module, call, method.frame.f_code.co_name, _callers.method_arguments(method.frame)
         )
-        sys.setprofile(self._on_frame_event)
+        sys.setprofile(self.on_frame_event)
 
-    def _enter_child(self, call: _Call) -> None:
-        self._stack[-1].has_children = True
-        self._stack.append(call)
-        if call.announced:
-            _core.enter(self._ids[id(call.module)], "forward", ())
+    def _enter_child(self, module: nn.Module) -> None:
+        stack, number = self._stack, self._ids.get(id(module))
+        stack[-1].has_children = True
+        stack.append(_Call(module, number is not None, True))
+        if number is not None:
+            _core.library().layerdiff_enter_child(number)
 
     def _leave(self, outcome: Outcome, output: object = None) -> None:
         if self._stack[-1].frame is not None:
@@ -122,7 +143,7 @@ class Calls(threading.local):
         self._leave(Outcome.OUTPUTS_UNSEEN if call.has_children else Outcome.NOT_A_CALL)
         return True
 
-    def _on_frame_event(self, frame: FrameType, event: str, result: object) -> None:
+    def on_frame_event(self, frame: FrameType, event: str, result: object) -> None:
         try:
             self._follow_method(frame, event, result)
         except Exception as error:

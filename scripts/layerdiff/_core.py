@@ -6,7 +6,7 @@ import ctypes
 import enum
 import functools
 from collections.abc import Iterable, Sequence
-from ctypes import c_bool, c_char_p, c_size_t, c_uint8, c_uint32, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_void_p
 from typing import TYPE_CHECKING, NamedTuple
 
 from layerdiff._paths import core_library
@@ -39,14 +39,19 @@ class Weight(NamedTuple):
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    core = ctypes.CDLL(str(core_library()))
+    # PyDLL keeps the GIL, which LibTorch may need for a tensor that the core converts under its lock.
+    core = ctypes.PyDLL(str(core_library()))
     tensors = [c_size_t, c_char_p, c_void_p]
     for function, result, arguments in (
-        (core.layerdiff_start, c_char_p, [*[c_char_p] * 4, c_bool]),
+        (core.layerdiff_start, c_char_p, [*[c_char_p] * 5, c_bool, c_bool]),
         (core.layerdiff_stop, None, []),
         (core.layerdiff_abandon, None, [c_char_p]),
         (core.layerdiff_attach, c_void_p, []),
         (core.layerdiff_watch_frames, None, [ctypes.py_object, c_char_p]),
+        (core.layerdiff_is_active, c_bool, []),
+        (core.layerdiff_set_rank, None, [c_int]),
+        (core.layerdiff_note, None, [c_char_p]),
+        (core.layerdiff_expect_unseen_kernels, None, []),
         (core.layerdiff_selects_next_run, c_bool, []),
         (
             core.layerdiff_declare,
@@ -55,6 +60,8 @@ def library() -> ctypes.CDLL:
         ),
         (core.layerdiff_enter, None, [c_uint32, c_char_p, *tensors]),
         (core.layerdiff_leave, None, [c_uint8, *tensors]),
+        (core.layerdiff_enter_child, None, [c_uint32]),
+        (core.layerdiff_return_tensor, None, [c_void_p]),
     ):
         function.restype = result
         function.argtypes = arguments  # type: ignore[assignment]

@@ -7,7 +7,7 @@ from types import FrameType
 import torch
 from torch import nn
 
-from layerdiff import _core
+from layerdiff import _compiler, _core
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 _LIBRARY_MODULES = ("torch.nn.", "torchvision.transforms.")
@@ -44,6 +44,14 @@ def enclosing_model(module: nn.Module, caller: FrameType) -> nn.Module:
 
 def declare(root: nn.Module) -> dict[int, int]:
     """Returns the core's id for each module, by `id(module)`. Models change, so every run does this."""
+    if (compiled := _compiler.wrapped_by_compile(root)) is not None:
+        _core.library().layerdiff_note(
+            b"torch.compile hides the modules of a model, and may fuse its operators"
+        )
+        ids = declare(compiled)
+        if ids:
+            ids[id(root)] = ids.pop(id(compiled))
+        return ids
     index_of_name: dict[str, int] = {}
     identities: list[int] = []
     nodes: list[_core.Node] = []

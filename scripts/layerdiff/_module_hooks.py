@@ -16,7 +16,7 @@ import torch
 from torch import nn
 from torch.nn.modules import module as module_hooks
 
-from layerdiff import _callers, _core
+from layerdiff import _callers, _compiler, _core
 from layerdiff._calls import Calls
 
 _watchers = 0
@@ -53,7 +53,7 @@ def _after_forward(module: nn.Module, arguments: tuple[object, ...], output: obj
 
 def _on_operator_outside_run() -> bool:
     if torch.compiler.is_compiling() or not _watchers:
-        return False
+        return bool(_watchers)
     try:
         return _calls.operator_outside_run(sys._getframe().f_back)
     except Exception as error:
@@ -63,6 +63,7 @@ def _on_operator_outside_run() -> bool:
 
 @functools.cache
 def _watch_frames() -> None:
+    _compiler.never_compile([_before_forward, _after_forward, _on_operator_outside_run, Calls.on_frame_event])
     _core.library().layerdiff_watch_frames(_on_operator_outside_run, os.fsencode(_callers.TORCH_DIRECTORY))
 
 
@@ -75,6 +76,7 @@ def watching_modules() -> Iterator[None]:
         if _before_forward not in module_hooks._global_forward_pre_hooks.values():
             hooks.enter_context(module_hooks.register_module_forward_pre_hook(_before_forward))
             hooks.enter_context(module_hooks.register_module_forward_hook(_after_forward, always_call=True))
+            hooks.enter_context(_compiler.hidden_from_compiler([_before_forward, _after_forward]))
         _watchers += 1
         try:
             yield

@@ -42,6 +42,8 @@ def record(
     modules: str | Iterable[str] | None = None,
     runs: str | int | Iterable[int] | None = None,
     max_size: str | int | None = None,
+    buffer: str | int | None = None,
+    sync: bool = False,
     force: bool = False,
 ) -> Iterator[Path]:
     """Records the block's operators and module calls into `directory`.
@@ -58,7 +60,13 @@ def record(
         trace = Path(directory).absolute()
         core = _core.library()
         error = core.layerdiff_start(
-            os.fsencode(trace), _listed(modules), _listed(runs), _listed(max_size), force
+            os.fsencode(trace),
+            _listed(modules),
+            _listed(runs),
+            _listed(max_size),
+            _listed(buffer),
+            sync,
+            force,
         )
         if error is not None:
             raise RecordingError(os.fsdecode(error))

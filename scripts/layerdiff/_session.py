@@ -65,6 +65,8 @@ def record(
     modules: str | Iterable[str] | None = None,
     runs: str | int | Iterable[int] | None = None,
     max_size: str | int | None = None,
+    buffer: str | int | None = None,
+    sync: bool = False,
     force: bool = False,
 ) -> Iterator[Path]:
     """Records the block's PyTorch or Gluon models, and the arrays given to `add`, into `directory`.
@@ -82,7 +84,15 @@ def record(
         if records_torch := _records_torch():
             modules, runs, max_size = (option.decode() for option in options)
             recorders.enter_context(
-                _recording.record(trace, modules=modules, runs=runs, max_size=max_size, force=force)
+                _recording.record(
+                    trace,
+                    modules=modules,
+                    runs=runs,
+                    max_size=max_size,
+                    buffer=buffer,
+                    sync=sync,
+                    force=force,
+                )
             )
             recording = json.loads((trace / "layerdiff.json").read_text())["recording"]
         else:

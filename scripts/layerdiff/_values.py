@@ -11,6 +11,9 @@ _MAX_DEPTH = 8
 
 
 def _members(value: object) -> Iterable[tuple[object, object]]:
+    if isinstance(value, torch.Tensor):  # a subclass that wraps plain ones, such as a jagged tensor
+        names, _ = value.__tensor_flatten__()  # type: ignore[attr-defined]
+        return ((name, getattr(value, name)) for name in names)
     if isinstance(value, Mapping):
         return value.items()
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -23,8 +26,8 @@ def _members(value: object) -> Iterable[tuple[object, object]]:
 
 
 def named_tensors(value: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
-    """Yields each tensor with its dotted path through tuples, lists, dicts and dataclasses."""
-    if isinstance(value, torch.Tensor):
+    """Yields each tensor with its dotted path through containers, dataclasses and tensor subclasses."""
+    if isinstance(value, torch.Tensor) and not hasattr(type(value), "__tensor_flatten__"):
         yield path, value
     elif depth < _MAX_DEPTH:
         for key, member in _members(value):

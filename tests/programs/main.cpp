@@ -45,10 +45,17 @@ int main(int argc, char** argv) try {
                                                                     {"cache", run_cache},
                                                                     {"camera", run_camera},
                                                                     {"threads", run_threads},
-                                                                    {"rough-host", run_rough_host}};
+                                                                    {"rough-host", run_rough_host},
+                                                                    {"forks", run_forks},
+                                                                    {"ending", run_ending},
+                                                                    {"daemon", run_daemon},
+                                                                    {"huge-tensor", run_huge_tensor},
+                                                                    {"training", run_training},
+                                                                    {"tiny-operators", run_tiny_operators}};
   const Arguments arguments(argc - 2, argv + 2);
   if (arguments.has("no-onednn")) at::globalContext().setUserEnabledMkldnn(false);
   at::globalContext().setAllowTF32CuDNN(arguments.has("tf32"));
+  at::globalContext().setAllowTF32CuBLAS(arguments.has("tf32"));
   const torch::NoGradGuard no_grad;
   torch::manual_seed(0);
   scenarios.at(argv[1])(arguments);

@@ -8,7 +8,7 @@ void run_cache(const Arguments& arguments) {
     if (step % 3 == 0) cache.narrow(1, step, 1).copy_(row);
     if (step % 3 == 1) cache.index_copy_(1, torch::tensor({step}).to(arguments.device()), row);
     if (step % 3 == 2) cache.index_put_({torch::indexing::Slice(), torch::tensor({step})}, row);
-    print_exactly(cache.narrow(1, 0, step + 1).sum({0, 1}));
+    print_exactly(cache.narrow(1, 0, step + 1).sum(at::IntArrayRef{0, 1}));
   }
 }
 

@@ -23,25 +23,26 @@ def _run(spec: importlib.machinery.ModuleSpec | None) -> None:
         spec.loader.exec_module(module)
 
 
-def _watch_modules() -> None:
+def _watch(watcher: str) -> None:
     try:
         # This interpreter may have no layerdiff, or another release of it.
         if "layerdiff" not in sys.modules:
             _run(importlib.machinery.PathFinder.find_spec("layerdiff", [os.path.dirname(_PACKAGE)]))
-        from layerdiff._module_hooks import watch_until_exit
-
-        watch_until_exit()
+        importlib.import_module(watcher).watch_until_exit()
     except Exception as error:
         print(f"layerdiff: recording without module names: {error!r}", file=sys.stderr)
 
 
-class _TorchFinder:
-    """Lets the usual finders locate torch, and acts once it has been imported."""
+class _FrameworkFinder:
+    """Lets the usual finders locate a framework, and acts once it has been imported."""
+
+    def __init__(self) -> None:
+        self._watchers = {"torch": "layerdiff._module_hooks", "mxnet": "layerdiff._gluon"}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name != "torch":
+        if name not in self._watchers:
             return None
         others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, others), None)
@@ -51,14 +52,13 @@ class _TorchFinder:
 
         def execute_then_watch(module: ModuleType) -> None:
             execute(module)
-            if self in sys.meta_path:
-                sys.meta_path.remove(self)
-                _watch_modules()
+            if module.__name__ in self._watchers:
+                _watch(self._watchers.pop(module.__name__))
 
         spec.loader.exec_module = execute_then_watch  # type: ignore[method-assign]
         return spec
 
 
-sys.meta_path.insert(0, _TorchFinder())
+sys.meta_path.insert(0, _FrameworkFinder())
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
 _run(importlib.machinery.PathFinder.find_spec("sitecustomize"))

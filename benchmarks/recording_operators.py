@@ -1,0 +1,74 @@
+"""The fixed costs of recording: for each tiny operator, for each token, and for an unselected run."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from benchmarks import _tiny
+from benchmarks._harness import Table
+from benchmarks._models import resnet50
+from benchmarks._recorders import measure, plain, recorded
+
+TOKENS = 32
+
+
+def tiny_operators(scratch: Path) -> Table:
+    with warnings.catch_warnings(action="ignore"):
+        traced = torch.jit.trace(_tiny.in_modules(10), _tiny.new_input())
+    models = {
+        "Python, in 10 modules": _tiny.in_modules(10),
+        "Python, a module each": _tiny.as_layers(),
+        "TorchScript, in 10 modules": traced,
+    }
+    rows = []
+    for name, model in models.items():
+        costs = measure({"off": plain(model), "on": recorded(model)}, _tiny.new_input, 30, 7, scratch)
+        off, on = (costs[side].later / _tiny.OPERATORS * 1e6 for side in ("off", "on"))
+        rows.append([name, f"{off:.1f}", f"{on - off:.1f}"])
+    return Table("Microseconds for each of 1,000 tiny operators", ["Model", "Plain", "layerdiff adds"], rows)
+
+
+def decoding(scratch: Path) -> Table:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    model = transformers.GPT2LMHeadModel.from_pretrained("openai-community/gpt2").eval()
+
+    def generate(prompt: torch.Tensor) -> object:
+        return model.generate(prompt, min_new_tokens=TOKENS, max_new_tokens=TOKENS, do_sample=False)
+
+    sides = {"off": plain(generate), "on": recorded(generate)}
+    costs = measure(sides, lambda: torch.randint(1000, 40000, (1, 16)), 1, 3, scratch)
+    off, on = costs["off"], costs["on"]
+    rows = [
+        [name, f"{TOKENS / without:.1f}", f"{TOKENS / recording:.1f}", f"{without / recording:.2f}"]
+        for name, without, recording in (
+            ("First, with the weights", off.first, on.first),
+            ("Later", off.later, on.later),
+        )
+    ]
+    header = ["Prompt", "Plain", "Recorded", "ratio"]
+    return Table(f"GPT-2 tokens a second, decoding {TOKENS} after a prompt of 16", header, rows)
+
+
+def unselected(scratch: Path) -> Table:
+    """Only a later run is selected. After the last selected run the hook has detached, and costs less."""
+    model, images = resnet50()
+    sides = {"off": plain(model), "on": recorded(model, runs="1000")}
+    costs = measure(sides, lambda: images(1), 2, 40, scratch)
+    off, on = costs["off"].later, costs["on"].later
+    row = [f"{off * 1e3:.1f}", f"{(on - off) * 1e3:.1f}", f"{on / off - 1:.1%}"]
+    return Table(
+        "A run of ResNet-50 that is not selected", ["Plain call, ms", "layerdiff adds, ms", "share"], [row]
+    )
+
+
+def run(scratch: Path) -> Iterator[Table]:
+    yield tiny_operators(scratch)
+    yield decoding(scratch)
+    yield unselected(scratch)
