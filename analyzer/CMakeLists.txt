@@ -5,8 +5,8 @@ target_link_libraries(layerdiff_analyzer
   PUBLIC layerdiff_common layerdiff::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS}
   PRIVATE layerdiff::zip)
 target_precompile_headers(layerdiff_analyzer PRIVATE
-  <algorithm> <cmath> <filesystem> <functional> <map> <memory> <ranges> <set> <unordered_map> <variant>
-  <fmt/format.h>)
+  <algorithm> <cmath> <deque> <filesystem> <functional> <list> <map> <memory> <mutex> <numeric> <optional> <ranges>
+  <set> <span> <unordered_map> <unordered_set> <variant> <fmt/format.h> <fmt/ranges.h>)
 
 include(html/EmbedPage.cmake)
 embed_page("${CMAKE_CURRENT_BINARY_DIR}/embedded")

@@ -3,8 +3,10 @@
 prefix=$(realpath -m "${1:?usage: pack-dependencies.sh PREFIX}")
 source "$(dirname "$0")/setup.sh"
 mkdir -p "$prefix"
-libzip=$(dpkg-query -W -f '${Depends}' libzip-dev | grep -o 'libzip[0-9][^ ,]*')  # its name changes with the release
-dpkg -L libzstd-dev libzstd1 libxxhash-dev nlohmann-json3-dev libcli11-dev libfmt-dev libgtest-dev libzip-dev "$libzip" |
+# The names of these two change with the release.
+mapfile -t libraries < <(dpkg-query -W -f '${Depends}\n' libzip-dev libfmt-dev | grep -oE 'lib(zip|fmt)[0-9][^ ,]*')
+dpkg -L libzstd-dev libzstd1 libxxhash-dev nlohmann-json3-dev libcli11-dev libfmt-dev libgtest-dev libzip-dev \
+  "${libraries[@]}" |
   sed -nE 's#^/usr/((include|lib|share/cmake)/.+)#\1#p' |
   tar -C /usr --no-recursion --dereference -cf - -T - | tar -C "$prefix" -xf -
 pip install --quiet --upgrade --target "$prefix/python" pytest

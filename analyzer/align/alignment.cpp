@@ -2,28 +2,55 @@
 
 #include <algorithm>
 
+#include "analyzer/align/generation.h"
 #include "analyzer/align/layers.h"
 #include "analyzer/align/links.h"
+#include "analyzer/align/rewrites.h"
 #include "analyzer/align/runs.h"
 #include "analyzer/align/steps.h"
 
 namespace layerdiff {
 namespace {
 
-Alignment align_runs(Pair& pair, WeightIndex& weights, std::vector<RunPair> run_pairs) {
-  Alignment alignment{std::move(run_pairs), Matching(pair), {}};
-  for (const RunPair& run_pair : alignment.run_pairs) {
-    alignment.matching.add(run_pair.reference_entry, run_pair.candidate_entry);
+// The same steps are about to be matched again, for the next part of their tensors.
+void release(const RunPair& done, const RunPair& next, Matching& matching) {
+  if (next.run == done.run) {
+    for (const StepId id : done.run->steps) matching.release_reference(id);
   }
+  if (next.candidate_entry == done.candidate_entry) {
+    for (StepId id = done.begin; id < done.end; ++id) matching.release_candidate(id);
+  }
+}
+
+Alignment align_runs(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const std::vector<RunPair>& run_pairs) {
+  Alignment alignment{{}, Matching(pair), {}};
+  Matching& matching = alignment.matching;
   LinkBuilder links(pair, alignment);
-  for (size_t index = 0; index < alignment.run_pairs.size(); ++index) {
-    const RunPair& run_pair = alignment.run_pairs[index];
-    match_layers(pair, weights, run_pair, alignment.matching);
-    match_steps_between(pair, run_pair, alignment.matching);
-    links.add_run(index, match_post_processing(pair, run_pair, alignment.matching));
+  std::set<ModuleId> forked;
+  for (const RunPair& offered : run_pairs) {
+    if (offered.generation_step <= 0) forked.erase(offered.run->module);
+    if (forked.contains(offered.run->module)) {
+ alignment.after_fork.insert(offered.run->number);
+ continue;
+}
+    const size_t index = alignment.run_pairs.size();
+    if (index > 0) release(alignment.run_pairs.back(), offered, matching);
+    RunPair& run_pair = alignment.run_pairs.emplace_back(offered);
+    match_layers(pair, weights, blocks, run_pair, matching);
+    match_steps_between(pair, run_pair, matching);
+    if (const auto tokens = find_fork(pair, matching, run_pair)) {
+      run_pair.forks = true;
+      forked.insert(run_pair.run->module);
+      links.add_fork(index, *tokens);
+    } else {
+      links.add_run(index, run_pair.part ? std::vector<StepId>() : match_post_processing(pair, run_pair, matching));
+    }
   }
-  std::ranges::stable_sort(alignment.links, {},
-                           [](const Link& link) { return std::pair(link.run_pair, link.reference); });
+  // Views that alignment adds are numbered after all else, so snapshots give the order.
+  std::ranges::stable_sort(alignment.links, {}, [&](const Link& link) {
+    const bool is_computed = pair.reference.origin(link.reference) != kNone;
+    return std::tuple(link.run_pair, pair.reference.snapshot_id(link.reference), is_computed && !link.primary, link.reference);
+  });
   return alignment;
 }
 
@@ -48,7 +75,7 @@ std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(co
   };
   const Step &left = pair.reference.steps[reference], &right = pair.candidate.steps[candidate];
   std::vector<std::pair<const Operand*, const Operand*>> pairs;
-  if (left.kind->family != right.kind->family) return pairs;
+  if (!is_same_kind(left, right)) return pairs;
   const auto wanted = activations(pair.reference, reference);
   auto offered = activations(pair.candidate, candidate);
   // What the reference computes, the candidate may have stored.
@@ -85,10 +112,14 @@ std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(co
 
 std::vector<Alignment> align(Pair& pair) {
   WeightIndex weights(pair);
-  RunPairing pairing = pair_runs(pair, weights);
+  BlockIndex blocks(pair, weights);
+  mark_activations(pair.reference);
+  mark_activations(pair.candidate);
+  const RunPairing pairing = pair_runs(pair, find_model_calls(pair, weights, blocks));
   std::vector<Alignment> alignments;
-  alignments.push_back(align_runs(pair, weights, std::move(pairing.first)));
-  if (!pairing.repeated.empty()) alignments.push_back(align_runs(pair, weights, std::move(pairing.repeated)));
+  alignments.push_back(align_runs(pair, weights, blocks, pairing.first));
+  alignments[0].unpaired_calls = pairing.unpaired_calls;
+  if (!pairing.repeated.empty()) alignments.push_back(align_runs(pair, weights, blocks, pairing.repeated));
   return alignments;
 }
 

@@ -2,9 +2,19 @@
 
 #include <set>
 
-#include "analyzer/align/pair.h"
+#include "analyzer/align/matching.h"
 
 namespace layerdiff {
+
+// Where one side takes in one call what the other takes in several: `count` of its `total` tokens or samples.
+struct Part {
+  bool of_reference = true;
+  int64_t first = 0;
+  int64_t count = 0;
+  int64_t total = 0;
+
+  bool is_last() const { return first + count == total; }
+};
 
 // A call of the reference model, and the stretch of the candidate that answers to it.
 struct RunPair {
@@ -13,6 +23,10 @@ struct RunPair {
   StepId candidate_entry = kNone;
   StepId begin = 0;  // the candidate's steps that may belong to it
   StepId end = 0;
+  bool entries_correspond = true;  // false where the candidate's first layer is not seen
+  std::optional<Part> part;
+  int64_t generation_step = -1;  // 0 for the prefill; -1 for a call that is no part of a generation
+  bool forks = false;            // the two sides are fed different tokens, and nothing else is compared
 };
 
 enum class LinkRole : uint8_t { kInput, kInside, kOutput, kAfterwards };
@@ -29,52 +43,16 @@ struct Link {
   StepId reference_reader = kNone;
   StepId candidate_reader = kNone;
   bool misshapen = false;  // the shapes differ in a way that matters, so no elements correspond
+  bool is_part = false;    // of the reference's tensor, whose other positions the candidate does not have here
+  bool is_reordered = false;  // the candidate's layer lists its features in another order
 };
-
-// Which steps of the two programs are counterparts.
-class Matching {
- public:
-  explicit Matching(const Pair& pair)
-      : candidate_of_(pair.reference.steps.size(), kNone),
-        reference_of_(pair.candidate.steps.size(), kNone) {}
-
-  StepId candidate_of(StepId reference) const {
-    return reference == kNone ? kNone : candidate_of_[reference];
-  }
-  StepId reference_of(StepId candidate) const {
-    return candidate == kNone ? kNone : reference_of_[candidate];
-  }
-
-  // The step that ends the counterpart. LibTorch's own Linear adds its bias in a step of its own.
-  StepId result_of(StepId reference) const {
-    const auto bias = bias_of_.find(reference);
-    return bias != bias_of_.end() ? bias->second : candidate_of(reference);
-  }
-
-  void add_bias(StepId reference, StepId candidate) {
-    bias_of_[reference] = candidate;
-    reference_of_[candidate] = reference;
-  }
-
-  void add(StepId reference, StepId candidate) {
-    candidate_of_[reference] = candidate;
-    reference_of_[candidate] = reference;
-  }
-
- private:
-  std::vector<StepId> candidate_of_, reference_of_;
-  std::unordered_map<StepId, StepId> bias_of_;
-};
-
-inline bool is_separate_bias(const Matching& matching, StepId candidate) {
-  const StepId reference = matching.reference_of(candidate);
-  return reference != kNone && matching.candidate_of(reference) != candidate;
-}
 
 struct Alignment {
   std::vector<RunPair> run_pairs;
   Matching matching;
   std::vector<Link> links;  // in the reference's order
+  std::set<int64_t> after_fork;  // the reference's runs that follow one
+  size_t unpaired_calls = 0;  // of the candidate
 };
 
 // The first alignment pairs each of the reference's runs at most once. A second may follow, for the last of

@@ -45,19 +45,31 @@ NodeId reorder(Pair& pair, NodeId reference, NodeId candidate) {
   return best ? pair.candidate.node_for(*best) : candidate;
 }
 
-NodeId part_of(Pair& pair, NodeId reference, NodeId candidate) {
-  const Tensor whole = pair.reference.nodes[reference].tensor;
-  const Shape wanted = squeezed(pair.candidate.geometry(candidate).shape);
-  for (size_t dim = 0; dim + 1 < whole.geometry.shape.size(); ++dim) {
-    Tensor part = whole;
-    part.geometry.shape[dim] = 1;
-    if (whole.geometry.shape[dim] == 1 || squeezed(part.geometry.shape) != wanted) continue;
-    const NodeId first = pair.reference.node_for(part);
-    if (pair.deviation(first, candidate) < kRecognisable / 10) return first;
-    part.geometry.offset += (whole.geometry.shape[dim] - 1) * whole.geometry.strides[dim];
-    return pair.reference.node_for(part);
+// The tensors with only some rows of the larger one, along `dim`.
+Arranged with_rows(Pair& pair, Arranged whole, bool of_reference, size_t dim, int64_t first, int64_t count) {
+  Program& program = of_reference ? pair.reference : pair.candidate;
+  NodeId& node = of_reference ? whole.reference : whole.candidate;
+  Tensor tensor = program.nodes[node].tensor;
+  tensor.geometry.shape[dim] = count;
+  tensor.geometry.offset += first * tensor.geometry.strides[dim];
+  node = program.node_for(tensor);
+  whole.is_part = of_reference;
+  return whole;
+}
+
+std::optional<Arranged> arrange_part(Pair& pair, NodeId reference, NodeId candidate, const Part& part) {
+  const Shape& shape = part.of_reference ? pair.reference.geometry(reference).shape : pair.candidate.geometry(candidate).shape;
+  std::optional<Arranged> best;
+  std::pair<double, bool> best_misfit;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] % part.total != 0) continue;
+    const int64_t each = shape[dim] / part.total;
+    Arranged cut = with_rows(pair, {reference, candidate}, part.of_reference, dim, part.first * each, part.count * each);
+    cut.candidate = reorder(pair, cut.reference, cut.candidate);
+    const std::pair misfit(std::min(pair.deviation(cut.reference, cut.candidate), kRecognisable), each != 1);
+    if (!best || misfit < best_misfit) std::tie(best, best_misfit) = std::pair(cut, misfit);
   }
-  return reference;
+  return best;
 }
 
 }  // namespace
@@ -70,11 +82,40 @@ std::vector<std::vector<size_t>> dimension_orders(size_t rank) {
   return orders;
 }
 
-Arranged arrange(Pair& pair, NodeId reference, NodeId candidate, bool allow_part) {
-  if (pair.reference.numel(reference) == pair.candidate.numel(candidate)) {
-    return {reference, reorder(pair, reference, candidate)};
+bool are_same_size(const Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part) {
+  const int64_t wanted = pair.reference.numel(reference), offered = pair.candidate.numel(candidate);
+  if (wanted == offered) return true;
+  return part && (part->of_reference ? wanted * part->count == offered * part->total
+                                     : wanted * part->total == offered * part->count);
+}
+
+std::optional<Arranged> arrange(Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part) {
+  if (!are_same_size(pair, reference, candidate, part)) return std::nullopt;
+  if (part && pair.reference.numel(reference) != pair.candidate.numel(candidate))
+    return arrange_part(pair, reference, candidate, *part);
+  // Of the same size although the calls are not: it is the last token's alone.
+  if (part && !part->is_last()) return std::nullopt;
+  return Arranged{reference, reorder(pair, reference, candidate)};
+}
+
+Arranged arrange_or_last(Pair& pair, NodeId reference, NodeId candidate) {
+  if (const auto whole = arrange(pair, reference, candidate, {})) return *whole;
+  const Shape &wanted = pair.reference.geometry(reference).shape, &offered = pair.candidate.geometry(candidate).shape;
+  const bool of_reference = numel(wanted) > numel(offered);
+  const Shape& larger = of_reference ? wanted : offered;
+  for (size_t dim = 0; dim < larger.size(); ++dim) {
+    Shape kept = larger;
+    kept[dim] = 1;
+    const bool is_column = dim == 1 && larger.size() == 2 && !of_reference;
+    if (larger[dim] < 2 || (dim + 1 == larger.size() && !is_column) ||
+        squeezed(kept) != squeezed(of_reference ? offered : wanted)) {
+      continue;
+    }
+    const Arranged first = with_rows(pair, {reference, candidate}, of_reference, dim, 0, 1);
+    if (pair.deviation(first.reference, first.candidate) < kRecognisable / 10) return first;
+    return with_rows(pair, {reference, candidate}, of_reference, dim, larger[dim] - 1, 1);
   }
-  return {allow_part ? part_of(pair, reference, candidate) : reference, candidate};
+  return {reference, candidate};
 }
 
 }  // namespace layerdiff

@@ -1,49 +1,63 @@
 #include "analyzer/align/layers.h"
 
+#include <ranges>
+
 #include "analyzer/align/neighbourhood.h"
 #include "analyzer/align/runs.h"
+#include "analyzer/align/shares.h"
 
 namespace layerdiff {
 namespace {
 
 // Evidence, strongest first. A trusted name outweighs all else, since the weights may be the mistake.
 constexpr int kTrustedName = 32;
-constexpr int kFollowsInDataflow = 8;
 constexpr int kUniqueContents = 10;
-constexpr int kSharedContents = 3;  // an all-ones norm is equal to many
+constexpr int kFollowsInDataflow = 8;
 constexpr int kSameFamily = 4;
+constexpr int kSharedContents = 3;  // an all-ones norm is equal to many
 constexpr int kSimilarResult = 2;
 constexpr double kSimilar = 0.01;
+constexpr size_t kSharedReadersTried = 8;
+constexpr int kNextLayerDistance = 32;
+
+int64_t features(const Program& program, StepId step) {
+  return matrix_of(program, program.steps[step]).value_or(Matrix()).features;
+}
 
 class LayerMatcher {
  public:
-  LayerMatcher(Pair& pair, WeightIndex& weights, const RunPair& run_pair, Matching& matching)
-      : pair_(pair), weights_(weights), run_pair_(run_pair), matching_(matching) {}
+  LayerMatcher(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const RunPair& run_pair, Matching& matching)
+      : pair_(pair), weights_(weights), blocks_(blocks), run_pair_(run_pair), matching_(matching) {}
 
   void match(StepId id) {
     const Step& step = pair_.reference.steps[id];
     const NodeId weight = main_weight(pair_.reference, step);
-    const std::vector<StepId> ancestors = matched_ancestors(pair_, matching_, id);
+    std::vector<StepId> ancestors = matched_ancestors(pair_, matching_, id);
+    // What an earlier call computed, such as the next token, may reach the candidate by a way that is not seen.
+    std::erase_if(ancestors, [&](StepId other) { return matching_.reference_of(other) < run_pair_.run->steps.front(); });
     const StepId after = ancestors.empty() ? kNone : std::ranges::max(ancestors);
     std::map<StepId, int> scores;
-    const auto credit = [&](const WeightIndex::Entries& entries, int points) {
-      for (const auto* entry : entries) {
-        if (const StepId reader = free_reader(*entry, step, after); reader != kNone) scores[reader] += points;
-      }
-    };
-    if (weights_.names_agree()) credit(weights_.with_name(weight), kTrustedName);
+    for (const auto* entry : weights_.with_name(weight)) {
+      for (const StepId reader : free_readers(*entry, id, after)) scores[reader] += kTrustedName;
+    }
     if (scores.size() != 1) {
-      const WeightIndex::Entries& equal = weights_.with_contents(weight);
-      credit(equal, equal.size() == 1 ? kUniqueContents : kSharedContents);
-      credit_successors(step, weight, ancestors, scores);
+      const WeightIndex::Entries equal = holders(weight);
+      const bool is_unique = !blocks_.blocks_of(weight).empty() || (equal.size() == 1 && equal[0]->copies == 1);
+      for (const auto* entry : equal) {
+        for (const StepId reader : free_readers(*entry, id, after)) {
+          if (!is_unique || !skips_next_layer(id, after, reader))
+            scores[reader] += is_unique ? kUniqueContents : kSharedContents;
+        }
+      }
+      credit_successors(id, weight, ancestors, scores);
     }
 
     StepId best = kNone;
     int best_score = 0;
     for (auto [other, score] : scores) {
       const Step& offered = pair_.candidate.steps[other];
-      // Adding a table of positions as it is does not look anything up.
-      if (step.kind->family == "embedding" && offered.kind->commutes) continue;
+      // Neither adding a table of positions nor multiplying by a tied embedding looks anything up.
+      if (step.kind->family == "embedding" && !is_lookup(offered)) continue;
       score += kSameFamily * int{offered.kind->family == step.kind->family};
       if (scores.size() > 1 && pair_.dissimilarity(step.outputs[0], offered.outputs[0]) < kSimilar) {
         score += kSimilarResult;
@@ -51,24 +65,19 @@ class LayerMatcher {
       if (score > best_score) std::tie(best, best_score) = std::pair(other, score);
     }
     // Equal contents that many layers share prove nothing without a place in the dataflow.
-    if (best != kNone && (scores[best] > kSharedContents || ancestors.empty())) matching_.add(id, best);
+    if (best != kNone && (scores[best] > kSharedContents || ancestors.empty())) add(id, best);
   }
 
-  void match_bias(StepId id) {
-    const Step& step = pair_.reference.steps[id];
-    const StepId counterpart = matching_.candidate_of(id);
-    const Operand* bias = find_bias(step);
-    if (bias == nullptr || counterpart == kNone || find_bias(pair_.candidate.steps[counterpart]) != nullptr)
-      return;
-    const std::vector<StepId>& readers = pair_.candidate.steps[counterpart].children;
-    if (readers.size() != 1 || !is_free(readers[0])) return;
-    const Step& next = pair_.candidate.steps[readers[0]];
-    const auto is_bias = [&](const Operand& operand) {
-      return pair_.candidate.origin(operand.node) == kNone &&
-             pair_.candidate.numel(operand.node) == pair_.reference.numel(bias->node);
-    };
-    if (next.kind->family == "add" && std::ranges::any_of(next.operands, is_bias))
-      matching_.add_bias(id, readers[0]);
+  void add(StepId id, StepId counterpart) {
+    std::vector<Share> shares = find_shares(pair_, weights_, blocks_, matching_, id, counterpart);
+    for (Share& share : shares) {
+      share.bias = separate_bias(id, share.candidate, &share);
+      matching_.add_share(id, std::move(share));
+    }
+    if (!shares.empty() || matching_.reference_of(counterpart) != kNone) return;
+    matching_.add(id, counterpart);
+    if (const StepId bias = separate_bias(id, counterpart, nullptr); bias != kNone)
+      matching_.add_bias(id, counterpart, bias);
   }
 
  private:
@@ -76,55 +85,136 @@ class LayerMatcher {
     return matching_.reference_of(step) == kNone && admits(pair_.candidate, run_pair_, step);
   }
 
-  // The next use of a weight. A branch that starts at the input may run before the entry layer.
-  StepId free_reader(const WeightIndex::Entry& entry, const Step& wanted, StepId after) const {
+  // A fused layer is open to all that read its input.
+  bool is_open_to(StepId wanted, StepId step) const {
+    const StepId holder = matching_.reference_of(step);
+    return is_free(step) || (holder != kNone && !matching_.shares_of(holder).empty() &&
+                             !matching_.is_separate_bias(step) && are_siblings(pair_.reference, holder, wanted) &&
+features(pair_.candidate, step) > features(pair_.reference, holder));
+  }
+
+  WeightIndex::Entries holders(NodeId weight) const {
+    WeightIndex::Entries entries = weights_.with_contents(weight);
+    for (const BlockIndex::Block& block : blocks_.blocks_of(weight)) entries.push_back(block.entry);
+    return entries;
+  }
+
+  StepId separate_bias(StepId id, StepId counterpart, const Share* share) const {
+    const Program& candidate = pair_.candidate;
+    const Operand* bias = find_bias(pair_.reference.steps[id]);
+    const Step& layer = candidate.steps[counterpart];
+    if (bias == nullptr || find_bias(layer) != nullptr || (share == nullptr && layer.children.size() != 1))
+      return kNone;
+    for (const StepId reader : layer.children) {
+      const Step& next = candidate.steps[reader];
+      const auto is_bias = [&](const Operand& operand) {
+        return candidate.is_stored(operand.node) && !is_scalar_constant(candidate, operand.node) &&
+               (share != nullptr || candidate.numel(operand.node) == pair_.reference.numel(bias->node));
+      };
+      if (next.kind->family != "add" || std::ranges::none_of(next.operands, is_bias)) continue;
+      if (share == nullptr) return is_free(reader) ? reader : kNone;
+      Share with_bias = *share;
+      with_bias.bias = reader;
+      if (shared_biases(pair_, id, with_bias)) return reader;
+    }
+    return kNone;
+  }
+
+  // The next use of a weight, or the next few of equal ones. A branch that starts at the input may run
+  // before the entry layer.
+  std::vector<StepId> free_readers(const WeightIndex::Entry& entry, StepId wanted, StepId after) const {
     const auto& readers = entry.readers;
     const auto from = std::ranges::upper_bound(readers, after != kNone ? after : run_pair_.candidate_entry);
-    StepId later = kNone;
-    for (auto reader = from; reader != readers.end() && *reader < run_pair_.end && later == kNone; ++reader) {
-      if (is_free(*reader)) later = *reader;
+    std::vector<StepId> later;
+    for (auto reader = from; reader != readers.end() && *reader < run_pair_.end &&
+                             later.size() < (entry.copies > 1 ? kSharedReadersTried : 1);
+         ++reader) {
+      if (is_open_to(wanted, *reader)) later.push_back(*reader);
     }
-    if (after != kNone || from == readers.begin() || !is_free(from[-1])) return later;
+    if (after != kNone || from == readers.begin() || !is_open_to(wanted, from[-1])) return later;
     const auto remoteness = [&](StepId step) {
-      return std::pair(pair_.candidate.steps[step].kind->family != wanted.kind->family,
-                       std::abs(step - run_pair_.candidate_entry));
+      const bool is_later = step > run_pair_.candidate_entry;
+      return std::tuple(!is_same_kind(pair_.reference.steps[wanted], pair_.candidate.steps[step]),
+                        is_later != (wanted > run_pair_.reference_entry), std::abs(step - run_pair_.candidate_entry));
     };
-    return later != kNone && remoteness(later) < remoteness(from[-1]) ? later : from[-1];
+    return !later.empty() && remoteness(later[0]) < remoteness(from[-1]) ? later : std::vector{from[-1]};
+  }
+
+  // Weights that the candidate reads only after those of the layer that they feed are in the wrong layer.
+  bool skips_next_layer(StepId id, StepId after, StepId reader) const {
+    const Program& reference = pair_.reference;
+    StepId next = id;
+    for (int left = kNextLayerDistance; next == id || !reference.steps[next].has_weights(); --left) {
+      if (left == 0 || reference.steps[next].children.empty()) return false;
+      next = reference.steps[next].children.front();
+    }
+    if (after == kNone || next > run_pair_.run->steps.back()) return false;
+    const WeightIndex::Entries equal = holders(main_weight(reference, reference.steps[next]));
+    if (equal.empty() || equal[0]->copies > 1) return false;
+    const std::vector<StepId>& uses = equal[0]->readers;
+    const auto first = std::ranges::upper_bound(uses, after), beyond = std::ranges::lower_bound(uses, reader);
+    return first < beyond && (beyond == uses.end() || *beyond >= run_pair_.end) &&
+           !follows_directly(after, reader);
+  }
+
+  // With no other layer in between, so that it is the next layer's weights that are out of place.
+  bool follows_directly(StepId after, StepId reader) const {
+    const Program& candidate = pair_.candidate;
+    const auto is_layer = [&](StepId step) { return candidate.steps[step].has_weights(); };
+    std::vector<StepId> before = reach(candidate, {reader}, &Step::parents, std::not_fn(is_layer));
+    return std::ranges::none_of(before, [&](StepId step) { return is_layer(step) && step > after && is_free(step); });
+  }
+
+  // Whether the reference has these weights in another layer, and this is the candidate's only use of them.
+  bool is_spoken_for(NodeId candidate_weight) const {
+    const WeightIndex::Entry* entry = weights_.entry_of(candidate_weight);
+    if (!weights_.is_known(entry)) return false;
+    const auto first = std::ranges::lower_bound(entry->readers, run_pair_.begin);
+    return entry->copies == 1 && std::lower_bound(first, entry->readers.end(), run_pair_.end) - first == 1;
   }
 
   // Layers that the candidate runs next on the same data. One of the same kind and size will do even if its
   // weights differ, unless they are another layer's and this layer's are nowhere: then this one is missing.
-  void credit_successors(const Step& step, NodeId weight, const std::vector<StepId>& ancestors,
+  void credit_successors(StepId id, NodeId weight, const std::vector<StepId>& ancestors,
                          std::map<StepId, int>& scores) {
     const Program& candidate = pair_.candidate;
-    const auto passes = [&](StepId id) {
-      return is_free(id) &&
-             (!candidate.steps[id].has_weights() || candidate.steps[id].kind->family != step.kind->family);
+    const std::string& family = pair_.reference.steps[id].kind->family;
+    const auto passes = [&](StepId step) {
+      const Step& other = candidate.steps[step];
+      return is_free(step) && (!other.has_weights() || other.kind->family != family);
     };
+    const bool is_held = !holders(weight).empty(), has_offers = !scores.empty();
     for (const StepId next : reach(candidate, ancestors, &Step::children, passes)) {
+      if (!is_open_to(id, next)) continue;
       const Step& offered = candidate.steps[next];
-      const NodeId its_weight = main_weight(candidate, offered);
-      const bool alike = offered.kind->family == step.kind->family && its_weight != kNone &&
-                         candidate.numel(its_weight) == pair_.reference.numel(weight);
-      if (is_free(next) && (scores.contains(next) || (alike && !weights_.is_spoken_for(its_weight, weight))))
-        scores[next] += kFollowsInDataflow;
+      const auto matrix = matrix_of(candidate, offered);
+      const NodeId its_weight = matrix ? matrix->node : main_weight(candidate, offered);
+      const auto is_alike = [&] {
+        if (offered.kind->family != family || its_weight == kNone || (!is_held && is_spoken_for(its_weight)))
+          return false;
+        if (candidate.numel(its_weight) == pair_.reference.numel(weight)) return is_free(next);
+        return !has_offers && !weights_.is_known(weights_.entry_of(its_weight)) &&
+               !find_shares(pair_, weights_, blocks_, matching_, id, next).empty();
+      };
+      if (scores.contains(next) || is_alike()) scores[next] += kFollowsInDataflow;
     }
   }
 
   Pair& pair_;
   WeightIndex& weights_;
+  BlockIndex& blocks_;
   const RunPair& run_pair_;
   Matching& matching_;
 };
 
 }  // namespace
 
-void match_layers(Pair& pair, WeightIndex& weights, const RunPair& run_pair, Matching& matching) {
-  LayerMatcher matcher(pair, weights, run_pair, matching);
+void match_layers(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const RunPair& run_pair,
+                  Matching& matching) {
+  LayerMatcher matcher(pair, weights, blocks, run_pair, matching);
+  if (run_pair.entries_correspond) matcher.add(run_pair.reference_entry, run_pair.candidate_entry);
   for (const StepId id : run_pair.run->steps) {
-    if (!pair.reference.steps[id].has_weights()) continue;
-    if (matching.candidate_of(id) == kNone) matcher.match(id);
-    matcher.match_bias(id);
+    if (pair.reference.steps[id].has_weights() && matching.candidate_of(id) == kNone) matcher.match(id);
   }
 }
 

@@ -31,7 +31,7 @@ inline std::vector<StepId> matched_ancestors(const Pair& pair, const Matching& m
   std::vector<StepId> counterparts;
   const auto unmatched = [&](StepId id) { return matching.candidate_of(id) == kNone; };
   for (const StepId ancestor : reach(pair.reference, {step}, &Step::parents, unmatched)) {
-    if (!unmatched(ancestor)) counterparts.push_back(matching.result_of(ancestor));
+    if (!unmatched(ancestor)) std::ranges::copy(matching.results_of(ancestor), std::back_inserter(counterparts));
   }
   return counterparts;
 }

@@ -29,6 +29,13 @@ std::optional<Array> readable_values(const Program& program, NodeId node) {
   }
 }
 
+double cast_tolerance(const Geometry& geometry, DType dtype) {
+  // Rounding errors average out over a large tensor.
+  const double rounding = std::max(epsilon(geometry.dtype), epsilon(dtype)) *
+                          std::min(1.0, 16 / std::sqrt(static_cast<double>(geometry.numel())));
+  return (geometry.dtype == dtype ? 0 : rounding) + 1e-10;
+}
+
 bool Pair::known_identical(NodeId reference_node, NodeId candidate_node, bool transposed) const {
   const Geometry& a = reference.geometry(reference_node);
   Geometry b = candidate.geometry(candidate_node);
@@ -62,11 +69,35 @@ double Pair::dissimilarity(NodeId reference_node, NodeId candidate_node) {
 }
 
 bool Pair::same_weight(NodeId reference_node, NodeId candidate_node) {
-  const DType a = reference.geometry(reference_node).dtype, b = candidate.geometry(candidate_node).dtype;
-  // Rounding errors average out over a large tensor.
-  const double rounding = std::max(epsilon(a), epsilon(b)) *
-                          std::min(1.0, 16 / std::sqrt(static_cast<double>(reference.numel(reference_node))));
-  return dissimilarity(reference_node, candidate_node) <= (a == b ? 0 : rounding) + 1e-10;
+  return dissimilarity(reference_node, candidate_node) <=
+         cast_tolerance(reference.geometry(reference_node), candidate.geometry(candidate_node).dtype);
+}
+
+bool Pair::equal_weights(const Tensor& reference_weight, const Tensor& candidate_weight) {
+  const auto [known, is_new] = equal_weights_.try_emplace({reference_weight, candidate_weight});
+  if (!is_new) return known->second;
+  const DType a = reference_weight.geometry.dtype, b = candidate_weight.geometry.dtype;
+  try {
+    if (a == b) {
+      return known->second = std::ranges::equal(bytes_of(reference.values(reference_weight)),
+                                                bytes_of(candidate.values(candidate_weight)));
+    }
+    const DType coarser = epsilon(a) > epsilon(b) ? a : b;
+    return known->second = layerdiff::deviation(read_widened_weight(reference.store(), reference_weight, coarser),
+                                                read_widened_weight(candidate.store(), candidate_weight, coarser)) == 0;
+  } catch (const DamagedTrace&) {
+    return false;  // the program remembers the damage for the report
+  }
+}
+
+bool Pair::equal_weights(NodeId reference_node, NodeId candidate_node, bool transposed) {
+  if (known_identical(reference_node, candidate_node, transposed)) return true;
+  Tensor offered = candidate.nodes[candidate_node].tensor;
+  if (transposed) {
+    std::ranges::reverse(offered.geometry.shape);
+    std::ranges::reverse(offered.geometry.strides);
+  }
+  return equal_weights(reference.nodes[reference_node].tensor, offered);
 }
 
 double Pair::deviation(NodeId reference_node, NodeId candidate_node) const {

@@ -1,18 +1,17 @@
 #pragma once
 
-#include "analyzer/align/alignment.h"
-#include "analyzer/align/weight_index.h"
+#include "analyzer/align/entries.h"
 
 namespace layerdiff {
 
 struct RunPairing {
   std::vector<RunPair> first;
   std::vector<RunPair> repeated;
+  size_t unpaired_calls = 0;  // of the candidate
 };
 
-// Pairs model calls by their inputs. The candidate's own run boundaries are not needed: each time that it
-// runs the reference's first layer, it starts a call.
-RunPairing pair_runs(Pair& pair, WeightIndex& weights);
+// Pairs model calls by their inputs.
+RunPairing pair_runs(Pair& pair, const std::vector<ModelCalls>& models);
 
 // Whether a step of the candidate may be part of this call.
 bool admits(const Program& candidate, const RunPair& run_pair, StepId step);

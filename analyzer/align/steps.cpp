@@ -2,7 +2,9 @@
 
 #include <ranges>
 
+#include "analyzer/align/arrangement.h"
 #include "analyzer/align/neighbourhood.h"
+#include "analyzer/align/rewrites.h"
 #include "analyzer/align/runs.h"
 
 namespace layerdiff {
@@ -15,7 +17,9 @@ bool is_output_activation(const Step& step) {
 class StepMatcher {
  public:
   StepMatcher(Pair& pair, const RunPair& run_pair, Matching& matching)
-      : pair_(pair), run_pair_(run_pair), matching_(matching) {}
+      : pair_(pair), run_pair_(run_pair), matching_(matching),
+ meets_unseen_code_(!run_pair.entries_correspond ||
+ std::any_of(pair.candidate.steps.begin() + run_pair.candidate_entry, pair.candidate.steps.begin() + run_pair.end, std::mem_fn(&Step::follows_unseen_code))) {}
 
   // Among the readers of what this step's inputs are matched to. With `all_inputs`, each input that some
   // layer feeds must agree; otherwise one is enough.
@@ -24,12 +28,12 @@ class StepMatcher {
     if (step.kind->copies || matching_.candidate_of(id) != kNone) return;
     std::vector<StepId> offers;
     for (const StepId parent : step.parents) {
-      const StepId counterpart = matching_.result_of(parent);
-      if (counterpart == kNone) continue;
+      for (const StepId counterpart : matching_.results_of(parent)) {
       for (const StepId child : readers_in_window(counterpart)) {
         if (is_alike(id, child) && (!all_inputs || inputs_agree(id, child))) offers.push_back(child);
-      }
+      }}
     }
+    if (offers.empty() && !all_inputs) offers = beyond_unseen_code(id);
     if (offers.empty()) return;
     const auto misfit = [&](StepId offer) {
       const Step& other = pair_.candidate.steps[offer];
@@ -75,6 +79,24 @@ class StepMatcher {
   }
 
  private:
+  // A fused kernel of the candidate's hides the steps in between.
+  std::vector<StepId> beyond_unseen_code(StepId id) const {
+    if (!meets_unseen_code_) return {};
+    const std::vector<StepId> ancestors = matched_ancestors(pair_, matching_, id);
+    std::vector<StepId> offers;
+    for (const StepId ancestor : ancestors) {
+      std::ranges::copy_if(readers_in_window(ancestor), std::back_inserter(offers),
+                           [&](StepId child) { return pair_.candidate.steps[child].follows_unseen_code; });
+    }
+    if (ancestors.empty() && !run_pair_.entries_correspond) offers.push_back(run_pair_.candidate_entry);
+    std::erase_if(offers, [&](StepId offer) { return !is_alike(id, offer) || !are_same_size(id, offer); });
+    return offers;
+  }
+
+  bool are_same_size(StepId id, StepId offer) const {
+    return layerdiff::are_same_size(pair_, pair_.reference.steps[id].outputs[0], pair_.candidate.steps[offer].outputs[0], run_pair_.part);
+  }
+
   std::vector<StepId> readers_in_window(StepId step) const {
     const std::vector<StepId>& children = pair_.candidate.steps[step].children;
     std::vector<StepId> free;
@@ -92,25 +114,24 @@ class StepMatcher {
       return false;
     }
     // A wrong stride or size changes the shape. Arithmetic of another size is rather another decomposition.
-    return pair_.reference.numel(step.outputs[0]) == pair_.candidate.numel(other.outputs[0]) ||
-           (step.has_weights() == other.has_weights() && step.operands.size() == other.operands.size() &&
+    return are_same_size(id, offer) ||
+ (step.has_weights() == other.has_weights() && step.operands.size() == other.operands.size() &&
             (step.operands.size() == 1 || sizes_differ_already(step)) && step.kind->family != "product");
   }
 
   bool sizes_differ_already(const Step& step) const {
     return std::ranges::any_of(step.parents, [&](StepId parent) {
       const StepId other = matching_.result_of(parent);
-      return other != kNone && pair_.reference.numel(pair_.reference.steps[parent].outputs[0]) !=
-                                   pair_.candidate.numel(pair_.candidate.steps[other].outputs[0]);
+      return other != kNone && matching_.shares_of(parent).empty() && !are_same_size(parent, other);
     });
   }
 
   bool inputs_agree(StepId id, StepId offer) const {
     const std::vector<StepId>& offered = pair_.candidate.steps[offer].parents;
     return std::ranges::all_of(pair_.reference.steps[id].parents, [&](StepId parent) {
-      const StepId counterpart = matching_.result_of(parent);
-      return counterpart == kNone ? matched_ancestors(pair_, matching_, parent).empty()
-                                  : std::ranges::find(offered, counterpart) != offered.end();
+      const std::vector<StepId> results = matching_.results_of(parent);
+      return results.empty() ? matched_ancestors(pair_, matching_, parent).empty()
+                             : std::ranges::find_first_of(offered, results) != offered.end();
     });
   }
 
@@ -125,6 +146,7 @@ class StepMatcher {
   Pair& pair_;
   const RunPair& run_pair_;
   Matching& matching_;
+  bool meets_unseen_code_;
 };
 
 }  // namespace
@@ -136,6 +158,7 @@ void match_steps_between(Pair& pair, const RunPair& run_pair, Matching& matching
     for (const StepId id : steps) matcher.forwards(id, all_inputs);
     for (const StepId id : steps | std::views::reverse) matcher.backwards(id);
   }
+  drop_chance_matches(pair, run_pair, matching);
 }
 
 std::vector<StepId> match_post_processing(Pair& pair, const RunPair& run_pair, Matching& matching) {

@@ -1,16 +1,22 @@
 #include "analyzer/align/weight_index.h"
 
 #include <algorithm>
-#include <set>
+#include <ranges>
+#include <utility>
+
+#include "analyzer/load/dataflow.h"
 
 namespace layerdiff {
 namespace {
 
-template <typename Key>
-WeightIndex::Entries lookup(const std::multimap<Key, const WeightIndex::Entry*>& index, const Key& key) {
-  WeightIndex::Entries found;
-  for (auto [entry, last] = index.equal_range(key); entry != last; ++entry) found.push_back(entry->second);
-  return found;
+// A tensor that one step fills with a constant is more often a cache or a mask.
+bool may_be_weight(const Program& program, const Operand& operand) {
+  const Geometry& geometry = program.geometry(operand.node);
+  const StepId origin = program.origin(operand.node);
+  return operand.is_weight || (is_inexact(geometry.dtype) && !geometry.shape.empty() &&
+                               program.is_stored(operand.node) &&
+                               (origin == kNone || (program.steps[origin].scope().run == kNoRun &&
+                                                    !program.steps[origin].operands.empty())));
 }
 
 }  // namespace
@@ -27,77 +33,130 @@ NodeId main_weight(const Program& program, const Step& step) {
 
 WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
   const Program& program = pair.candidate;
-  // A cast on every call gives a new tensor each time, so entries go by the stored one.
-  std::map<std::tuple<uint64_t, int64_t, int64_t>, Entry*> known;
   for (StepId id = 0; id < std::ssize(program.steps); ++id) {
-    if (program.steps[id].kind->copies) continue;
-    for (const Operand& operand : program.steps[id].operands) {
-      const Geometry& geometry = program.geometry(operand.node);
-      const bool is_leaf = program.origin(operand.node) == kNone;
-      if (!operand.is_weight && !(is_leaf && is_inexact(geometry.dtype) && !geometry.shape.empty())) continue;
-      Entry*& entry =
-          known[{program.snapshot(program.source(operand.node)).storage, geometry.offset, geometry.numel()}];
-      if (entry == nullptr) {
-        const Parameter* parameter = program.parameter(operand.node);
-        entry = &entries_.emplace_back(operand.node,
-                                       parameter != nullptr ? program.parameter_name(*parameter) : "");
-        by_size_.emplace(geometry.numel(), entry);
-        if (const auto hash = program.storage_hash(operand.node)) by_hash_.emplace(*hash, entry);
-        if (parameter != nullptr) by_name_.emplace(entry->name, entry);
-      }
-      if (entry->readers.empty() || entry->readers.back() != id) entry->readers.push_back(id);
+    const Step& step = program.steps[id];
+    // Packing weights at start-up is no use of them.
+    if (step.kind->copies || (step.is_stored && step.scope().run == kNoRun && is_one_of(step.kind->family, {"cat", "stack"})))
+      continue;
+    for (const Operand& operand : step.operands) {
+      if (may_be_weight(program, operand)) add_reader(id, operand.node);
     }
   }
-  std::set<NodeId> seen;
+  std::set<NodeId> weights, main_weights;
   for (const Step& step : pair.reference.steps) {
-    const NodeId weight = main_weight(pair.reference, step);
-    if (weight != kNone && seen.insert(weight).second)
-      reference_by_size_.emplace(pair.reference.numel(weight), weight);
+    for (const Operand& operand : step.operands) {
+      if (operand.is_weight) weights.insert(operand.node);
+    }
+    if (step.has_weights()) main_weights.insert(main_weight(pair.reference, step));
   }
-  names_agree_ = check_names();
+  for (const NodeId weight : weights) {
+    for (const Entry* entry : with_contents(weight)) {
+      if (known_.insert(entry).second) declare(*entry);
+    }
+  }
+  names_agree_ = check_names(main_weights);
+}
+
+void WeightIndex::add_reader(StepId step, NodeId node) {
+  const Program& program = pair_.candidate;
+  const Geometry& geometry = program.geometry(node);
+  auto& [tensor, contents] =
+      by_place_[{program.snapshot(program.source(node)).storage, geometry.offset, geometry.numel()}];
+  if (tensor == nullptr) {
+    tensor = &tensors_.emplace_back(node);
+    if (const Parameter* parameter = program.parameter(node)) {
+      tensor->name = program.parameter_name(*parameter);
+      tensor->is_mapped = program.given_names.contains(parameter);
+      by_name_.emplace(tensor->name, tensor);
+    }
+    const auto hash = program.storage_hash(node);
+    Entry*& equal = hash ? by_hash_[*hash] : contents;
+    if (equal == nullptr) {
+      equal = &contents_.emplace_back(node, std::vector<StepId>(), tensor->name);
+      SizeGroup& group = by_size_[geometry.numel()];
+      group.entries.push_back(equal);
+      group.dtypes.insert(geometry.dtype);
+    }
+    tensor->contents = contents = equal;
+    tensor->copies = 1;
+    ++contents->copies;
+  }
+  by_node_[node] = contents;
+  for (Entry* entry : {tensor, contents}) {
+    if (entry->readers.empty() || entry->readers.back() != step) entry->readers.push_back(step);
+  }
+}
+
+const WeightIndex::Entry* WeightIndex::entry_of(NodeId candidate_weight) const {
+  const auto found = by_node_.find(candidate_weight);
+  return found == by_node_.end() ? nullptr : found->second;
+}
+
+void WeightIndex::declare(const Entry& entry) {
+  for (const StepId reader : entry.readers) {
+    for (const Operand& operand : pair_.candidate.steps[reader].operands) {
+      if (!operand.is_weight && entry_of(operand.node) == &entry)
+        declare_weight(pair_.candidate, reader, operand.node);
+    }
+  }
 }
 
 const WeightIndex::Entries& WeightIndex::with_contents(NodeId reference_weight) {
   const auto [cached, is_new] = found_.try_emplace(reference_weight);
-  Entries& entries = cached->second;
-  if (!is_new) return entries;
-  if (const auto hash = pair_.reference.storage_hash(reference_weight)) entries = lookup(by_hash_, *hash);
-  if (!entries.empty()) return entries;
-  entries = lookup(by_size_, pair_.reference.numel(reference_weight));
-  std::erase_if(entries,
-                [&](const Entry* entry) { return !pair_.same_weight(reference_weight, entry->node); });
-  return entries;
+  if (!is_new) return cached->second;
+  const auto hash = pair_.reference.storage_hash(reference_weight);
+  const auto equal = hash ? by_hash_.find(*hash) : by_hash_.end();
+  return cached->second = equal != by_hash_.end() ? Entries{equal->second} : with_moments(reference_weight);
 }
 
-bool WeightIndex::is_spoken_for(NodeId candidate_weight, NodeId except) {
-  const auto [first, last] = reference_by_size_.equal_range(pair_.candidate.numel(candidate_weight));
-  return with_contents(except).empty() && std::any_of(first, last, [&](const auto& other) {
-           return pair_.same_weight(other.second, candidate_weight) &&
-                  with_contents(other.second).size() == 1;
-         });
+WeightIndex::Entries WeightIndex::with_moments(NodeId reference_weight) {
+  const Geometry& geometry = pair_.reference.geometry(reference_weight);
+  const auto sized = by_size_.find(geometry.numel());
+  if (sized == by_size_.end()) return {};
+  SizeGroup& group = sized->second;
+  for (const Entry* entry : std::exchange(group.entries, {}))
+    group.by_magnitude.emplace(pair_.candidate_magnitude(entry->node), entry);
+  double tolerance = 0;
+  for (const DType dtype : group.dtypes) tolerance = std::max(tolerance, cast_tolerance(geometry, dtype));
+  const double magnitude = pair_.reference_magnitude(reference_weight);
+  Entries found;
+  for (const auto& [other, entry] :
+       std::ranges::subrange(group.by_magnitude.lower_bound(magnitude * (1 - 2 * tolerance)),
+                             group.by_magnitude.upper_bound(magnitude * (1 + 2 * tolerance)))) {
+    if (pair_.same_weight(reference_weight, entry->node)) found.push_back(entry);
+  }
+  return found;
+}
+
+WeightIndex::Entries WeightIndex::named_like(NodeId reference_weight) const {
+  const Parameter* parameter = pair_.reference.parameter(reference_weight);
+  if (parameter == nullptr) return {};
+  const auto [first, last] = by_name_.equal_range(pair_.reference.parameter_name(*parameter));
+  const auto named = std::ranges::subrange(first, last) | std::views::values;
+  return {named.begin(), named.end()};
 }
 
 WeightIndex::Entries WeightIndex::with_name(NodeId reference_weight) const {
-  const Parameter* parameter = pair_.reference.parameter(reference_weight);
-  return parameter == nullptr ? Entries() : lookup(by_name_, pair_.reference.parameter_name(*parameter));
+  Entries named = named_like(reference_weight);
+  if (!names_agree_ || std::ranges::any_of(named, &Entry::is_mapped))
+    std::erase_if(named, [](const Entry* entry) { return !entry->is_mapped; });
+  return named;
 }
 
 // A weight that sits under a name the reference lacks, while another has its name, shows a different scheme.
-bool WeightIndex::check_names() {
+bool WeightIndex::check_names(const std::set<NodeId>& reference_weights) {
   std::set<std::string> reference_names;
   for (const Parameter* parameter : pair_.reference.parameters) {
     reference_names.insert(pair_.reference.parameter_name(*parameter));
   }
   int balance = 0;
-  for (const auto& [size, weight] : reference_by_size_) {
-    const Entries named = with_name(weight);
-    if (named.empty()) continue;
-    if (std::ranges::any_of(named,
-                            [&](const Entry* entry) { return pair_.same_weight(weight, entry->node); })) {
+  for (const NodeId weight : reference_weights) {
+    const Entries named = named_like(weight);
+    const auto is_equal = [&](const Entry* entry) { return pair_.same_weight(weight, entry->node); };
+    const auto is_foreign = [&](const Entry* entry) { return !reference_names.contains(entry->name); };
+    if (std::ranges::any_of(named, is_equal)) {
       ++balance;
-    } else if (std::ranges::any_of(with_contents(weight), [&](const Entry* entry) {
-                 return !reference_names.contains(entry->name);
-               })) {
+    } else if (!named.empty() && std::ranges::any_of(with_contents(weight), is_foreign)) {
       balance -= 4;
     }
   }

@@ -16,10 +16,9 @@ constexpr size_t kStepsListed = 12;
 // The most specific come first: a transposed weight is also a rearrangement, and any mistake is "other
 // steps".
 constexpr Hypothesis kHypotheses[] = {
-    input_fault,      training_mode,         non_finite,
-    kernel_fault,     position_offset,       wrong_weights,
-    wrong_argument,   wrong_layout,          missing_batch_dimension,
-    guessed_argument, missing_or_extra_step, different_steps,
+wrong_token, input_fault, training_mode, non_finite, kernel_fault, position_offset, wrong_folded_norm, wrong_weights,
+wrong_argument, exchanged_layers, reordered_rows, attention_fault, rotary_fault, view_for_permute, wrong_layout, missing_batch_dimension,
+guessed_argument, missing_or_extra_step, missing_span, different_steps,
 };
 
 }  // namespace
@@ -48,13 +47,13 @@ std::string list_steps(const Program& program, const std::vector<StepId>& steps)
 std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial) {
   std::vector<std::pair<StepId, StepId>> pairs;
   std::vector<StepId> offered = trial.candidate_steps;
-  std::erase_if(offered, [&](StepId id) { return is_separate_bias(trial.alignment.matching, id); });
+  std::erase_if(offered, [&](StepId id) { return trial.alignment.matching.is_separate_bias(id); });
   for (const bool matched_only : {true, false}) {
     for (const StepId step : trial.reference_steps) {
       if (std::ranges::find(pairs, step, &std::pair<StepId, StepId>::first) != pairs.end()) continue;
       const auto other = std::ranges::find_if(offered, [&](StepId id) {
         return trial.pair.reference.steps[step].kind->family == trial.pair.candidate.steps[id].kind->family &&
-               (!matched_only || trial.alignment.matching.candidate_of(step) == id);
+               (!matched_only || trial.alignment.matching.are_counterparts(step, id));
       });
       if (other == offered.end()) continue;
       pairs.emplace_back(step, *other);
@@ -75,10 +74,12 @@ Explanation explain(Suspect& suspect) {
   }
   const Trial& trial = suspect.trial;
   Explanation unknown;
+  unknown.span = unexplained_steps(suspect);
+  const bool is_fused = trial.candidate_steps.empty() && trial.regions.candidate.frontier.empty();
   unknown.signature = fmt::format("the reference runs {}; yours runs {}",
-                                  list_steps(suspect.reference, trial.reference_steps),
-                                  list_steps(suspect.candidate, trial.candidate_steps));
-  unknown.message = "the inputs of this region agree and its result does not: " + unknown.signature;
+                                  list_steps(suspect.reference, unknown.span.empty() ? trial.reference_steps : unknown.span),
+                                  is_fused ? "code that cannot be seen" : list_steps(suspect.candidate, trial.candidate_steps));
+  unknown.message = "the inputs of this region agree and its result does not: " + unknown.signature + attention_stage(suspect);
   if (!suspect.judgement.obstacle.empty()) {
     unknown.message += fmt::format(" (not replayed, because {})", suspect.judgement.obstacle);
   }

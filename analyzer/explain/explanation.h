@@ -17,6 +17,7 @@ struct Explanation {
   StepId candidate_step = kNone;
   ModuleId module = 0;  // of the reference
   bool at_input = false;
+  std::vector<StepId> span;  // of the reference, where no one step can be named
 };
 
 // A link that differs.
@@ -36,14 +37,28 @@ std::optional<Explanation> input_fault(Suspect& suspect);
 std::optional<Explanation> non_finite(Suspect& suspect);
 std::optional<Explanation> training_mode(Suspect& suspect);
 std::optional<Explanation> kernel_fault(Suspect& suspect);
+std::optional<Explanation> wrong_token(Suspect& suspect);
 std::optional<Explanation> position_offset(Suspect& suspect);
+std::optional<Explanation> wrong_folded_norm(Suspect& suspect);
 std::optional<Explanation> wrong_weights(Suspect& suspect);
 std::optional<Explanation> wrong_argument(Suspect& suspect);
+std::optional<Explanation> exchanged_layers(Suspect& suspect);
+std::optional<Explanation> reordered_rows(Suspect& suspect);
+std::optional<Explanation> attention_fault(Suspect& suspect);
+std::optional<Explanation> rotary_fault(Suspect& suspect);
+std::optional<Explanation> view_for_permute(Suspect& suspect);
 std::optional<Explanation> guessed_argument(Suspect& suspect);
 std::optional<Explanation> wrong_layout(Suspect& suspect);
 std::optional<Explanation> missing_batch_dimension(Suspect& suspect);
 std::optional<Explanation> missing_or_extra_step(Suspect& suspect);
+std::optional<Explanation> missing_span(Suspect& suspect);
 std::optional<Explanation> different_steps(Suspect& suspect);
+
+// The reference's steps from the last results that the candidate's region computes too.
+std::vector<StepId> unexplained_steps(Suspect& suspect);
+// How far into attention the two sides agree, as a clause to append. Empty if that cannot be told.
+std::string attention_stage(Suspect& suspect);
+Explanation shifted_positions(double first, double offset, std::string proof);
 
 // A dropped clamp or eps shows as a NaN a step later. The finding then leads with that.
 Explanation with_non_finite_sequel(Suspect& suspect, Explanation explanation);

@@ -9,16 +9,6 @@
 namespace layerdiff {
 namespace {
 
-Explanation shifted_positions(double first, double offset, std::string proof) {
-  return {.cause = "argument",
-          .message =
-              fmt::format("positions start at {:g} here and at {:g} in the reference", first + offset, first),
-          .proof = std::move(proof),
-          .fix = fmt::format("start the positions at {:g}", first),
-          .signature = "position offset",
-          .spreads = true};
-}
-
 // Position ids that are shifted.
 std::optional<Explanation> shifted_indices(Suspect& suspect) {
   Trial& trial = suspect.trial;
@@ -30,28 +20,6 @@ std::optional<Explanation> shifted_indices(Suspect& suspect) {
   if (!offset) return std::nullopt;
   return shifted_positions(doubles(to_doubles(*trial.wanted()))[0], *offset,
                            fmt::format("every one of your indices is the reference's {:+g}", *offset));
-}
-
-// The reference looks positions up, and the candidate slices other rows out of the table.
-std::optional<Explanation> shifted_lookup(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  if (trial.reference_steps.empty() || !trial.candidate_steps.empty()) return std::nullopt;
-  const Step& step = suspect.reference.steps[trial.reference_steps.back()];
-  const auto indices = step.kind->family == "embedding" && step.operands.size() == 2
-                           ? trial.reference_value(step.operands[1].node)
-                           : std::nullopt;
-  if (!indices || indices->dtype != DType::kInt64 || numel(*indices) == 0 || numel(*trial.wanted()) == 0)
-    return std::nullopt;
-  const auto* const wanted = reinterpret_cast<const int64_t*>(indices->data.get());
-  const int64_t offset =
-      suspect.candidate.geometry(trial.link.candidate).offset / trial.wanted()->shape.back() - wanted[0];
-  const Array shifted = make_array(DType::kInt64, indices->shape);
-  std::transform(wanted, wanted + numel(shifted), reinterpret_cast<int64_t*>(shifted.data.get()),
-                 [&](int64_t index) { return index + offset; });
-  const auto residual = trial.reference_reproduces({.values = {{step.operands[1].node, shifted}}});
-  if (!residual) return std::nullopt;
-  return shifted_positions(static_cast<double>(wanted[0]), static_cast<double>(offset),
-                           reproduced("with your positions", *residual));
 }
 
 // The same table or tensor, sliced from another place.
@@ -92,11 +60,20 @@ std::optional<Explanation> shifted_slice(Suspect& suspect, NodeId wanted, NodeId
 
 }  // namespace
 
+Explanation shifted_positions(double first, double offset, std::string proof) {
+  return {.cause = "argument",
+          .message =
+              fmt::format("positions start at {:g} here and at {:g} in the reference", first + offset, first),
+          .proof = std::move(proof),
+          .fix = fmt::format("start the positions at {:g}", first),
+          .signature = "position offset",
+          .spreads = true};
+}
+
 std::optional<Explanation> position_offset(Suspect& suspect) {
   Trial& trial = suspect.trial;
   if (trial.wanted() == nullptr || trial.got() == nullptr) return std::nullopt;
   if (auto explanation = shifted_indices(suspect)) return explanation;
-  if (auto explanation = shifted_lookup(suspect)) return explanation;
   if (trial.regions.reference.steps.empty() && trial.regions.candidate.steps.empty()) {
     return shifted_slice(suspect, trial.link.reference, trial.link.candidate, kNone);
   }

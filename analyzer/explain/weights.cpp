@@ -2,16 +2,18 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
+#include "analyzer/align/matrix.h"
 #include "analyzer/explain/explanation.h"
-#include "analyzer/explain/relation.h"
+#include "analyzer/explain/weight_relation.h"
+#include "analyzer/load/stored_values.h"
 #include "analyzer/measure/recipe.h"
 
 namespace layerdiff {
 namespace {
 
-constexpr double kExact = 1e-6;
-constexpr double kUnrelatedCosine = 0.5;
+constexpr size_t kClosestConstants = 3;
 constexpr int64_t kMaxBlocks = 16;
 
 // A weight of the reference that the candidate lacks, and what it may have in its place.
@@ -20,12 +22,6 @@ struct Difference {
   const Operand* weight = nullptr;
   Array values;
   std::vector<Array> substitutes;  // none if the candidate's step has no such weight
-};
-
-struct Relation {
-  std::string kind;
-  std::string description;
-  std::string fix;
 };
 
 // Every way in which one of the candidate's tensors could hold a weight of this shape.
@@ -43,6 +39,34 @@ void add_readings(const Array& tensor, const Shape& shape, std::vector<Array>& r
   }
 }
 
+// The reference's weight with the candidate's blocks in their places.
+std::optional<Array> with_shares(Suspect& suspect, StepId id, const Operand& weight, const Array& values) {
+  Trial& trial = suspect.trial;
+  const bool is_bias = &weight == find_bias(suspect.reference.steps[id]);
+  std::vector<std::pair<Array, Geometry>> blocks{{values, suspect.reference.geometry(weight.node)}};
+  for (const Share& share : trial.alignment.matching.shares_of(id)) {
+    const auto both = (is_bias ? shared_biases : shared_weights)(trial.pair, id, share);
+    if (!both) return std::nullopt;
+    blocks.emplace_back(read_widened_weight(suspect.candidate.store(), both->second, weight_precision(trial.pair, trial.regions)), both->first.geometry);
+  }
+  return assemble(blocks, blocks[0].second);
+}
+
+// Fused code shows no operands, but a compiled model wraps each of its constants as it loads.
+std::vector<Array> closest_constants(Suspect& suspect, NodeId weight, const Array& values) {
+  std::multimap<double, Array> found;
+  for (const Access& access : suspect.candidate.accesses) {
+    const bool fits = access.record->kind == AccessKind::kWrap && suspect.candidate.numel(access.node) == numel(values);
+    const auto constant = fits ? readable_values(suspect.candidate, access.node) : std::nullopt;
+    if (!constant || !is_inexact(constant->dtype)) continue;
+    if (suspect.trial.pair.same_weight(weight, access.node)) return {values};
+    found.emplace(deviation(values, *constant), reshaped(widened(*constant), values.shape));
+  }
+  std::vector<Array> closest;
+  for (const auto& [off, constant] : found | std::views::take(kClosestConstants)) closest.push_back(constant);
+  return closest;
+}
+
 std::vector<Difference> find_differences(Suspect& suspect) {
   Trial& trial = suspect.trial;
   const auto pairs = paired_steps(trial);
@@ -57,7 +81,11 @@ std::vector<Difference> find_differences(Suspect& suspect) {
           paired == pairs.end()
               ? std::pair<const Operand*, bool>()
               : counterpart_weight(trial.pair, trial.alignment.matching, id, weight, paired->second);
-      if (counterpart != nullptr && suspect.candidate.numel(counterpart->node) == numel(*values)) {
+      if (!trial.alignment.matching.shares_of(id).empty()) {
+        if (const auto offered = with_shares(suspect, id, weight, *values)) difference.substitutes = {*offered};
+      } else if (trial.candidate_steps.empty() && trial.regions.candidate.frontier.empty()) {
+        difference.substitutes = closest_constants(suspect, weight.node, *values);
+      } else if (counterpart != nullptr && suspect.candidate.numel(counterpart->node) == numel(*values)) {
         if (const auto offered = trial.candidate_value(counterpart->node)) {
           difference.substitutes = {reshaped(is_transposed ? transposed(*offered) : *offered, values->shape)};
         }
@@ -78,64 +106,6 @@ std::vector<Difference> find_differences(Suspect& suspect) {
   return differences;
 }
 
-std::optional<std::string> equal_parameter(Suspect& suspect, const Array& values) {
-  Program& reference = suspect.trial.pair.reference;
-  for (const Step& step : reference.steps) {
-    for (const Operand& operand : step.operands) {
-      const Parameter* parameter = operand.is_weight ? reference.parameter(operand.node) : nullptr;
-      if (parameter == nullptr || reference.numel(operand.node) != numel(values)) continue;
-      const auto other = readable_values(reference, operand.node);
-      if (other && deviation(*other, values) <= kExact) return reference.parameter_name(*parameter);
-    }
-    if (step.scope().run > suspect.trial.alignment.run_pairs[suspect.trial.link.run_pair].run->number) break;
-  }
-  return std::nullopt;
-}
-
-Relation relate(Suspect& suspect, const Array& wanted, const Array& got) {
-  const Array a = to_doubles(wanted), b = to_doubles(got);
-  const Metrics metrics = measure(a, b);
-  if (metrics.tally.non_finite_mismatches > 0)
-    return {"non-finite", "holds NaN or Inf", "check how it is loaded"};
-  if (const auto [low, high] = std::ranges::minmax(doubles(b)); low == high && numel(b) > 1) {
-    return {"not loaded", fmt::format("is all {:g}, as if it had never been loaded", low),
-            "load it; buffers need loading as well as parameters"};
-  }
-  for (const DType narrow : {DType::kFloat16, DType::kBFloat16}) {
-    if (std::ranges::equal(doubles(a), doubles(b),
-                           [&](double x, double y) { return rounded_to(narrow, x) == y; })) {
-      return {"rounded", fmt::format("is the reference's rounded to {}", info(narrow).name),
-              "save and load it as float32"};
-    }
-  }
-  if (const auto name = equal_parameter(suspect, got)) {
-    return {"misplaced", "holds the reference's " + *name, "load each tensor by its own name"};
-  }
-  if (deviation_in_any_order(a, b) <= kExact) {
-    const bool is_transposed = describe_rearrangement(a, b, kExact).has_value();
-    return {"rearranged",
-            is_transposed ? "is the reference's transposed" : "is the reference's in another order",
-            "load it in the reference's layout"};
-  }
-  LineFit fit;
-  for (int64_t i = 0; i < numel(a); ++i) fit.add(doubles(a)[i], doubles(b)[i]);
-  if (numel(a) > 2 && fit.unexplained_squares() <= kExact * kExact * fit.total_squares()) {
-    const bool shifted = std::abs(fit.offset()) > kExact * metrics.tally.all.max_reference;
-    return {"scaled",
-            fmt::format("is the reference's times {:.6g}{}", fit.factor(),
-                        shifted ? fmt::format(" {:+.6g}", fit.offset()) : ""),
-            "load it unchanged"};
-  }
-  if (metrics.cosine < kUnrelatedCosine) {
-    return {"not loaded", "is unrelated to the reference's, as if it had never been loaded",
-            "load it; check that its name matches the checkpoint's"};
-  }
-  return {"stale",
-          fmt::format("differs from the reference's by rel {:.1e}, most at {}", metrics.rel_l2,
-                      to_string(metrics.worst_index)),
-          "export the weights again from the reference's checkpoint"};
-}
-
 using Choice = std::vector<std::pair<const Difference*, const Array*>>;
 
 Changes changes_for(const Choice& choice) {
@@ -153,13 +123,11 @@ Explanation describe(Suspect& suspect, const Choice& choice, double residual) {
   for (const auto& [difference, substitute] : choice) {
     const Step& step = suspect.reference.steps[difference->step];
     const Parameter* parameter = suspect.reference.parameter(difference->weight->node);
-    const std::string name = parameter != nullptr
-                                 ? suspect.reference.parameter_name(*parameter)
-                                 : short_name(step) + "'s " + step.argument_name(*difference->weight);
-    const Relation relation = substitute != nullptr
-                                  ? relate(suspect, difference->values, *substitute)
-                                  : Relation{"missing", "is missing", "give the layer its bias"};
-    sentences.push_back(name + " " + relation.description);
+    const NodeId weight = difference->weight->node;
+    const WeightRelation relation = substitute != nullptr
+                                  ? relate_weights(suspect, weight, difference->values, *substitute)
+                                  : WeightRelation{"missing", "is missing", "give the layer its bias"};
+    sentences.push_back(weight_name(suspect.reference, difference->step, weight) + " " + relation.description);
     if (explanation.reference_step != kNone) continue;
     explanation.reference_step = difference->step;
     explanation.fix = relation.fix;

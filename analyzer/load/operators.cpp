@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "common/collectives.h"
+
 namespace layerdiff {
 namespace {
 
@@ -20,7 +22,7 @@ std::string_view base_name(std::string_view name) {
 std::string family_of(std::string_view name) {
   static const std::map<std::string_view, std::string_view> kSpellings{
       {"addmm", "product"},  {"baddbmm", "product"},          {"bmm", "product"},
-      {"linear", "product"}, {"matmul", "product"},           {"mm", "product"},
+      {"linear", "product"}, {"matmul", "product"},           {"mm", "product"}, {"mv", "product"}, {"addmv", "product"},
       {"concat", "cat"},     {"concatenate", "cat"},          {"clip", "clamp"},
       {"divide", "div"},     {"true_divide", "div"},          {"multiply", "mul"},
       {"subtract", "sub"},   {"safe_softmax", "softmax"},     {"and", "bitwise_and"},
@@ -61,10 +63,6 @@ bool is_positive(const Value* value) { return value != nullptr && (value->intege
 
 }  // namespace
 
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
-
 OperatorKind kind_of(const Schema& schema) {
   const std::string_view name = base_name(schema.name);
   OperatorKind kind{family_of(name)};
@@ -79,6 +77,7 @@ OperatorKind kind_of(const Schema& schema) {
                        "heaviside", "kthvalue",     "le",           "lt",        "ne",   "nonzero",
                        "remainder", "round",        "searchsorted", "sgn",       "sign", "trunc"});
   kind.uninitialised = name == "set" || name.starts_with("empty") || name.starts_with("new_empty");
+  kind.collective = is_collective(schema.name);
   kind.replayable = is_replayable(schema.name);
   return kind;
 }

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "common/one_of.h"
 #include "recorder/records.h"
 
 namespace layerdiff {
@@ -14,6 +15,7 @@ struct OperatorKind {
   bool commutes = false;       // in its first two arguments
   bool discontinuous = false;  // rounding in its input can change its result by any amount
   bool uninitialised = false;  // its result holds whatever the program later writes there
+  bool collective = false;  // its result comes from other ranks too
   bool replayable = false;     // a pure function of tensors, safe to run from an untrusted trace
 };
 
@@ -27,7 +29,5 @@ bool is_random(const Schema& schema, const Operator& op);
 bool is_weight_argument(std::string_view name);
 // Has no effect on values in inference.
 bool is_inert_argument(std::string_view name);
-
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names);
 
 }  // namespace layerdiff

@@ -3,29 +3,17 @@
 #include <algorithm>
 
 #include "analyzer/load/calls.h"
+#include "analyzer/load/dataflow.h"
 #include "analyzer/load/nn_scopes.h"
 #include "analyzer/load/stored_values.h"
 
 namespace layerdiff {
-namespace {
-
-bool may_overlap(const Geometry& a, const Geometry& b) {
-  return a.span().begin < b.span().end && b.span().begin < a.span().end;
-}
-
-}  // namespace
-
-bool covers(const Geometry& written, const Geometry& read) {
-  const ByteRange outer = written.span(), inner = read.span();
-  return written == read ||
-         (written.dense_bytes() == outer.size() && outer.begin <= inner.begin && inner.end <= outer.end);
-}
 
 bool Step::has_weights() const { return std::ranges::any_of(operands, &Operand::is_weight); }
 
 const Operand* find_bias(const Step& step) {
   const auto found = std::ranges::find_if(step.operands, [&](const Operand& operand) {
-    return step.argument_name(operand) == (step.schema->name == "aten::addmm" ? "self" : "bias");
+    return step.argument_name(operand) == (is_one_of(step.schema->name, {"aten::addmm", "aten::addmv"}) ? "self" : "bias");
   });
   return found == step.operands.end() ? nullptr : &*found;
 }
@@ -51,17 +39,22 @@ Program::Program(ProcessTrace recorded)
     }
     collector.add(event);
   }
-  connect();
+  forget_how_weights_were_made();
+  connect_steps(*this);
   collector.finish();
 }
 
 NodeId Program::node_for(const Tensor& tensor) {
-  std::vector<NodeId>& siblings = nodes_on_[tensor.snapshot];
-  const auto known = std::find_if(siblings.rbegin(), siblings.rend(),
-                                  [&](NodeId node) { return nodes[node].tensor == tensor; });
-  if (known != siblings.rend()) return *known;
+  const uint64_t place = (uint64_t{tensor.snapshot} << 32) ^ static_cast<uint64_t>(tensor.geometry.offset) ^
+                         (static_cast<uint64_t>(tensor.geometry.numel()) << 16);
+  for (auto [known, last] = nodes_by_place_.equal_range(place); known != last; ++known) {
+    if (nodes[known->second].tensor == tensor) return known->second;
+  }
+  const auto node = static_cast<NodeId>(nodes.size());
+  nodes_by_place_.emplace(place, node);
+  nodes_on_[tensor.snapshot].push_back(node);
   nodes.push_back({tensor});
-  return siblings.emplace_back(nodes.size() - 1);
+  return node;
 }
 
 void Program::add_operator(const Operator& op) {
@@ -96,65 +89,56 @@ void Program::add_operator(const Operator& op) {
   steps.push_back(std::move(step));
 }
 
-void Program::connect() {
-  // Whatever built or loaded a weight is no part of the computation.
+// Whatever built or loaded a weight is no part of the computation.
+void Program::forget_how_weights_were_made() {
   for (SnapshotId id = 1; id < writer_.size(); ++id) {
     if (writer_[id] != kNone && steps[writer_[id]].scope().run == kNoRun &&
         parameters_by_storage_.contains(trace.snapshots[id].storage)) {
       writer_[id] = kNone;
     }
   }
-  for (StepId id = 0; id < std::ssize(steps); ++id) {
-    Step& step = steps[id];
-    if (step.kind->copies) continue;
-    for (Operand& operand : step.operands) {
-      operand.is_weight = is_weight(step, operand);
-      const StepId parent = origin(operand.node);
-      if (operand.is_weight || parent == kNone ||
-          std::ranges::find(step.parents, parent) != step.parents.end()) {
-        continue;
-      }
-      step.parents.push_back(parent);
-      steps[parent].children.push_back(id);
-    }
+}
+
+void Program::for_each_write(NodeId node, const std::function<bool(Write)>& visit) const {
+  for (SnapshotId id = snapshot_id(node); id != 0 && writer_[id] != kNone; id = trace.snapshots[id].base) {
+    const auto& outputs = steps[writer_[id]].outputs;
+    const NodeId output = *std::ranges::find(outputs, id, [&](NodeId out) { return snapshot_id(out); });
+    const bool is_whole = covers(geometry(output), geometry(node));
+    if (!is_whole && !may_overlap(geometry(output), geometry(node))) continue;
+    if (!visit({writer_[id], output}) || is_whole) return;
   }
-}
-
-bool Program::is_weight(const Step& step, const Operand& operand) const {
-  const Geometry& layout = geometry(operand.node);
-  if (!is_inexact(layout.dtype)) return false;
-  const StepId writer = origin(operand.node);
-  if (writer != kNone && steps[writer].scope().run != kNoRun) return false;
-  if (parameter(operand.node) != nullptr) return true;
-  const std::string& name = step.argument_name(operand);
-  if (is_weight_argument(name)) return true;
-  const bool is_bias = &operand == find_bias(step);
-  return step.kind->family == "product" && (writer == kNone || steps[writer].operands.empty()) &&
-         layout.shape.size() <= 2 && (name == "other" || name == "mat2" || is_bias);
-}
-
-NodeId Program::copied_operand(StepId step) const {
-  return step != kNone && steps[step].kind->copies && !steps[step].operands.empty()
-             ? steps[step].operands[0].node
-             : kNone;
-}
-
-NodeId Program::source(NodeId node) const {
-  for (NodeId from = kNone; (from = copied_operand(writer_[snapshot_id(node)])) != kNone;) node = from;
-  return node;
 }
 
 std::vector<Program::Write> Program::writes(NodeId node) const {
   std::vector<Write> found;
-  for (SnapshotId id = snapshot_id(node); id != 0 && writer_[id] != kNone; id = trace.snapshots[id].base) {
-    const auto& outputs = steps[writer_[id]].outputs;
-    const NodeId output = *std::ranges::find(outputs, id, [&](NodeId out) { return snapshot_id(out); });
-    if (output != node && !may_overlap(geometry(output), geometry(node))) continue;
-    found.push_back({writer_[id], output});
-    if (covers(geometry(output), geometry(node))) break;
-  }
+  for_each_write(node, [&](Write write) {
+    found.push_back(write);
+    return true;
+  });
   std::ranges::reverse(found);
   return found;
+}
+
+// With no output if it was the storage's only write.
+Program::Write Program::last_write(NodeId node) const {
+  if (snapshot(node).base == 0) return {writer_[snapshot_id(node)], kNone};
+  Write last{kNone, kNone};
+  for_each_write(node, [&](Write write) {
+    last = write;
+    return false;
+  });
+  return last;
+}
+
+NodeId Program::source(NodeId node) const {
+  for (;;) {
+    const auto [step, output] = last_write(node);
+    if (step == kNone || !steps[step].kind->copies || steps[step].operands.empty() ||
+        (output != kNone && !covers(geometry(output), geometry(node)))) {
+      return node;
+    }
+    node = steps[step].operands[0].node;
+  }
 }
 
 const Parameter* Program::parameter(NodeId node) const {
@@ -167,6 +151,7 @@ const Parameter* Program::parameter(NodeId node) const {
 }
 
 std::string Program::parameter_name(const Parameter& parameter) const {
+  if (const auto given = given_names.find(&parameter); given != given_names.end()) return given->second;
   const std::string& module = module_name(parameter.module);
   return module.empty() ? parameter.name : module + "." + parameter.name;
 }

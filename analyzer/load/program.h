@@ -1,12 +1,14 @@
 // One recorded process as a dataflow graph.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <set>
 
 #include "analyzer/load/array.h"
 #include "analyzer/load/operators.h"
+#include "analyzer/load/overlap.h"
 #include "recorder/tensor_store.h"
 
 namespace layerdiff {
@@ -21,9 +23,6 @@ struct Node {
   Tensor tensor;
   const Scope* viewed_in = nullptr;  // where a view operator made it
 };
-
-// Whether every element of `read` is one of `written`, in the same storage. False may mean "cannot tell".
-bool covers(const Geometry& written, const Geometry& read);
 
 struct Operand {
   size_t argument = 0;
@@ -42,6 +41,9 @@ struct Step {
   std::vector<NodeId> outputs;
   std::vector<StepId> parents;  // past views and copies; none for a copy
   std::vector<StepId> children;
+  bool is_stored = false;            // it only fills a tensor, or rearranges stored ones
+  bool follows_layer = false;  // it is a layer, or computes on the result of one
+  bool follows_unseen_code = false;  // so its parents are assumed
 
   const Scope& scope() const { return op->scope; }
   const std::string& argument_name(const Operand& operand) const {
@@ -50,6 +52,16 @@ struct Step {
   bool has_weights() const;
   bool is_random() const { return layerdiff::is_random(*schema, *op); }
 };
+
+// Whether the step takes rows out of a table.
+inline bool is_lookup(const Step& step) {
+  return is_one_of(step.kind->family, {"embedding", "index", "index_select", "gather"});
+}
+
+inline bool is_same_kind(const Step& a, const Step& b) {
+  const bool any_embedding = a.kind->family == "embedding" || b.kind->family == "embedding";
+  return a.kind->family == b.kind->family || (any_embedding && is_lookup(a) && is_lookup(b));
+}
 
 // Null if the step has none.
 const Operand* find_bias(const Step& step);
@@ -91,13 +103,14 @@ class Program {
   Program(const Program&) = delete;
 
   ProcessTrace trace;
-  std::vector<Node> nodes;
+  std::deque<Node> nodes;  // references stay valid as views are added
   std::vector<Step> steps;
   std::vector<Call> calls;  // in the order in which they ended
   std::map<int64_t, Run> runs;
   std::set<ModuleId> models;  // those that ran
   std::vector<Access> accesses;
   std::vector<const Parameter*> parameters;
+  std::map<const Parameter*, std::string> given_names;  // by the user
   const Settings* last_settings = nullptr;
 
   NodeId node_for(const Tensor& tensor);
@@ -113,10 +126,14 @@ class Program {
   };
   // The writes that made up the node's values, oldest first. Empty for an input, a weight or a constant.
   std::vector<Write> writes(NodeId node) const;
+  // The same, newest first, for as long as `visit` returns true.
+  void for_each_write(NodeId node, const std::function<bool(Write)>& visit) const;
   // The node itself, or what it is a copy of.
   NodeId source(NodeId node) const;
-  // The step that computed the values, past views and copies.
-  StepId origin(NodeId node) const { return writer_[snapshot_id(source(node))]; }
+  // The step that computed the values, past views and copies. A copy only if it wrote just some of them.
+  StepId origin(NodeId node) const { return last_write(source(node)).step; }
+  // An input, a weight or a constant, perhaps rearranged.
+  bool is_stored(NodeId node) const { return origin(node) == kNone || steps[origin(node)].is_stored; }
 
   const Parameter* parameter(NodeId node) const;
   std::string parameter_name(const Parameter& parameter) const;
@@ -134,13 +151,13 @@ class Program {
 
  private:
   void add_operator(const Operator& op);
-  void connect();
-  bool is_weight(const Step& step, const Operand& operand) const;
-  NodeId copied_operand(StepId step) const;
+  void forget_how_weights_were_made();
+  Write last_write(NodeId node) const;
 
   std::unique_ptr<TensorStore> store_;
   std::vector<OperatorKind> kinds_;
   std::vector<std::vector<NodeId>> nodes_on_;
+  std::unordered_multimap<uint64_t, NodeId> nodes_by_place_;
   std::vector<StepId> writer_;  // by snapshot
   std::multimap<uint64_t, const Parameter*> parameters_by_storage_;
 };

@@ -57,7 +57,14 @@ void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgemen
       (squeezed(wanted.shape) != squeezed(recorded.shape) || !trial.regions.frontiers_agree)) {
     return;  // sizes that the programs derive from the input's shape now differ too
   }
-  decide(judgement, said_differently, said_differently == 0 ? 0 : trial.allowance());
+  // The allowance takes further replays, and is never less than this.
+  const bool is_exact = said_differently <= kFloat32Epsilon;
+  decide(judgement, said_differently, is_exact ? kFloat32Epsilon : trial.allowance());
+  if (judgement.status == Status::kDiffers && trial.regions.reference.is_partly_given &&
+      said_differently <= kGrowth * evidence.inherited) {
+    judgement.status = Status::kUnchecked;
+    return;
+  }
   if (trial.said() == nullptr) judgement.obstacle = trial.obstacle();
   if (judgement.status == Status::kDiffers || trial.said() == nullptr || trial.has_discontinuity()) return;
 
@@ -100,8 +107,10 @@ Judgement judge(Trial& trial, const Evidence& evidence) {
   const auto draws = [](const Step& step) {
     return step.is_random() && !is_in_training_mode(*step.schema, *step.op);
   };
+  // A port may sample its next token with a generator of its own.
+  const bool is_token = trial.alignment.run_pairs[trial.link.run_pair].forks;
   if (any_step(reference, trial.reference_steps, draws) &&
-      any_step(candidate, trial.candidate_steps, draws)) {
+      (is_token || any_step(candidate, trial.candidate_steps, draws))) {
     judgement.status = Status::kAgrees;
     judgement.random = true;
   } else if (metrics != nullptr && std::isinf(error) &&

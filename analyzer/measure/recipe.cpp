@@ -7,6 +7,8 @@
 #include <array>
 #include <cmath>
 
+#include "analyzer/align/matrix.h"
+
 namespace layerdiff {
 namespace {
 
@@ -19,23 +21,23 @@ bool same_value(const Value& a, const Value& b) {
   return std::ranges::equal(a.items, b.items, same_value);
 }
 
-bool same_weights(const Pair& pair, const Matching& matching, StepId reference, DType precision) {
-  const StepId candidate = matching.candidate_of(reference);
-  const size_t separate_bias = matching.result_of(reference) != candidate ? 1 : 0;
+bool same_share(Pair& pair, StepId reference, const Share& share) {
+  const auto are_equal = [&](const auto& both) { return both && pair.equal_weights(both->first, both->second); };
+  const bool any_bias = find_bias(pair.reference.steps[reference]) != nullptr ||
+                        find_bias(pair.candidate.steps[share.candidate]) != nullptr;
+  return are_equal(shared_weights(pair, reference, share)) && (!any_bias || are_equal(shared_biases(pair, reference, share)));
+}
+
+bool same_weights(Pair& pair, const Matching& matching, StepId reference, StepId candidate) {
+  if (const auto shares = matching.shares_of(reference); !shares.empty())
+    return std::ranges::all_of(shares, [&](const Share& share) { return same_share(pair, reference, share); });
+  const size_t separate_bias = matching.bias_after(candidate) != kNone ? 1 : 0;
   const Step &step = pair.reference.steps[reference], &other = pair.candidate.steps[candidate];
   return step.operands.size() == other.operands.size() + separate_bias &&
          std::ranges::all_of(step.operands, [&](const Operand& weight) {
            if (!weight.is_weight) return true;
-           const auto [counterpart, is_transposed] =
-               counterpart_weight(pair, matching, reference, weight, candidate);
-           if (counterpart == nullptr) return false;
-           if (pair.known_identical(weight.node, counterpart->node, is_transposed)) return true;
-           if (!readable_values(pair.reference, weight.node) ||
-               !readable_values(pair.candidate, counterpart->node))
-             return false;
-           const Array offered = weight_values(pair.candidate, counterpart->node, precision);
-           return deviation(weight_values(pair.reference, weight.node, precision),
-                            is_transposed ? transposed(offered) : offered) == 0;
+           const auto [counterpart, is_transposed] = counterpart_weight(pair, matching, reference, weight, candidate);
+           return counterpart != nullptr && pair.equal_weights(weight.node, counterpart->node, is_transposed);
          });
 }
 
@@ -109,35 +111,35 @@ std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, const Match
                                                    StepId reference, const Operand& weight,
                                                    StepId candidate) {
   const Step &step = pair.reference.steps[reference], &other = pair.candidate.steps[candidate];
-  if (&weight == find_bias(step) && matching.result_of(reference) != matching.candidate_of(reference)) {
-    const auto& operands = pair.candidate.steps[matching.result_of(reference)].operands;
-    return {&operands[pair.candidate.origin(operands[0].node) == kNone ? 0 : 1], false};
+  if (&weight == find_bias(step) && matching.bias_after(candidate) != kNone) {
+    const auto& operands = pair.candidate.steps[matching.bias_after(candidate)].operands;
+    return {&*std::ranges::min_element(operands, {}, [&](const Operand& in) { return !pair.candidate.is_stored(in.node); }), false};
   }
-  if (step.kind->family != other.kind->family) return {nullptr, false};
+  if (!is_same_kind(step, other)) return {nullptr, false};
+  const auto wanted = matrix_of(pair.reference, step), offered = matrix_of(pair.candidate, other);
+  if (wanted && offered && wanted->node == weight.node)
+    return {&*std::ranges::find(other.operands, offered->node, &Operand::node), wanted->feature_dim != offered->feature_dim};
   // linear(input, weight, bias) is addmm(self, mat1, mat2) and matmul(self, other).
   const auto part = [](const Step& reader, const Operand& operand) -> std::string_view {
     const std::string& name = reader.argument_name(operand);
     if (reader.kind->commutes) return operand.is_weight || reader.parents.size() < 2 ? "either" : "";
+    if (is_lookup(reader) && name == "self") return "weight";
     if (reader.kind->family != "product") return name;
     if (&operand == find_bias(reader)) return "bias";
     return name == "mat2" || name == "other" ? "weight" : std::string_view(name);
   };
   const Operand* found = nullptr;
-  for (const Operand& offered : other.operands) {
-    if (part(other, offered) != part(step, weight) || offered.item != weight.item) continue;
-    if (found == nullptr || offered.is_weight ||
-        (!found->is_weight && pair.candidate.origin(offered.node) == kNone)) {
-      found = &offered;
+  for (const Operand& operand : other.operands) {
+    if (part(other, operand) != part(step, weight) || operand.item != weight.item) continue;
+    if (found == nullptr || operand.is_weight ||
+        (!found->is_weight && pair.candidate.origin(operand.node) == kNone)) {
+      found = &operand;
     }
   }
   const bool is_transposed =
       found != nullptr && step.kind->family == "product" && part(step, weight) == "weight" &&
       (step.argument_name(weight) == "weight") != (other.argument_name(*found) == "weight");
   return {found, is_transposed};
-}
-
-Array weight_values(const Program& program, NodeId weight, DType precision) {
-  return read_widened_weight(program.store(), program.nodes[weight].tensor, precision);
 }
 
 Array transposed(const Array& matrix) {
@@ -157,18 +159,15 @@ DType weight_precision(const Pair& pair, const Regions& regions) {
   return coarsest;
 }
 
-bool same_recipe(const Pair& pair, const Matching& matching, const Regions& regions) {
+bool same_recipe(Pair& pair, const Matching& matching, const Regions& regions) {
   const std::vector<StepId> steps = regions.reference.computing_steps(pair.reference);
   std::vector<StepId> others = regions.candidate.computing_steps(pair.candidate);
-  std::erase_if(others, [&](StepId other) { return is_separate_bias(matching, other); });
-  const DType precision = weight_precision(pair, regions);
+  std::erase_if(others, [&](StepId other) { return matching.is_separate_bias(other); });
   return regions.frontiers_agree && steps.size() == others.size() &&
          std::ranges::all_of(steps, [&](StepId step) {
-           const StepId other = matching.candidate_of(step);
-           return std::ranges::binary_search(others, other) &&
-                  pair.reference.steps[step].kind->family == pair.candidate.steps[other].kind->family &&
-                  argument_differences(pair, step, other).empty() &&
-                  same_weights(pair, matching, step, precision);
+           const auto other = std::ranges::find_if(others, [&](StepId id) { return matching.are_counterparts(step, id); });
+           return other != others.end() && is_same_kind(pair.reference.steps[step], pair.candidate.steps[*other]) &&
+                  argument_differences(pair, step, *other).empty() && same_weights(pair, matching, step, *other);
          });
 }
 

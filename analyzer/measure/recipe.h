@@ -25,14 +25,12 @@ std::vector<ArgumentDifference> argument_differences(const Pair& pair, StepId re
 std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, const Matching& matching,
                                                    StepId reference, const Operand& weight, StepId candidate);
 
-// As float64, rounded to `precision` first if that is coarser than float32.
-Array weight_values(const Program& program, NodeId weight, DType precision);
 Array transposed(const Array& matrix);
 
 // The coarsest dtype among both regions' weights.
 DType weight_precision(const Pair& pair, const Regions& regions);
 
 // The same steps, with the same arguments and weights, on the same tensors.
-bool same_recipe(const Pair& pair, const Matching& matching, const Regions& regions);
+bool same_recipe(Pair& pair, const Matching& matching, const Regions& regions);
 
 }  // namespace layerdiff

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "analyzer/align/links.h"
+#include "analyzer/align/generation.h"
 
 namespace layerdiff {
 
@@ -27,8 +27,14 @@ RegionFinder::RegionFinder(const Pair& pair, const Alignment& alignment)
       candidate_{&pair.candidate, &Link::candidate, {}} {
   for (size_t index = 0; index < alignment.links.size(); ++index) {
     for (Side* side : {&reference_, &candidate_}) {
-      side->links.emplace(side->program->snapshot_id(alignment.links[index].*side->end), index);
+      side->links[side->program->snapshot_id(alignment.links[index].*side->end)].push_back(index);
     }
+    const Link& link = alignment.links[index];
+    if (!link.primary || pair.candidate.snapshot(link.candidate).base == 0) continue;
+    pair.candidate.for_each_write(link.candidate, [&](Program::Write latest) {
+      states_.try_emplace(latest.output, index);
+      return false;
+    });
   }
   for (const RunPair& run_pair : alignment.run_pairs) {
     for (const NamedNode& input : run_pair.run->inputs) {
@@ -37,70 +43,152 @@ RegionFinder::RegionFinder(const Pair& pair, const Alignment& alignment)
   }
 }
 
-// The link that gives a tensor's values. `other` is the candidate's region, once that is known.
-std::optional<size_t> RegionFinder::holder(const Side& side, NodeId node, size_t link, const LinkSet& ignored,
-                                           const Region* other) const {
-  const Link& judged = alignment_.links[link];
-  const bool at_result = side.program->snapshot_id(node) == side.program->snapshot_id(judged.*side.end);
-  std::optional<size_t> best;
-  int best_rank = 0;
-  const auto [first, last] = side.links.equal_range(side.program->snapshot_id(node));
-  for (const auto& [snapshot, index] : std::ranges::subrange(first, last)) {
-    const Link& offer = alignment_.links[index];
-    const bool exact = offer.*side.end == node;
-    if (index == link || ignored.contains(index) || offer.run_pair > judged.run_pair ||
-        (at_result && !(offer.primary && (!judged.primary || index < link))) ||
-        !(exact ||
-          (offer.primary && covers(side.program->geometry(offer.*side.end), side.program->geometry(node))))) {
-      continue;
-    }
-    // A tensor has several links where one side has steps that the other lacks. The one in use is the one
-    // whose other end the candidate's region reads.
-    const bool in_use = other != nullptr && other->frontier.contains(offer.candidate);
-    const int rank = 1 + 4 * int{in_use && exact} + 2 * int{offer.primary} + int{exact};
-    if (rank > best_rank) std::tie(best, best_rank) = std::pair(index, rank);
-  }
-  return best;
-}
+// Walks back from one end of a link to the tensors that other links hold.
+class RegionFinder::Growth {
+ public:
+  // `other` is the candidate's region, once that is known.
+  Growth(const RegionFinder& finder, const Side& side, size_t link, const LinkSet& ignored, const Region* other)
+      : finder_(finder),
+        side_(side),
+        program_(*side.program),
+        links_(finder.alignment_.links),
+        link_(link),
+        ignored_(ignored),
+        other_(other),
+        region_{end(link)} {}
 
-Region RegionFinder::grow(const Side& side, size_t link, const LinkSet& ignored, const Region* other) const {
-  const Program& program = *side.program;
-  Region region{alignment_.links[link].*side.end};
-  std::set<StepId> steps;
-  std::set<NodeId> seen;
-  const auto is_held = [&](NodeId node) {
-    const auto held = holder(side, node, link, ignored, other);
-    if (held) region.frontier[node] = *held;
-    return held.has_value();
-  };
-  for (std::vector<NodeId> pending{region.result}; !pending.empty();) {
-    const NodeId node = pending.back();
-    pending.pop_back();
-    if (!seen.insert(node).second || is_held(node)) continue;
-    const auto writes = program.writes(node);
-    if (writes.empty() || (&side == &reference_ && inputs_.contains(program.snapshot_id(node)))) {
-      region.leaves.insert(node);
-      continue;
+  Region run() {
+    std::set<NodeId> seen;
+    for (pending_ = {region_.result}; !pending_.empty();) {
+      const NodeId node = pending_.back();
+      pending_.pop_back();
+      if (seen.insert(node).second && !hold(node) && !hold_in_pieces(node)) follow_writes(node);
     }
-    for (const auto& [step, output] : writes) {
-      if ((output != node && is_held(output)) || !steps.insert(step).second) continue;
-      for (const Operand& operand : program.steps[step].operands) {
-        if (operand.is_weight) {
-          region.weights.insert(operand.node);
-        } else {
-          pending.push_back(operand.node);
+    region_.steps.assign(steps_.begin(), steps_.end());
+    return std::move(region_);
+  }
+
+ private:
+  // A table has a link in every call, and the latest will do.
+  static constexpr ptrdiff_t kLatestLinks = 64;
+
+  bool is_reference() const { return other_ != nullptr; }
+  NodeId end(size_t link) const { return links_[link].*side_.end; }
+  const Geometry& geometry(size_t link) const { return program_.geometry(end(link)); }
+  bool is_in_use(size_t link) const { return is_reference() && other_->frontier.contains(links_[link].candidate); }
+
+  // The links that may give values of this tensor's snapshot.
+  std::vector<size_t> offers(NodeId node) const {
+    const auto all = side_.links.find(program_.snapshot_id(node));
+    if (all == side_.links.end()) return {};
+    const Link& judged = links_[link_];
+    const bool at_result = program_.snapshot_id(node) == program_.snapshot_id(region_.result);
+    const auto last = std::ranges::upper_bound(all->second, judged.run_pair, {}, [&](size_t index) { return links_[index].run_pair; });
+    const auto first = is_reference() ? all->second.begin() : last - std::min(kLatestLinks, last - all->second.begin());
+    std::vector<size_t> found;
+    std::copy_if(first, last, std::back_inserter(found), [&](size_t index) {
+      return index != link_ && !ignored_.contains(index) &&
+             (!at_result || (links_[index].primary && (!judged.primary || index < link_)));
+    });
+    return found;
+  }
+
+  bool hold(NodeId node) {
+    std::optional<size_t> best;
+    int best_rank = 0;
+    for (const size_t index : offers(node)) {
+      const bool exact = end(index) == node, primary = links_[index].primary;
+      if (!exact && !(primary && covers(geometry(index), program_.geometry(node)))) continue;
+      // A tensor has several links where one side has steps that the other lacks. The one in use is the one
+      // whose other end the candidate's region reads.
+      const int rank = 1 + 4 * int{exact && is_in_use(index)} + 2 * int{primary} + int{exact};
+      if (rank > best_rank) std::tie(best, best_rank) = std::pair(index, rank);
+    }
+    if (best) region_.frontier[node] = *best;
+    return best.has_value();
+  }
+
+  // Such as the blocks of a fused layer's result, or the used rows of a cache.
+  bool hold_in_pieces(NodeId node) {
+    const Link& judged = links_[link_];
+    if (judged.primary && program_.snapshot_id(node) == program_.snapshot_id(region_.result)) return false;
+    std::vector<size_t> parts;
+    int64_t held = 0;
+    for (const size_t index : offers(node)) {
+      const Link& offer = links_[index];
+      const bool counts = offer.primary || (is_reference() && offer.is_part && (is_in_use(index) || offer.run_pair < judged.run_pair));
+      const int64_t shared = counts && !offer.misshapen ? shared_elements(geometry(index), program_.geometry(node)).value_or(0) : 0;
+      if (shared > 0) parts.push_back(index);
+      if (offer.primary) held += shared;
+    }
+    const bool is_whole = held >= stored_elements(program_.geometry(node));
+    if (parts.empty() || (is_reference() && !is_whole && !judged.is_part)) return false;
+    std::ranges::stable_partition(parts, [&](size_t index) { return links_[index].primary; });
+    for (const size_t index : parts) region_.frontier[end(index)] = index;
+    if (!is_reference()) {
+      region_.frontier[node] = parts[0];  // the candidate's region starts from its own values anyway
+      return true;
+    }
+    for (const size_t index : parts) region_.pieces[node].push_back(end(index));
+    region_.is_partly_given |= !is_whole;
+    return true;
+  }
+
+  // The link on a cache as it was after this write, which spares the walk through all the earlier ones.
+  std::optional<size_t> earlier_state(NodeId written) const {
+    const auto known = finder_.states_.find(written);
+    if (is_reference() || known == finder_.states_.end() || ignored_.contains(known->second) ||
+        links_[known->second].run_pair >= links_[link_].run_pair) {
+      return std::nullopt;
+    }
+    return known->second;
+  }
+
+  void follow_writes(NodeId node) {
+    std::vector<NodeId> pieces;
+    if (!is_reference() || !finder_.inputs_.contains(program_.snapshot_id(node))) {
+      program_.for_each_write(node, [&](Program::Write write) {
+        if (const auto state = earlier_state(write.output)) {
+          region_.frontier[end(*state)] = *state;
+          pieces.push_back(end(*state));
+          return false;
         }
+        pieces.push_back(write.output);
+        if ((write.output == node || !hold(write.output)) && steps_.insert(write.step).second) add_operands(write.step);
+        return true;
+      });
+    }
+    if (pieces.empty()) region_.leaves.insert(node);
+    if (pieces.size() > 1 || (pieces.size() == 1 && pieces[0] != node))
+      region_.pieces[node].assign(pieces.rbegin(), pieces.rend());
+  }
+
+  void add_operands(StepId step) {
+    for (const Operand& operand : program_.steps[step].operands) {
+      if (operand.is_weight) {
+        region_.weights.insert(operand.node);
+      } else {
+        pending_.push_back(operand.node);
       }
     }
   }
-  region.steps.assign(steps.begin(), steps.end());
-  return region;
-}
+
+  const RegionFinder& finder_;
+  const Side& side_;
+  const Program& program_;
+  const std::vector<Link>& links_;
+  size_t link_;
+  const LinkSet& ignored_;
+  const Region* other_;
+  Region region_;
+  std::set<StepId> steps_;
+  std::vector<NodeId> pending_;
+};
 
 Regions RegionFinder::around(size_t link, const LinkSet& ignored) const {
   Regions regions;
-  regions.candidate = grow(candidate_, link, ignored, nullptr);
-  regions.reference = grow(reference_, link, ignored, &regions.candidate);
+  regions.candidate = Growth(*this, candidate_, link, ignored, nullptr).run();
+  regions.reference = Growth(*this, reference_, link, ignored, &regions.candidate).run();
   const Program &reference = *reference_.program, &candidate = *candidate_.program;
   std::set<SnapshotId> given, read;
   for (const auto& [node, held] : regions.reference.frontier) {

@@ -11,6 +11,10 @@ struct Region {
   std::map<NodeId, size_t> frontier;  // with the link that holds each one's values
   std::set<NodeId> leaves;            // constants, and inputs with no link
   std::set<NodeId> weights;
+  // Tensors made of several others, which are on the frontier or are results of steps. Oldest first.
+  // What they leave out is as it was recorded.
+  std::map<NodeId, std::vector<NodeId>> pieces;
+  bool is_partly_given = false;  // some of its input has no link, so it is the program's own
 
   // Without the copies.
   std::vector<StepId> computing_steps(const Program& program) const;
@@ -38,15 +42,13 @@ class RegionFinder {
   struct Side {
     const Program* program = nullptr;
     NodeId Link::* end = nullptr;
-    std::multimap<SnapshotId, size_t> links;
+    std::unordered_map<SnapshotId, std::vector<size_t>> links;
   };
-
-  std::optional<size_t> holder(const Side& side, NodeId node, size_t link, const LinkSet& ignored,
-                               const Region* other) const;
-  Region grow(const Side& side, size_t link, const LinkSet& ignored, const Region* other) const;
+  class Growth;
 
   const Alignment& alignment_;
   Side reference_, candidate_;
+  std::unordered_map<NodeId, size_t> states_;  // links on the candidate's caches, by their latest write
   std::set<SnapshotId> inputs_;  // of the reference's runs
 };
 

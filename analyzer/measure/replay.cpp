@@ -29,22 +29,17 @@ class Evaluation {
   }
 
   Array value(NodeId node) {
-    if (const auto changed = changes_.values.find(node); changed != changes_.values.end())
-      return changed->second;
+    if (const auto changed = changed_value(node)) return *changed;
     const Region& region = replay_.region;
     if (region.frontier.contains(node) || region.leaves.contains(node) || region.weights.contains(node)) {
       return with_noise(replay_.input(node));
     }
     std::vector<std::pair<Array, Geometry>> parts;
-    for (const auto& [step, output] : program_.writes(node)) {
-      const auto& outputs = program_.steps[step].outputs;
-      const auto index = static_cast<size_t>(std::ranges::find(outputs, output) - outputs.begin());
-      const bool given =
-          output != node && (region.frontier.contains(output) || changes_.values.contains(output));
-      if (!given && (!results_.contains(step) || index >= results_[step].size())) {
-        throw Error(program_.steps[step].schema->name + " gave fewer results in replay");
-      }
-      parts.emplace_back(given ? value(output) : results_[step][index], program_.geometry(output));
+    if (const auto pieces = region.pieces.find(node); pieces != region.pieces.end()) {
+      for (const NodeId piece : pieces->second) parts.emplace_back(value(piece), program_.geometry(piece));
+    } else {
+      for (const auto& [step, output] : program_.writes(node))
+        parts.emplace_back(output == node ? result(step, output) : value(output), program_.geometry(output));
     }
     const Geometry& geometry = program_.geometry(node);
     if (parts.size() == 1 && parts[0].second == geometry) return parts[0].first;  // in whatever shape it came
@@ -55,6 +50,26 @@ class Evaluation {
   }
 
  private:
+  // A change to a tensor on the frontier shows in its views there too.
+  std::optional<Array> changed_value(NodeId node) const {
+    if (const auto exact = changes_.values.find(node); exact != changes_.values.end()) return exact->second;
+    if (!replay_.region.frontier.contains(node)) return std::nullopt;
+    for (const auto& [changed, values] : changes_.values) {
+      if (program_.snapshot_id(changed) == program_.snapshot_id(node) && covers(program_.geometry(changed), program_.geometry(node)))
+        return project(values, program_.geometry(changed), program_.geometry(node));
+    }
+    return std::nullopt;
+  }
+
+  Array result(StepId step, NodeId output) const {
+    const auto& outputs = program_.steps[step].outputs;
+    const auto index = static_cast<size_t>(std::ranges::find(outputs, output) - outputs.begin());
+    const auto known = results_.find(step);
+    if (known == results_.end() || index >= known->second.size())
+      throw Error(program_.steps[step].schema->name + " gave fewer results in replay");
+    return known->second[index];
+  }
+
   bool has_changed_arguments(StepId id) const {
     const auto next = changes_.arguments.lower_bound({id, 0});
     return next != changes_.arguments.end() && next->first.first == id;

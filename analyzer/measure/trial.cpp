@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "analyzer/measure/recipe.h"
 #include "recorder/error.h"
@@ -51,7 +52,7 @@ Array Trial::input(Side& side, NodeId node) {
   const auto held = region.frontier.find(node);
   if (&side == &candidate_ || held == region.frontier.end()) {
     return side.inputs[node] = region.weights.contains(node)
-                                   ? weight_values(program, node, weight_precision_)
+                                   ? read_widened_weight(program.store(), program.nodes[node].tensor, weight_precision_)
                                    : read_widened(program.store(), program.nodes[node].tensor);
   }
   const Link& holder = alignment.links[held->second];
@@ -98,6 +99,19 @@ std::optional<Array> Trial::candidate_with(const Changes& changes) {
 std::optional<Array> Trial::reference_value(NodeId node) { return run(reference_, node, nullptr); }
 std::optional<Array> Trial::candidate_value(NodeId node) { return run(candidate_, node, nullptr); }
 
+std::vector<NodeId> Trial::whole_frontier() const {
+  const Program& program = pair.reference;
+  const auto nodes = regions.reference.frontier | std::views::keys;
+  std::vector<NodeId> whole;
+  std::ranges::copy_if(nodes, std::back_inserter(whole), [&](NodeId node) {
+    return std::ranges::none_of(nodes, [&](NodeId other) {
+      return program.snapshot_id(other) == program.snapshot_id(node) && program.numel(other) > program.numel(node) &&
+             covers(program.geometry(other), program.geometry(node));
+    });
+  });
+  return whole;
+}
+
 double Trial::deviation_between(const Array& reference_result, const Array& candidate_result) const {
   if (link.misshapen && squeezed(reference_result.shape) != squeezed(candidate_result.shape)) return INFINITY;
   return deviation(reference_result, candidate_result);
@@ -106,12 +120,15 @@ double Trial::deviation_between(const Array& reference_result, const Array& cand
 double Trial::rounding_allowance() {
   if (rounding_allowance_) return *rounding_allowance_;
   const bool own = said() != nullptr && !candidate_steps.empty();
-  Side& side = own ? candidate_ : reference_;
   double allowed = std::max(kernel_allowance(pair.reference, regions.reference, precision),
                             kernel_allowance(pair.candidate, regions.candidate, precision));
   const Changes rounded{.noise = precision.epsilon};
-  const auto noisy = run(side, side.replay.region.result, &rounded);
-  if (const Array* exact = result(side); exact != nullptr && noisy && !has_discontinuity()) {
+  for (Side* side : {&candidate_, &reference_}) {
+    // A table that only the reference computes, such as rotary angles, can be the ill-conditioned part.
+    if (side == &candidate_ ? !own : own && regions.frontiers_agree) continue;
+    const auto noisy = run(*side, side->replay.region.result, &rounded);
+    const Array* exact = result(*side);
+    if (exact == nullptr || !noisy || has_discontinuity()) continue;
     const double margin = precision.is_reduced() ? kReducedConditioningMargin : kConditioningMargin;
     if (const double moved = deviation(*exact, *noisy); std::isfinite(moved))
       allowed = std::max(allowed, margin * moved);

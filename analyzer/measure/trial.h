@@ -42,6 +42,9 @@ class Trial {
   // A tensor inside a region, as the unchanged replay has it.
   std::optional<Array> reference_value(NodeId node);
   std::optional<Array> candidate_value(NodeId node);
+  // The reference's frontier, without the tensors that are part of another on it.
+  std::vector<NodeId> whole_frontier() const;
+  LazyEngine& engine() const { return reference_.replay.engine; }
   const std::string& obstacle() const { return obstacle_; }
 
   // The candidate's replay if there is one, and otherwise its recorded values.

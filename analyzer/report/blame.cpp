@@ -19,12 +19,26 @@ ModuleId namesake(const Pair& pair, ModuleId candidate_module, ModuleId referenc
 }
 
 // A container has no code of its own.
+bool is_container(const Program& program, ModuleId module) {
+  const std::string& type = program.trace.modules[module].type;
+  return type.find("Sequential") != std::string::npos || type.find("ModuleList") != std::string::npos;
+}
+
+// The innermost module that holds the steps. Where that is just the model or a list of its layers, the first
+// of them say more.
+ModuleId module_around(const Program& program, const std::vector<StepId>& steps) {
+  ModuleId common = program.steps[steps[0]].scope().module, first = common;
+  bool has_own_step = false;
+  for (const StepId id : steps) {
+    common = program.common_ancestor(common, program.steps[id].scope().module);
+    if (program.trace.modules[common].parent != 0 && !is_container(program, common)) first = common;
+  }
+  for (const StepId id : steps) has_own_step |= program.steps[id].scope().module == common;
+  return has_own_step ? common : first;
+}
+
 ModuleId with_code(const Program& program, ModuleId module, ModuleId inside) {
-  const auto is_container = [&](ModuleId id) {
-    const std::string& type = program.trace.modules[id].type;
-    return type.find("Sequential") != std::string::npos || type.find("ModuleList") != std::string::npos;
-  };
-  if (module == 0 || !is_container(module)) return module;
+  if (module == 0 || !is_container(program, module)) return module;
   while (inside != module && program.trace.modules[inside].parent != module)
     inside = program.trace.modules[inside].parent;
   return inside;
@@ -74,6 +88,11 @@ Place place_of(const Program& reference, ModuleId module, int64_t run) {
   return place;
 }
 
+std::string step_name(const RunPair& run_pair) {
+  if (run_pair.generation_step <= 0) return run_pair.generation_step == 0 ? "prefill" : "";
+  return "decode step " + std::to_string(run_pair.generation_step);
+}
+
 Blame blame(const Trial& trial, const Explanation& explanation) {
   const Program &reference = trial.pair.reference, &candidate = trial.pair.candidate;
   const Link& link = trial.link;
@@ -84,6 +103,7 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   if (result.candidate_step == kNone) result.candidate_step = matching.candidate_of(result.reference_step);
 
   std::vector<StepId> suspects = trial.reference_steps;
+  if (!explanation.span.empty()) suspects = explanation.span;
   if (result.reference_step != kNone) suspects = {result.reference_step};
   const auto is_in_run = [&](StepId id) { return std::ranges::binary_search(run.steps, id); };
   const bool reaches_into_run = std::ranges::any_of(suspects, is_in_run);
@@ -97,9 +117,11 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   const StepId extra = trial.candidate_steps.empty() ? kNone : trial.candidate_steps.back();
   if (result.candidate_step == kNone) result.candidate_step = extra != kNone ? extra : link.candidate_reader;
   if (result.module == 0 && reaches_into_run) {
-    result.module = reference.steps[suspects[0]].scope().module;
-    for (const StepId id : suspects)
-      result.module = reference.common_ancestor(result.module, reference.steps[id].scope().module);
+    result.module = module_around(reference, suspects);
+    for (const StepId id : suspects) {
+      const ModuleId module = reference.steps[id].scope().module;
+      if (module != result.module && std::ranges::count(result.span, module) == 0) result.span.push_back(module);
+    }
   } else if (result.module == 0 && run.module != 0) {
     result.module =
         module_between(trial, explanation.candidate_step != kNone ? explanation.candidate_step : extra,
@@ -115,6 +137,7 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   result.candidate_site = site(candidate, result.candidate_step, link.candidate, is_view);
 
   result.place = place_of(reference, result.module, run.number);
+  result.place.step = step_name(trial.alignment.run_pairs[link.run_pair]);
   const bool is_fed_back =
       !suspects.empty() && !reaches_into_run && !reference.steps[suspects.back()].parents.empty() &&
       link.reference_reader != kNone && !is_inexact(reference.geometry(link.reference).dtype);

@@ -7,6 +7,9 @@ namespace layerdiff {
 
 Place place_of(const Program& reference, ModuleId module, int64_t run);
 
+// Empty for a run that is no part of a generation.
+std::string step_name(const RunPair& run_pair);
+
 // Who is to blame for a link that differs.
 struct Blame {
   Place place;
@@ -15,6 +18,7 @@ struct Blame {
   StepId candidate_step = kNone;
   SiteId reference_site = 0;
   SiteId candidate_site = 0;
+  std::vector<ModuleId> span;  // the other modules that the fault may be in
 };
 
 Blame blame(const Trial& trial, const Explanation& explanation);

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "analyzer/report/blame.h"
+
 namespace layerdiff {
 namespace {
 
@@ -21,6 +23,16 @@ std::map<std::string, std::string> circumstances(const Program& program) {
   return values;
 }
 
+void note_how_paired(const RunPair& run_pair, Report& report) {
+  if (run_pair.forks) {
+    add_remark(report.findings.empty() ? report.doubts : report.notes,
+               fmt::format("the tokens fork at {} (run {}), so the comparison of that sequence stops there", step_name(run_pair), run_pair.run->number));
+  } else if (run_pair.part) {
+    add_remark(report.notes, fmt::format("the {} takes more tokens or samples in one call than the other side; those that both take are compared",
+                                         run_pair.part->of_reference ? "reference" : "candidate"));
+  }
+}
+
 Precision coarsest(const Program& program) {
   Precision precision;
   for (const Step& step : program.steps) precision = coarser(precision, precision_of(program, step));
@@ -37,7 +49,7 @@ void note_limits_of_replay(const Assessment& assessment, Report& report) {
   const Pair& pair = assessment.bench().pair;
   for (const Program* program : {&pair.reference, &pair.candidate}) {
     for (const Step& step : program->steps) {
-      if (step.kind->replayable || step.kind->copies) continue;
+      if (step.kind->replayable || step.kind->copies || step.kind->collective) continue;
       add_remark(report.notes,
                  step.schema->name +
                      " is not replayed, since it may have side effects; it is judged by the growth of error");
@@ -67,12 +79,14 @@ void note_limits_of_replay(const Assessment& assessment, Report& report) {
 }
 
 void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, Report& report) {
-  std::set<int64_t> paired, candidate_paired;
+  std::set<int64_t> paired = alignments[0].after_fork, candidate_paired;
   std::set<ModuleId> models;
   for (const Alignment& alignment : alignments) {
     for (const RunPair& run_pair : alignment.run_pairs) {
       paired.insert(run_pair.run->number);
       models.insert(run_pair.run->module);
+      candidate_paired.insert(pair.candidate.steps[run_pair.candidate_entry].scope().run);
+      note_how_paired(run_pair, report);
       for (const StepId step : run_pair.run->steps) {
         const StepId counterpart = alignment.matching.candidate_of(step);
         if (counterpart != kNone) candidate_paired.insert(pair.candidate.steps[counterpart].scope().run);
@@ -90,6 +104,11 @@ void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, Repor
   }
   for (const auto& [number, run] : pair.candidate.runs) {
     if (!candidate_paired.contains(number) && run.module != 0) candidate_skipped.push_back(number);
+  }
+  if (const size_t calls = alignments[0].unpaired_calls; calls < candidate_skipped.size() && !alignments[0].after_fork.empty()) {
+    candidate_skipped.resize(calls);  // the rest follow the fork
+  } else if (calls > 0 && candidate_skipped.empty()) {
+    report.notes.push_back(fmt::format("skipped as warm-up or extra: {} call{} of the candidate", calls, calls > 1 ? "s" : ""));
   }
   for (const auto& [runs, side] :
        {std::pair(&skipped, "the reference"), {&candidate_skipped, "the candidate"}}) {

@@ -5,6 +5,7 @@
 
 #include <deque>
 
+#include "analyzer/align/name_map.h"
 #include "analyzer/load/load.h"
 #include "analyzer/report/caveats.h"
 #include "analyzer/report/findings.h"
@@ -42,8 +43,10 @@ void add_layers(const Assessment& assessment, const CompareOptions& options, Rep
       report.layers.push_back(meter.measure_output(call.module, call.run, output));
     }
   }
+  std::set<int64_t> seen;
   for (const RunPair& run_pair : assessment.bench().alignment.run_pairs) {
     const Run& run = *run_pair.run;
+    if (run_pair.forks || !seen.insert(run.number).second) continue;
     for (const NamedNode& output : run.outputs) {
       if (reference.numel(output.node) > 0)
         report.outputs.push_back(meter.measure_output(run.module, run.number, output));
@@ -86,7 +89,10 @@ void append(std::vector<T>& to, std::vector<T>& from) {
 
 Report compare(const std::filesystem::path& reference, const std::filesystem::path& candidate,
                const CompareOptions& options) {
+  NameMap names(options.name_map);
   const auto references = load_programs(reference), candidates = load_programs(candidate);
+  for (const auto& program : candidates) names.apply(*program);
+  names.check_used();
   LazyEngine engine(options.device, {references[0]->trace.property("libtorch.key"),
                                      candidates[0]->trace.property("libtorch.key")});
   Report report;

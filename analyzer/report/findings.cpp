@@ -1,8 +1,10 @@
 #include "analyzer/report/findings.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <climits>
+#include <ranges>
 #include <regex>
 
 #include "analyzer/align/neighbourhood.h"
@@ -13,6 +15,7 @@ namespace {
 
 // The same slip in this many layers is one mistake, however the layers are named.
 constexpr size_t kManyLayers = 4;
+constexpr size_t kSpanListed = 8;
 
 std::string without_indices(const std::string& name) {
   static const std::regex kIndex(R"(\d+(?=\.)|\.\d+$)");
@@ -45,8 +48,23 @@ Explanation reduced_precision(const Judgement& judgement, const Metrics& metrics
       .spreads = true};
 }
 
-Explanation chance(const Trial& trial, bool is_random) {
-  const std::string steps = list_steps(trial.pair.reference, trial.reference_steps);
+// Whether the two best scores of the call before are closer than the two sides are.
+bool follows_near_tie(const Assessment& assessment, size_t run_pair) {
+  const auto& links = assessment.bench().alignment.links;
+  for (size_t index = 0; index < links.size(); ++index) {
+    const auto& metrics = assessment.metrics(index);
+    if (links[index].run_pair + 1 != run_pair || links[index].role != LinkRole::kOutput || !metrics) continue;
+    const auto logits = readable_values(assessment.bench().pair.reference, links[index].reference);
+    if (!logits || logits->shape.empty() || logits->shape.back() < 2 || numel(*logits) == 0) continue;
+    const Array numbers = to_doubles(*logits);
+    std::vector<double> best(2);
+    std::ranges::partial_sort_copy(doubles(numbers).last(logits->shape.back()), best, std::greater<>());
+    if (best[0] - best[1] <= 2 * metrics->max_abs) return true;
+  }
+  return false;
+}
+
+Explanation chance(const std::string& steps, bool is_random) {
   if (is_random) {
     return {.cause = "random",
             .message = steps + " draws other numbers on the two sides",
@@ -74,10 +92,47 @@ void FindingCollector::add(const Trial& trial, Explanation explanation, bool is_
   const std::pair order(blamed.place.run, explanation.at_input ? kNone : trial.link.reference);
   occurrences_.push_back({std::move(blamed), std::move(explanation), trial.reference_steps,
                           trial.candidate_steps, order, is_warning});
+  if (!is_repeat_) occurrences_.back().link = &trial.link - trial.alignment.links.data();
+}
+
+void FindingCollector::add_difference(const Assessment& assessment, size_t index) {
+  const Link& link = assessment.bench().alignment.links[index];
+  const RunPair& run_pair = assessment.bench().alignment.run_pairs[link.run_pair];
+  // A mistake stays in the cache, where it looks different at every later step.
+  if (const StepId origin = pair_.reference.origin(link.reference); origin != kNone && link.role != LinkRole::kInput &&
+      (run_pair.generation_step >= 0 || run_pair.part)) {
+    const auto [known, is_new] = first_in_generation_.try_emplace(pair_.reference.steps[origin].scope().module, occurrences_.size(), link.run_pair);
+    if (const auto [first, first_call] = known->second; first_call != link.run_pair) {
+      Occurrence again = occurrences_[first];
+      again.blame.place.run = again.order.first = run_pair.run->number;
+      again.order.second = INT_MAX;
+      return occurrences_.push_back(std::move(again));
+    }
+  }
+  Trial trial(assessment.bench(), index, assessment.regions(index));
+  Suspect suspect{trial, assessment.judgement(index)};
+  Explanation explanation = explain(suspect);
+  if (is_repeat_) {
+    const int64_t call = pair_.candidate.steps[run_pair.candidate_entry].scope().run;
+    explanation.message += fmt::format(" (in your program's run {}, which repeats an earlier input)", call);
+  }
+  add(trial, std::move(explanation), false);
+}
+
+// The token may have left LibTorch as a number, so that no replay shows how it follows from the logits.
+void FindingCollector::add_fork(const Assessment& assessment, size_t index) {
+  Trial trial(assessment.bench(), index, assessment.regions(index));
+  if (trial.regions.reference.frontier.empty()) {
+    if (std::ranges::any_of(occurrences_, std::not_fn(&Occurrence::is_warning))) return;
+    if (follows_near_tie(assessment, trial.link.run_pair)) return add(trial, chance("the choice of the next token", false), true);
+  }
+  add_difference(assessment, index);
 }
 
 void FindingCollector::add(const Assessment& assessment, bool is_repeat) {
   const Alignment& alignment = assessment.bench().alignment;
+  is_repeat_ = is_repeat;
+  first_in_generation_.clear();
   std::map<size_t, bool> precisions_differ;
   for (size_t index = 0; index < alignment.links.size(); ++index) {
     const Judgement& judgement = assessment.judgement(index);
@@ -99,22 +154,16 @@ void FindingCollector::add(const Assessment& assessment, bool is_repeat) {
       is_coarser = known->second;
     }
     const bool agrees = judgement.status == Status::kAgrees;
-    if (judgement.status != Status::kDiffers &&
-        !(agrees && (is_coarser || judgement.flipped || judgement.random)))
-      continue;
+    if (judgement.status == Status::kDiffers) {
+      run_pair.forks ? add_fork(assessment, index) : add_difference(assessment, index);
+    }
+    if (!agrees || !(is_coarser || judgement.flipped || judgement.random)) continue;
 
     Trial trial(assessment.bench(), index, assessment.regions(index));
-    if (agrees && is_coarser && metrics)
+    if (is_coarser && metrics)
       add(trial, reduced_precision(judgement, *metrics), link.role == LinkRole::kAfterwards);
-    if (agrees && (judgement.flipped || judgement.random)) add(trial, chance(trial, judgement.random), true);
-    if (agrees) continue;
-    Suspect suspect{trial, judgement};
-    Explanation explanation = explain(suspect);
-    if (is_repeat) {
-      const int64_t call = pair_.candidate.steps[run_pair.candidate_entry].scope().run;
-      explanation.message += fmt::format(" (in your program's run {}, which repeats an earlier input)", call);
-    }
-    add(trial, std::move(explanation), false);
+    if (judgement.flipped || judgement.random)
+      add(trial, chance(list_steps(pair_.reference, trial.reference_steps), judgement.random), true);
   }
   if (!is_repeat) add_raw_reads(alignment);
 }
@@ -183,6 +232,12 @@ Finding FindingCollector::to_finding(const Group& group) const {
   for (const Occurrence* occurrence : group) {
     add_once(finding.layers, occurrence->blame.place.module);
     add_once(finding.runs, occurrence->blame.place.run);
+  }
+  finding.link = first.link;
+  if (explanation.proof.empty() && !first.blame.span.empty()) {
+    std::vector<std::string> names;
+    for (const ModuleId module : first.blame.span | std::views::take(kSpanListed)) names.push_back(pair_.reference.module_name(module));
+    finding.message += fmt::format("; the region spans {}{}", fmt::join(names, ", "), first.blame.span.size() > kSpanListed ? " and more" : "");
   }
   for (const StepId id : first.reference_steps)
     finding.reference_operators.push_back(pair_.reference.steps[id].schema->name);

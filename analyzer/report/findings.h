@@ -21,16 +21,22 @@ class FindingCollector {
     std::vector<StepId> reference_steps, candidate_steps;
     std::pair<int64_t, NodeId> order;
     bool is_warning = false;
+    std::optional<size_t> link;
   };
   using Group = std::vector<const Occurrence*>;
 
   void add(const Trial& trial, Explanation explanation, bool is_warning);
+  void add_difference(const Assessment& assessment, size_t index);
+  void add_fork(const Assessment& assessment, size_t index);
   void add_raw_reads(const Alignment& alignment);
   bool is_one_mistake(const Group& group) const;
   Finding to_finding(const Group& group) const;
 
   const Pair& pair_;
   std::vector<Occurrence> occurrences_;
+  bool is_repeat_ = false;
+  // For each module whose result differs, the occurrence and its run pair.
+  std::map<ModuleId, std::pair<size_t, size_t>> first_in_generation_;
 };
 
 }  // namespace layerdiff

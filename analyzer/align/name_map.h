@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace layerdiff {
+
+class Program;
+
+// The user's rules for names, one `REFERENCE = CANDIDATE` on each line. See docs/commands.md.
+class NameMap {
+ public:
+  // An empty path gives no rules. Throws Error with the line at fault.
+  explicit NameMap(const std::filesystem::path& file);
+
+  // The reference's name for one of the candidate's, if a rule covers it.
+  std::optional<std::string> rename(std::string_view candidate_name);
+  void apply(Program& candidate);
+  // Throws Error for a rule that has covered no name, since it is probably mistyped.
+  void check_used() const;
+
+ private:
+  struct Rule {
+    std::string reference;
+    std::string candidate;
+    size_t line = 0;
+    bool used = false;
+  };
+
+  std::filesystem::path file_;
+  std::vector<Rule> rules_;
+};
+
+}  // namespace layerdiff

@@ -1,0 +1,166 @@
+#include <cmath>
+#include <ranges>
+
+#include "analyzer/align/generation.h"
+#include "analyzer/align/links.h"
+#include "analyzer/align/neighbourhood.h"
+#include "analyzer/align/runs.h"
+#include "analyzer/align/strided_search.h"
+
+namespace layerdiff {
+namespace {
+
+// A link made by value is only a proposal: the judge drops it if it was a coincidence.
+constexpr double kAlike = 0.03;
+// Of each element against the tensor's root mean square: at least this, or this many epsilons.
+constexpr double kSameElement = 1e-3;
+constexpr double kSameElementEpsilons = 16;
+constexpr size_t kViewsTried = 8;
+
+}  // namespace
+
+bool LinkBuilder::link_by_value(NodeId wanted, const std::vector<NodeId>& offered, double within,
+                                LinkRole role) {
+  std::optional<Arranged> best;
+  for (const NodeId node : offered) {
+    if (!are_same_size(pair_, wanted, node, run_pair().part) ||
+        (!run_pair().part && !std::isinf(within) && pair_.dissimilarity(wanted, node) > 2 * within)) {
+      continue;
+    }
+    const auto arranged = arrange(pair_, wanted, node, run_pair().part);
+    if (!arranged) continue;
+    const double off = pair_.deviation(arranged->reference, arranged->candidate);
+    if (off < within || (!best && std::isinf(within))) std::tie(best, within) = std::pair(arranged, off);
+  }
+  if (best) add(*best, role, true).role = role;
+  return best.has_value();
+}
+
+// The same values may lie in a larger tensor or a smaller one, in any layout.
+bool LinkBuilder::link_by_view(NodeId wanted, std::vector<NodeId> offered) {
+  Program& candidate = pair_.candidate;
+  const DType dtype = pair_.reference.geometry(wanted).dtype;
+  const auto is_real = [](DType type) { return is_inexact(type) && !is_complex(type); };
+  std::erase_if(offered, [&](NodeId node) { return !is_real(candidate.geometry(node).dtype) || candidate.numel(node) < 2; });
+  const auto values = offered.empty() || !is_real(dtype) ? std::nullopt : readable_values(pair_.reference, wanted);
+  if (!values || numel(*values) < 2) return false;
+  const Array numbers = to_doubles(*values);
+  const auto count = static_cast<double>(numel(numbers));
+  const double size = std::sqrt(moments(numbers).squares / count);
+  std::ranges::stable_sort(offered, {}, [&](NodeId node) {
+    return std::abs(std::log(static_cast<double>(candidate.numel(node)) / count));
+  });
+  for (const NodeId node : offered | std::views::take(kViewsTried)) {
+    Tensor tensor = candidate.nodes[node].tensor;
+    const double rounding = kSameElementEpsilons * std::max(epsilon(dtype), epsilon(tensor.geometry.dtype));
+    const auto other = readable_values(candidate, node);
+    const auto view = other ? find_view(doubles(numbers), doubles(to_doubles(*other)), tensor.geometry,
+                                        size * std::max(kSameElement, rounding))
+                            : std::nullopt;
+    if (!view) continue;
+    tensor.geometry = *view;
+    add({wanted, candidate.node_for(tensor)}, LinkRole::kInside, true);
+    return true;
+  }
+  return false;
+}
+
+// The counterparts of this tensor's nearest matched ancestors, and the unmatched steps that follow them.
+std::vector<StepId> LinkBuilder::steps_downstream(NodeId wanted) const {
+  const Program& candidate = pair_.candidate;
+  const StepId origin = pair_.reference.origin(wanted);
+  if (origin == kNone) return {};
+  std::vector<StepId> steps = matched_ancestors(pair_, alignment_.matching, origin);
+  std::erase_if(steps, [&](StepId id) { return id < run_pair().begin; });
+  const auto is_free = [&](StepId id) {
+    return alignment_.matching.reference_of(id) == kNone && admits(candidate, run_pair(), id);
+  };
+  std::ranges::copy_if(reach(candidate, steps, &Step::children, is_free), std::back_inserter(steps), is_free);
+  return steps;
+}
+
+// What those steps compute, with its views, and what fused code makes of that.
+std::vector<NodeId> LinkBuilder::tensors_downstream(NodeId wanted) const {
+  const Program& candidate = pair_.candidate;
+  std::vector<NodeId> tensors;
+  for (const StepId id : steps_downstream(wanted)) {
+    for (const NodeId output : candidate.steps[id].outputs) {
+      std::ranges::copy(candidate.nodes_on(candidate.snapshot_id(output)), std::back_inserter(tensors));
+    }
+    for (const StepId child : candidate.steps[id].children) {
+      if (!candidate.steps[child].follows_unseen_code) continue;
+      for (const Operand& operand : candidate.steps[child].operands) {
+        if (!operand.is_weight) tensors.push_back(operand.node);
+      }
+    }
+  }
+  return tensors;
+}
+
+// What this call's activations are combined with that comes from no layer, such as rotary tables.
+std::vector<NodeId> LinkBuilder::tables_read() const {
+  const Program& candidate = pair_.candidate;
+  std::vector<NodeId> tables;
+  for (StepId id = run_pair().candidate_entry; id < run_pair().end && tables.size() < kSearchLimit; ++id) {
+    const Step& step = candidate.steps[id];
+    if (!step.follows_layer || !admits(candidate, run_pair(), id)) continue;
+    for (const Operand& operand : step.operands) {
+      const StepId origin = candidate.origin(operand.node);
+      const bool is_table = origin == kNone || !(candidate.steps[origin].follows_layer || candidate.steps[origin].kind->copies);
+      if (is_table && !operand.is_weight && std::ranges::count(tables, operand.node) == 0) tables.push_back(operand.node);
+    }
+  }
+  return tables;
+}
+
+void LinkBuilder::link_module_outputs() {
+  const Program& reference = pair_.reference;
+  std::optional<std::vector<NodeId>> tables;
+  const auto [first, last] = calls_by_run_.equal_range(run_pair().run->number);
+  std::set<NodeId> tried;
+  for (const auto& [run, call] : std::ranges::subrange(first, last)) {
+    for (const auto& [name, output] : call->outputs) {
+      const StepId origin = reference.origin(output);
+      if (is_linked(output) || origin == kNone || !tried.insert(output).second) continue;
+      if (const NodeId rows = viewed_rows(pair_, alignment_.matching, run_pair(), origin); rows != kNone) {
+        if (const auto arranged = arrange(pair_, output, rows, run_pair().part)) add(*arranged, LinkRole::kInside, true);
+      } else if (!link_by_value(output, tensors_downstream(output), kAlike, LinkRole::kInside) &&
+                 !reference.steps[origin].follows_layer && !run_pair().part) {
+        if (!tables) tables = tables_read();
+        link_by_view(output, *tables);
+      }
+    }
+  }
+}
+
+// Without a link on a cache, the region of each decode step would reach back through all the steps before.
+void LinkBuilder::link_state() {
+  const Program &reference = pair_.reference, &candidate = pair_.candidate;
+  const auto outlives_call = [&](NodeId node) {
+    const StepId origin = candidate.origin(node);
+    if (origin == kNone || origin < run_pair().candidate_entry) return false;
+    const Step& step = candidate.steps[origin];
+    return step.kind->copies || candidate.snapshot(node).patched ||
+           (!step.children.empty() && step.children.back() >= run_pair().end);
+  };
+  for (const StepId id : run_pair().run->steps) {
+    const Step& step = reference.steps[id];
+    const bool is_state = std::ranges::any_of(step.children, [&](StepId child) {
+      return reference.steps[child].scope().run > run_pair().run->number;
+    });
+    const auto linked = is_state ? linked_.find(identity(step.outputs[0])) : linked_.end();
+    if (!is_state || !step.follows_layer || (linked != linked_.end() && linked->second)) continue;
+    std::vector<NodeId> offered;
+    std::vector<StepId> readers = steps_downstream(step.outputs[0]);
+    for (const StepId child : step.children) readers.push_back(alignment_.matching.candidate_of(child));
+    for (const StepId reader : readers) {
+      if (reader == kNone) continue;
+      for (const Operand& operand : candidate.steps[reader].operands) {
+        if (outlives_call(operand.node) && std::ranges::count(offered, operand.node) == 0) offered.push_back(operand.node);
+      }
+    }
+    link_by_view(step.outputs[0], offered);
+  }
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,151 @@
+// The candidate has folded a batch norm into the convolution before it, and one of the two is wrong.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/weight_relation.h"
+#include "analyzer/measure/recipe.h"
+
+namespace layerdiff {
+namespace {
+
+constexpr double kFoldingError = 2e-6;
+
+NodeId operand_named(const Step& step, std::string_view name) {
+  const auto found = std::ranges::find(step.operands, name, [&](const Operand& operand) -> std::string_view { return step.argument_name(operand); });
+  return found == step.operands.end() ? kNone : found->node;
+}
+
+Array filled(int64_t count, const auto& value_at) {
+  Array array = make_array(DType::kFloat64, {count});
+  for (int64_t i = 0; i < count; ++i) doubles(array)[i] = value_at(i);
+  return array;
+}
+
+class Folding {
+ public:
+  Folding(Suspect& suspect, StepId convolution, StepId norm, const Step& folded)
+      : suspect_(suspect),
+        convolution_(convolution),
+        norm_(norm),
+        weight_(read(suspect.reference, suspect.reference.steps[convolution], "weight", 0)),
+        channels_(weight_.shape[0]),
+        bias_(read(suspect.reference, suspect.reference.steps[convolution], "bias", 0)),
+        gain_(of_norm("weight", 1)),
+        shift_(of_norm("bias", 0)),
+        mean_(of_norm("running_mean", 0)),
+        variance_(of_norm("running_var", 1)),
+        my_weight_(read(suspect.candidate, folded, "weight", 0)),
+        my_bias_(read(suspect.candidate, folded, "bias", 0)),
+        eps_(*find_argument(*norm_step().schema, *norm_step().op, "eps")) {}
+
+  std::optional<Explanation> explain() {
+    const auto has_channels = [&](const Array& array) { return numel(array) == channels_; };
+    if (my_weight_.shape != weight_.shape || !std::ranges::all_of(std::array{bias_, gain_, shift_, mean_, variance_, my_bias_}, has_channels))
+      return std::nullopt;
+    const Array expected = filled(channels_, [&](int64_t c) { return at(shift_, c) + centred(c) * factor(c); });
+    return deviation(expected, my_bias_) <= kFoldingError ? wrong_convolution() : wrong_norm();
+  }
+
+ private:
+  static double at(const Array& array, int64_t index) { return doubles(array)[index]; }
+  const Step& norm_step() const { return suspect_.reference.steps[norm_]; }
+  double centred(int64_t c) const { return at(bias_, c) - at(mean_, c); }
+  double spread(int64_t c) const { return std::sqrt(at(variance_, c) + eps_.real); }
+  double factor(int64_t c) const { return at(gain_, c) / spread(c); }
+  int64_t row_size() const { return numel(weight_) / channels_; }
+
+  Array read(const Program& program, const Step& step, std::string_view name, double absent) const {
+    const NodeId node = operand_named(step, name);
+    return node != kNone ? to_doubles(program.values(node)) : filled(channels_, [&](int64_t) { return absent; });
+  }
+  Array of_norm(std::string_view name, double absent) const { return read(suspect_.reference, norm_step(), name, absent); }
+
+  std::optional<Explanation> wrong_convolution() const {
+    const Array unfolded = reshaped(filled(numel(weight_), [&](int64_t i) {
+      return factor(i / row_size()) != 0 ? at(my_weight_, i) / factor(i / row_size()) : at(weight_, i);
+    }), weight_.shape);
+    const NodeId node = operand_named(suspect_.reference.steps[convolution_], "weight");
+    const auto residual = deviation(weight_, unfolded) <= kFoldingError ? std::nullopt : suspect_.trial.reference_reproduces({.values = {{node, unfolded}}});
+    if (!residual) return std::nullopt;
+    const WeightRelation relation = relate_weights(suspect_, node, weight_, unfolded);
+    return Explanation{.cause = "weights",
+                       .message = fmt::format("{}, with the batch norm taken out again, {}", weight_name(suspect_.reference, convolution_, node), relation.description),
+                       .proof = reproduced("with your weights", *residual),
+                       .fix = relation.fix,
+                       .signature = relation.kind,
+                       .reference_step = convolution_};
+  }
+
+  std::optional<Explanation> wrong_norm() const {
+    const Array mine = filled(channels_, [&](int64_t c) {
+      const auto row = doubles(weight_).subspan(c * row_size(), row_size());
+      const double squares = std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
+      return squares > 0 ? std::inner_product(row.begin(), row.end(), &doubles(my_weight_)[c * row_size()], 0.0) / squares : factor(c);
+    });
+    if (auto explanation = wrong_eps(mine)) return explanation;
+    const NodeId gain = operand_named(norm_step(), "weight"), shift = operand_named(norm_step(), "bias");
+    if (gain == kNone || shift == kNone) return std::nullopt;
+    const Array my_gain = filled(channels_, [&](int64_t c) { return at(mine, c) * spread(c); });
+    const Array my_shift = filled(channels_, [&](int64_t c) { return at(my_bias_, c) - centred(c) * at(mine, c); });
+    const auto residual = suspect_.trial.reference_reproduces({.values = {{gain, my_gain}, {shift, my_shift}}});
+    if (!residual) return std::nullopt;
+    const bool scales = deviation(gain_, my_gain) > kFoldingError;
+    return Explanation{.cause = "weights",
+                       .message = fmt::format("{} or its {} was not the reference's when it was folded into the convolution",
+                                              weight_name(suspect_.reference, norm_, scales ? gain : shift), scales ? "running_var" : "running_mean"),
+                       .proof = reproduced("with your weights", *residual),
+                       .fix = "load the batch norm's weights and statistics before folding it",
+                       .signature = "folded",
+                       .reference_step = norm_};
+  }
+
+  // The channel with the least variance shows it best.
+  std::optional<Explanation> wrong_eps(const Array& factors) const {
+    std::optional<int64_t> best;
+    for (int64_t c = 0; c < channels_; ++c) {
+      if (std::isnormal(static_cast<float>(at(factors, c))) && (!best || at(variance_, c) < at(variance_, *best))) best = c;
+    }
+    if (!best) return std::nullopt;
+    const double solved = std::pow(at(gain_, *best) / at(factors, *best), 2) - at(variance_, *best);
+    const Value eps{.kind = ValueKind::kFloat, .real = std::strtod(fmt::format("{:.2g}", solved).c_str(), nullptr)};
+    const auto argument = static_cast<size_t>(&eps_ - norm_step().op->arguments.data());
+    const auto residual = suspect_.trial.reference_reproduces({.arguments = {{{norm_, argument}, eps}}});
+    if (!residual) return std::nullopt;
+    const std::string message = fmt::format("eps is {} here and {} in the reference", to_string(eps), to_string(eps_));
+    return Explanation{"argument", message, reproduced("with eps=" + to_string(eps), *residual), "fold the batch norm with eps " + to_string(eps_), message, false, norm_};
+  }
+
+  Suspect& suspect_;
+  StepId convolution_, norm_;
+  Array weight_;
+  int64_t channels_;
+  Array bias_, gain_, shift_, mean_, variance_, my_weight_, my_bias_;
+  const Value& eps_;
+};
+
+}  // namespace
+
+std::optional<Explanation> wrong_folded_norm(Suspect& suspect) {
+  const auto is_convolution = [](const Program& program, StepId id) {
+    const NodeId weight = id == kNone ? kNone : operand_named(program.steps[id], "weight");
+    return weight != kNone && program.steps[id].kind->family == "convolution" && program.has_values(weight) &&
+           !program.geometry(weight).shape.empty() && program.numel(weight) > 0;
+  };
+  const Matching& matching = suspect.trial.alignment.matching;
+  for (const StepId id : suspect.trial.reference_steps) {
+    const Step& norm = suspect.reference.steps[id];
+    if (norm.kind->family != "batch_norm" || norm.parents.size() != 1 || matching.candidate_of(id) != kNone ||
+        find_argument(*norm.schema, *norm.op, "eps") == nullptr) {
+      continue;
+    }
+    const StepId convolution = norm.parents[0], folded = matching.candidate_of(convolution);
+    if (!is_convolution(suspect.reference, convolution) || !is_convolution(suspect.candidate, folded)) continue;
+    if (auto explanation = Folding(suspect, convolution, id, suspect.candidate.steps[folded]).explain()) return explanation;
+  }
+  return std::nullopt;
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,188 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/align/neighbourhood.h"
+#include "analyzer/explain/explanation.h"
+#include "recorder/error.h"
+
+namespace layerdiff {
+namespace {
+
+constexpr size_t kMaxBases = 6;
+
+// How the reference computes the rotary tables that a region reads.
+struct Rotary {
+  StepId angles = kNone;  // positions times frequencies
+  NodeId positions = kNone;
+  NodeId frequencies = kNone;
+  std::set<NodeId> tables;
+  std::set<NodeId> rotated;  // the queries and keys
+  Region steps;
+};
+
+// The product of positions and frequencies behind a table of sines or cosines.
+StepId angles_behind(const Program& program, NodeId table) {
+  const StepId origin = program.origin(table);
+  if (origin == kNone || program.steps[origin].follows_layer) return kNone;
+  std::vector<StepId> chain = reach(program, {origin}, &Step::parents, [](StepId) { return true; });
+  chain.insert(chain.begin(), origin);
+  const auto turn = std::ranges::find_if(chain, [&](StepId id) { return is_one_of(program.steps[id].kind->family, {"cos", "sin", "polar"}); });
+  const auto product = std::find_if(turn, chain.end(), [&](StepId id) {
+    const Step& step = program.steps[id];
+    return is_one_of(step.kind->family, {"mul", "product", "outer", "einsum"}) && step.operands.size() == 2 && step.has_weights();
+  });
+  return product == chain.end() ? kNone : *product;
+}
+
+std::optional<Rotary> find_rotary(const Suspect& suspect) {
+  const Program& program = suspect.reference;
+  const Trial& trial = suspect.trial;
+  const int64_t run = trial.alignment.run_pairs[trial.link.run_pair].run->number;
+  Rotary rotary;
+  const auto add_table = [&](NodeId node) {
+    const StepId angles = angles_behind(program, node);
+    if (angles == kNone || program.steps[angles].scope().run != run) return false;
+    rotary.angles = angles;
+    rotary.tables.insert(node);
+    return true;
+  };
+  add_table(trial.link.reference);
+  for (const StepId id : trial.reference_steps) {
+    const auto& operands = program.steps[id].operands;
+    for (size_t i = 0; i < 2 && operands.size() == 2 && program.steps[id].follows_layer; ++i) {
+      if (add_table(operands[i].node)) rotary.rotated.insert(operands[1 - i].node);
+    }
+  }
+  if (rotary.angles == kNone) return std::nullopt;
+  for (const Operand& operand : program.steps[rotary.angles].operands)
+    (operand.is_weight ? rotary.frequencies : rotary.positions) = operand.node;
+  if (rotary.positions == kNone) return std::nullopt;
+
+  std::set<StepId> steps;
+  for (std::vector<NodeId> pending(rotary.tables.begin(), rotary.tables.end()); !pending.empty();) {
+    const NodeId node = pending.back();
+    pending.pop_back();
+    const auto writes = program.writes(node);
+    if (writes.empty() || writes.back().step < rotary.angles) rotary.steps.leaves.insert(node);
+    for (const auto& [step, output] : writes) {
+      if (step < rotary.angles || !steps.insert(step).second) continue;
+      for (const Operand& operand : program.steps[step].operands) pending.push_back(operand.node);
+    }
+  }
+  rotary.steps.steps.assign(steps.begin(), steps.end());
+  return rotary;
+}
+
+std::optional<double> reproduces_with(Suspect& suspect, const Rotary& rotary, NodeId node, const auto& change) {
+  const Program& program = suspect.reference;
+  const Replay replay{program, rotary.steps, suspect.trial.engine(), [&](NodeId in) { return widened(program.values(in)); }};
+  Changes inputs, tables;
+  StepResults results;
+  try {
+    const Array recorded = to_doubles(program.values(node));
+    const Array& changed = inputs.values[node] = make_array(recorded.dtype, recorded.shape);
+    std::ranges::transform(doubles(recorded), doubles(changed).begin(), change);
+    for (const NodeId table : rotary.tables) tables.values[table] = replay.run(table, inputs, results);
+  } catch (const Error&) {
+    return std::nullopt;  // the hypothesis cannot be put to the test
+  }
+  return suspect.trial.reference_reproduces(tables);
+}
+
+// The tables are the fault unless other layers of the candidate have the right ones.
+Explanation located(const Suspect& suspect, const Rotary& rotary, Explanation explanation) {
+  const Trial& trial = suspect.trial;
+  explanation.spreads = !trial.regions.reference.frontier.contains(*rotary.tables.begin());
+  if (explanation.spreads) explanation.reference_step = rotary.angles;
+  return explanation;
+}
+
+std::optional<Explanation> wrong_positions(Suspect& suspect, const Rotary& rotary) {
+  const auto recorded = readable_values(suspect.reference, rotary.positions);
+  if (!recorded || numel(*recorded) == 0) return std::nullopt;
+  const double first = doubles(to_doubles(*recorded))[0];
+  for (const double offset : std::set{-1.0, 1.0, -first, 1 - first, first, 2.0, -2.0}) {
+    const auto residual = offset == 0 ? std::nullopt : reproduces_with(suspect, rotary, rotary.positions, [&](double at) { return at + offset; });
+    if (residual) return located(suspect, rotary, shifted_positions(first, offset, reproduced("with your positions", *residual)));
+  }
+  const auto residual = reproduces_with(suspect, rotary, rotary.positions, [](double) { return 0.0; });
+  if (!residual) return std::nullopt;
+  return Explanation{.cause = "operator",
+                     .message = "the reference rotates its queries and keys by their positions, and your program does not",
+                     .proof = reproduced("without the rotation", *residual),
+                     .fix = "apply the rotary embedding",
+                     .signature = "no rotation"};
+}
+
+// The slowest frequency is base^(2/d - 1), and the sine of its first angle is a table's smallest entry.
+std::set<double> bases_suggested(Suspect& suspect, double exponent, double position) {
+  std::set<double> bases;
+  const auto suggest = [&](NodeId node) {
+    const auto values = suspect.trial.candidate_value(node);
+    if (!values || !is_inexact(values->dtype) || numel(*values) < 2) return;
+    double smallest = 1;
+    const Array numbers = to_doubles(*values);
+    for (const double entry : doubles(numbers)) smallest = entry != 0 ? std::min(smallest, std::abs(entry)) : smallest;
+    const double base = std::pow(std::asin(smallest) / position, 1 / exponent);
+    if (base > 2 && base < 1e12 && bases.size() < kMaxBases) bases.insert(std::stod(fmt::format("{:.4g}", base)));
+  };
+  if (suspect.trial.candidate_steps.empty()) suggest(suspect.trial.link.candidate);
+  for (const StepId id : suspect.trial.candidate_steps) {
+    for (const Operand& operand : suspect.candidate.steps[id].operands) {
+      const StepId origin = suspect.candidate.origin(operand.node);
+      if (suspect.candidate.steps[id].follows_layer && !operand.is_weight && (origin == kNone || !suspect.candidate.steps[origin].follows_layer))
+        suggest(operand.node);
+    }
+  }
+  return bases;
+}
+
+std::optional<Explanation> wrong_base(Suspect& suspect, const Rotary& rotary) {
+  const auto frequencies = readable_values(suspect.reference, rotary.frequencies), positions = readable_values(suspect.reference, rotary.positions);
+  const auto count = static_cast<double>(stored_elements(suspect.reference.geometry(rotary.frequencies)));
+  if (!frequencies || !positions || count < 2 || numel(*positions) == 0) return std::nullopt;
+  const double exponent = 1 / count - 1;
+  const double base = std::pow(std::ranges::min(doubles(to_doubles(*frequencies))), 1 / exponent);
+  for (const double mine : bases_suggested(suspect, exponent, std::max(doubles(to_doubles(*positions))[0], 1.0))) {
+    const auto residual = reproduces_with(suspect, rotary, rotary.frequencies,
+                                          [&](double frequency) { return std::pow(frequency, std::log(mine) / std::log(base)); });
+    if (!residual) continue;
+    const std::string message = fmt::format("the rotary base is {:.6g} here and {:.6g} in the reference", mine, base);
+    return located(suspect, rotary, {"argument", message, reproduced(fmt::format("with the base {:.6g}", mine), *residual),
+                                     fmt::format("set the rotary base (theta) to {:.6g}", base), message});
+  }
+  return std::nullopt;
+}
+
+// A channel can be turned with its neighbour, or with the one half a head away.
+std::optional<Explanation> wrong_pairing(Suspect& suspect, const Rotary& rotary) {
+  Changes changes;
+  for (const NodeId node : suspect.trial.whole_frontier()) {
+    const auto values = rotary.rotated.contains(node) ? suspect.trial.reference_value(node) : std::nullopt;
+    if (!values || values->shape.empty() || numel(*values) == 0 || values->shape.back() % 2 != 0) continue;
+    const int64_t channels = values->shape.back();
+    const Array pairs = reshaped(*values, {numel(*values) / channels, channels / 2, 2});
+    changes.values[node] = reshaped(permuted(pairs, std::array<size_t, 3>{0, 2, 1}), values->shape);
+  }
+  const auto residual = changes.values.empty() ? std::nullopt : suspect.trial.reference_reproduces(changes);
+  if (!residual) return std::nullopt;
+  return Explanation{.cause = "layout",
+                     .message = "your rotary embedding pairs each channel with its neighbour, and the reference's with the one half a head away",
+                     .proof = reproduced("with your pairs", *residual),
+                     .fix = "rotate the two halves of each head, or interleave the rows of the query and key weights",
+                     .signature = "rotary pairs"};
+}
+
+}  // namespace
+
+std::optional<Explanation> rotary_fault(Suspect& suspect) {
+  const auto rotary = find_rotary(suspect);
+  if (!rotary) return std::nullopt;
+  for (const auto hypothesis : {wrong_pairing, wrong_base, wrong_positions}) {
+    if (auto explanation = hypothesis(suspect, *rotary)) return explanation;
+  }
+  return std::nullopt;
+}
+
+}  // namespace layerdiff
