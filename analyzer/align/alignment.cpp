@@ -22,7 +22,8 @@ void release(const RunPair& done, const RunPair& next, Matching& matching) {
   }
 }
 
-Alignment align_runs(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const std::vector<RunPair>& run_pairs) {
+Alignment align_runs(Pair& pair, WeightIndex& weights, BlockIndex& blocks,
+                     const std::vector<RunPair>& run_pairs) {
   Alignment alignment{{}, Matching(pair), {}};
   Matching& matching = alignment.matching;
   LinkBuilder links(pair, alignment);
@@ -30,9 +31,9 @@ Alignment align_runs(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const
   for (const RunPair& offered : run_pairs) {
     if (offered.generation_step <= 0) forked.erase(offered.run->module);
     if (forked.contains(offered.run->module)) {
- alignment.after_fork.insert(offered.run->number);
- continue;
-}
+      alignment.after_fork.insert(offered.run->number);
+      continue;
+    }
     const size_t index = alignment.run_pairs.size();
     if (index > 0) release(alignment.run_pairs.back(), offered, matching);
     RunPair& run_pair = alignment.run_pairs.emplace_back(offered);
@@ -43,13 +44,15 @@ Alignment align_runs(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const
       forked.insert(run_pair.run->module);
       links.add_fork(index, *tokens);
     } else {
-      links.add_run(index, run_pair.part ? std::vector<StepId>() : match_post_processing(pair, run_pair, matching));
+      links.add_run(index,
+                    run_pair.part ? std::vector<StepId>() : match_post_processing(pair, run_pair, matching));
     }
   }
   // Views that alignment adds are numbered after all else, so snapshots give the order.
   std::ranges::stable_sort(alignment.links, {}, [&](const Link& link) {
     const bool is_computed = pair.reference.origin(link.reference) != kNone;
-    return std::tuple(link.run_pair, pair.reference.snapshot_id(link.reference), is_computed && !link.primary, link.reference);
+    return std::tuple(link.run_pair, pair.reference.snapshot_id(link.reference), is_computed && !link.primary,
+                      link.reference);
   });
   return alignment;
 }

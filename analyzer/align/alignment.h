@@ -43,16 +43,16 @@ struct Link {
   StepId reference_reader = kNone;
   StepId candidate_reader = kNone;
   bool misshapen = false;  // the shapes differ in a way that matters, so no elements correspond
-  bool is_part = false;    // of the reference's tensor, whose other positions the candidate does not have here
+  bool is_part = false;  // of the reference's tensor, whose other positions the candidate does not have here
   bool is_reordered = false;  // the candidate's layer lists its features in another order
 };
 
 struct Alignment {
   std::vector<RunPair> run_pairs;
   Matching matching;
-  std::vector<Link> links;  // in the reference's order
+  std::vector<Link> links;       // in the reference's order
   std::set<int64_t> after_fork;  // the reference's runs that follow one
-  size_t unpaired_calls = 0;  // of the candidate
+  size_t unpaired_calls = 0;     // of the candidate
 };
 
 // The first alignment pairs each of the reference's runs at most once. A second may follow, for the last of

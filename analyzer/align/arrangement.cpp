@@ -58,13 +58,15 @@ Arranged with_rows(Pair& pair, Arranged whole, bool of_reference, size_t dim, in
 }
 
 std::optional<Arranged> arrange_part(Pair& pair, NodeId reference, NodeId candidate, const Part& part) {
-  const Shape& shape = part.of_reference ? pair.reference.geometry(reference).shape : pair.candidate.geometry(candidate).shape;
+  const Shape& shape =
+      part.of_reference ? pair.reference.geometry(reference).shape : pair.candidate.geometry(candidate).shape;
   std::optional<Arranged> best;
   std::pair<double, bool> best_misfit;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     if (shape[dim] % part.total != 0) continue;
     const int64_t each = shape[dim] / part.total;
-    Arranged cut = with_rows(pair, {reference, candidate}, part.of_reference, dim, part.first * each, part.count * each);
+    Arranged cut =
+        with_rows(pair, {reference, candidate}, part.of_reference, dim, part.first * each, part.count * each);
     cut.candidate = reorder(pair, cut.reference, cut.candidate);
     const std::pair misfit(std::min(pair.deviation(cut.reference, cut.candidate), kRecognisable), each != 1);
     if (!best || misfit < best_misfit) std::tie(best, best_misfit) = std::pair(cut, misfit);
@@ -89,7 +91,8 @@ bool are_same_size(const Pair& pair, NodeId reference, NodeId candidate, const s
                                      : wanted * part->total == offered * part->count);
 }
 
-std::optional<Arranged> arrange(Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part) {
+std::optional<Arranged> arrange(Pair& pair, NodeId reference, NodeId candidate,
+                                const std::optional<Part>& part) {
   if (!are_same_size(pair, reference, candidate, part)) return std::nullopt;
   if (part && pair.reference.numel(reference) != pair.candidate.numel(candidate))
     return arrange_part(pair, reference, candidate, *part);
@@ -100,7 +103,8 @@ std::optional<Arranged> arrange(Pair& pair, NodeId reference, NodeId candidate, 
 
 Arranged arrange_or_last(Pair& pair, NodeId reference, NodeId candidate) {
   if (const auto whole = arrange(pair, reference, candidate, {})) return *whole;
-  const Shape &wanted = pair.reference.geometry(reference).shape, &offered = pair.candidate.geometry(candidate).shape;
+  const Shape &wanted = pair.reference.geometry(reference).shape,
+              &offered = pair.candidate.geometry(candidate).shape;
   const bool of_reference = numel(wanted) > numel(offered);
   const Shape& larger = of_reference ? wanted : offered;
   for (size_t dim = 0; dim < larger.size(); ++dim) {

@@ -63,11 +63,13 @@ void BlockIndex::find_inside(const std::vector<Rows>& parts, const std::vector<R
   for (const Rows& part : parts) {
     if (part.fingerprints.empty()) continue;
     for (const Rows* whole : holders[part.fingerprints[0]] | std::views::take(kWholesTried)) {
-      const auto view = whole->matrix.features > part.matrix.features && whole->matrix.inputs == part.matrix.inputs
-                            ? find_rows(part.fingerprints, whole->fingerprints)
-                            : std::nullopt;
+      const auto view =
+          whole->matrix.features > part.matrix.features && whole->matrix.inputs == part.matrix.inputs
+              ? find_rows(part.fingerprints, whole->fingerprints)
+              : std::nullopt;
       if (!view) continue;
-      const Rows &reference = reference_is_whole ? *whole : part, &candidate = reference_is_whole ? part : *whole;
+      const Rows &reference = reference_is_whole ? *whole : part,
+                 &candidate = reference_is_whole ? part : *whole;
       Block block{weights_.entry_of(candidate.matrix.node), in_order_like(*view), *view};
       if (reference_is_whole) std::swap(block.reference_features, block.candidate_features);
       weights_.declare(*block.entry);
@@ -88,7 +90,8 @@ const BlockIndex::Block* BlockIndex::reordering(const Matrix& reference, const M
       !pair_.equal_weights(reference.node, candidate.node, reference.feature_dim != candidate.feature_dim)) {
     const auto view = find_rows(row_fingerprints(pair_.reference, reference, precision_),
                                 row_fingerprints(pair_.candidate, candidate, precision_));
-    if (view && !view->is_contiguous()) block = {weights_.entry_of(candidate.node), in_order_like(*view), *view};
+    if (view && !view->is_contiguous())
+      block = {weights_.entry_of(candidate.node), in_order_like(*view), *view};
   }
   return block ? &*block : nullptr;
 }

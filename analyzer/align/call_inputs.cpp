@@ -13,7 +13,8 @@ NodeId activation_of(const Program& program, StepId id) {
   const auto matrix = matrix_of(program, step);
   const auto found = std::ranges::find_if(step.operands, [&](const Operand& operand) {
     const bool is_table = is_lookup(step) && is_inexact(program.geometry(operand.node).dtype);
-    return !operand.is_weight && !is_table && !(matrix && matrix->node == operand.node && step.operands.size() > 1);
+    return !operand.is_weight && !is_table &&
+           !(matrix && matrix->node == operand.node && step.operands.size() > 1);
   });
   return found == step.operands.end() ? step.outputs[0] : found->node;
 }
@@ -46,7 +47,8 @@ NodeId CallInputs::of_run(size_t run) const {
 }
 
 NodeId CallInputs::of_start(size_t start) const {
-  return (calls_.runs[0].entries_correspond ? activation_of : first_input)(pair_.candidate, calls_.starts[start]);
+  return (calls_.runs[0].entries_correspond ? activation_of : first_input)(pair_.candidate,
+                                                                           calls_.starts[start]);
 }
 
 bool CallInputs::are_same(size_t run, size_t start) const {
@@ -54,7 +56,8 @@ bool CallInputs::are_same(size_t run, size_t start) const {
   const auto is_same = [&](NodeId offered) {
     if (pair_.dissimilarity(wanted, offered) > kSameInput) return false;
     return pair_.deviation(wanted, offered) <= kSameInput ||
-           (squeezed(pair_.reference.geometry(wanted).shape) != squeezed(pair_.candidate.geometry(offered).shape) &&
+           (squeezed(pair_.reference.geometry(wanted).shape) !=
+                squeezed(pair_.candidate.geometry(offered).shape) &&
             pair_.dissimilarity(wanted, offered) < 1e-6);
   };
   return is_same(of_start(start)) ||
@@ -65,14 +68,16 @@ bool CallInputs::are_same(size_t run, size_t start) const {
 std::optional<Part> CallInputs::part(size_t run, size_t start, int64_t expected) const {
   const int64_t wanted = pair_.reference.numel(of_run(run)), offered = pair_.candidate.numel(of_start(start));
   if (wanted == offered || std::min(wanted, offered) == 0) return std::nullopt;
-  auto whole = readable_values(pair_.reference, of_run(run)), some = readable_values(pair_.candidate, of_start(start));
+  auto whole = readable_values(pair_.reference, of_run(run)),
+       some = readable_values(pair_.candidate, of_start(start));
   if (!whole || !some) return std::nullopt;
   if (wanted < offered) std::swap(whole, some);
   const int64_t total = squeezed(whole->shape)[0], row = numel(*whole) / total, count = numel(*some) / row;
   const auto lies_at = [&](int64_t first) {
     const Geometry rows{whole->dtype, {count * row}, {1}, first * row};
     return first >= 0 && first + count <= total &&
-           deviation(project(*whole, Geometry::contiguous(whole->dtype, whole->shape), rows), *some) <= kSameInput;
+           deviation(project(*whole, Geometry::contiguous(whole->dtype, whole->shape), rows), *some) <=
+               kSameInput;
   };
   if (numel(*some) % row != 0) return std::nullopt;
   if (expected < 0) expected = total - count;
@@ -89,7 +94,9 @@ bool CallInputs::is_batch(size_t run, size_t start) const {
   return larger.shape.size() >= (is_inexact(larger.dtype) ? 3 : 2) && larger.shape[0] > 1;
 }
 
-bool CallInputs::run_looks_like_warm_up(size_t run) const { return looks_like_warm_up(pair_.reference, of_run(run)); }
+bool CallInputs::run_looks_like_warm_up(size_t run) const {
+  return looks_like_warm_up(pair_.reference, of_run(run));
+}
 
 bool CallInputs::start_looks_like_warm_up(size_t start) const {
   return looks_like_warm_up(pair_.candidate, of_start(start));

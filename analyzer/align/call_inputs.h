@@ -14,8 +14,8 @@ class CallInputs {
   NodeId of_start(size_t start) const;
 
   bool are_same(size_t run, size_t start) const;
-  // Where the smaller input lies along the first dimension of the larger: at `expected`, which is negative for
-  // the end, or anywhere in a batch.
+  // Where the smaller input lies along the first dimension of the larger: at `expected`, which is negative
+  // for the end, or anywhere in a batch.
   std::optional<Part> part(size_t run, size_t start, int64_t expected) const;
   // Whether that dimension counts samples, of which one side may take only some.
   bool is_batch(size_t run, size_t start) const;

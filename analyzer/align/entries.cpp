@@ -77,7 +77,8 @@ class StartFinder {
     for (const bool same_size : {true, false}) {
       for (const WeightIndex::Entry& other : weights_.entries()) {
         if (found.empty() && other.node == main_weight(candidate_, candidate_.steps[other.readers[0]]) &&
-            is_like(other.readers[0]) && (!same_size || candidate_.numel(other.node) == reference_.numel(weight))) {
+            is_like(other.readers[0]) &&
+            (!same_size || candidate_.numel(other.node) == reference_.numel(weight))) {
           std::ranges::copy_if(other.readers, std::back_inserter(found), is_like);
         }
       }
@@ -99,8 +100,10 @@ std::vector<StepId> unclaimed_calls(const Program& candidate, const std::vector<
   }
   std::vector<StepId> starts;
   for (const auto& [number, run] : candidate.runs) {
-    const auto first = std::ranges::find_if(run.steps, [&](StepId id) { return !candidate.steps[id].kind->copies; });
-    if (run.inputs_announced && !claimed.contains(number) && first != run.steps.end()) starts.push_back(*first);
+    const auto first =
+        std::ranges::find_if(run.steps, [&](StepId id) { return !candidate.steps[id].kind->copies; });
+    if (run.inputs_announced && !claimed.contains(number) && first != run.steps.end())
+      starts.push_back(*first);
   }
   std::ranges::sort(starts);
   return starts;
@@ -112,7 +115,8 @@ size_t count_uses(const Program& program, const Run& run, StepId layer) {
   const Step& wanted = program.steps[layer];
   return std::ranges::count_if(run.steps, [&](StepId id) {
     const Step& step = program.steps[id];
-    return step.kind->family == wanted.kind->family && main_weight(program, step) == main_weight(program, wanted);
+    return step.kind->family == wanted.kind->family &&
+           main_weight(program, step) == main_weight(program, wanted);
   });
 }
 
@@ -140,13 +144,15 @@ std::vector<ModelCalls> find_model_calls(Pair& pair, WeightIndex& weights, const
         // table[token] is a view and no step. An encoder and a decoder may share one table.
         std::vector<StepId> later = finder.certain(linear);
         if (later.empty() && starts.empty()) later = finder.guessed(linear);
-        skips_lookup = !later.empty() && later.size() * count_uses(reference, run, entry) !=
-                                             starts.size() * count_uses(reference, run, linear) &&
+        skips_lookup = !later.empty() &&
+                       later.size() * count_uses(reference, run, entry) !=
+                           starts.size() * count_uses(reference, run, linear) &&
                        (starts.empty() || count_uses(reference, run, linear) == 1);
         if (skips_lookup) starts = std::move(later);
       }
       if (starts.empty()) starts = finder.guessed(entry);
-      const auto same = starts.empty() ? models.end() : std::ranges::find(models, starts, &ModelCalls::starts);
+      const auto same =
+          starts.empty() ? models.end() : std::ranges::find(models, starts, &ModelCalls::starts);
       model = same - models.begin();
       if (same == models.end()) models.push_back({{}, std::move(starts)});
     }

@@ -21,17 +21,19 @@ NodeId indices_of(const Program& program, StepId lookup) {
 bool extends(const Program& program, NodeId earlier, NodeId later) {
   if (program.numel(later) != program.numel(earlier) + 1) return false;
   const auto a = readable_values(program, earlier), b = readable_values(program, later);
-  return a && b && a->dtype == b->dtype && std::ranges::equal(bytes_of(*a), bytes_of(*b).first(bytes_of(*a).size()));
+  return a && b && a->dtype == b->dtype &&
+         std::ranges::equal(bytes_of(*a), bytes_of(*b).first(bytes_of(*a).size()));
 }
 
 bool is_on_table(const Program& program, NodeId node, int64_t size) {
   const auto has_size = [&](NodeId view) {
-    return program.snapshot(view).bytes == static_cast<uint64_t>(size) * info(program.geometry(view).dtype).size;
+    return program.snapshot(view).bytes ==
+           static_cast<uint64_t>(size) * info(program.geometry(view).dtype).size;
   };
   const StepId origin = program.origin(node);
-  return program.is_stored(node) &&
-         (has_size(node) || has_size(program.source(node)) ||
-          (origin != kNone && !program.steps[origin].operands.empty() && has_size(program.steps[origin].operands[0].node)));
+  return program.is_stored(node) && (has_size(node) || has_size(program.source(node)) ||
+                                     (origin != kNone && !program.steps[origin].operands.empty() &&
+                                      has_size(program.steps[origin].operands[0].node)));
 }
 
 }  // namespace
@@ -74,7 +76,8 @@ std::map<int64_t, int64_t> generation_steps(const Program& program) {
     const NodeId tokens = indices_of(program, lookup);
     if (const auto before = latest.find(run.module); before != latest.end()) {
       const auto [earlier, earlier_tokens] = before->second;
-      if (has_state(program, run) || extends(program, earlier_tokens, tokens)) steps[number] = steps[earlier] + 1;
+      if (has_state(program, run) || extends(program, earlier_tokens, tokens))
+        steps[number] = steps[earlier] + 1;
     }
     latest[run.module] = {number, tokens};
   }
@@ -93,14 +96,18 @@ NodeId viewed_rows(const Pair& pair, const Matching& matching, const RunPair& ru
     if (!is_unmatched(id)) layers.push_back(matching.candidate_of(id));
   }
   if (layers.empty()) return kNone;
-  const auto is_free = [&](StepId id) { return matching.reference_of(id) == kNone && !candidate.steps[id].is_stored; };
+  const auto is_free = [&](StepId id) {
+    return matching.reference_of(id) == kNone && !candidate.steps[id].is_stored;
+  };
   std::vector<StepId> readers = reach(candidate, {std::ranges::min(layers)}, &Step::parents, is_free);
   readers.push_back(std::ranges::min(layers));
-  std::erase_if(readers, [&](StepId id) { return candidate.steps[id].is_stored || !admits(candidate, run_pair, id); });
+  std::erase_if(readers,
+                [&](StepId id) { return candidate.steps[id].is_stored || !admits(candidate, run_pair, id); });
   std::ranges::sort(readers);
   for (const StepId id : readers) {
     for (const Operand& operand : candidate.steps[id].operands) {
-      if (candidate.numel(operand.node) < table && is_on_table(candidate, operand.node, table)) return operand.node;
+      if (candidate.numel(operand.node) < table && is_on_table(candidate, operand.node, table))
+        return operand.node;
     }
   }
   return kNone;
@@ -111,9 +118,12 @@ std::optional<Link> find_fork(Pair& pair, const Matching& matching, const RunPai
   if (lookup == kNone) return std::nullopt;
   const StepId counterpart = matching.candidate_of(lookup);
   const bool is_step = counterpart != kNone && indices_of(pair.candidate, counterpart) != kNone;
-  const NodeId wanted = is_step ? indices_of(pair.reference, lookup) : pair.reference.steps[lookup].outputs[0];
-  const NodeId offered = is_step ? indices_of(pair.candidate, counterpart) : viewed_rows(pair, matching, run_pair, lookup);
-  if (offered == kNone || !pair.reference.has_values(wanted) || !pair.candidate.has_values(offered)) return std::nullopt;
+  const NodeId wanted =
+      is_step ? indices_of(pair.reference, lookup) : pair.reference.steps[lookup].outputs[0];
+  const NodeId offered =
+      is_step ? indices_of(pair.candidate, counterpart) : viewed_rows(pair, matching, run_pair, lookup);
+  if (offered == kNone || !pair.reference.has_values(wanted) || !pair.candidate.has_values(offered))
+    return std::nullopt;
   const Arranged arranged = arrange(pair, wanted, offered, run_pair.part).value_or(Arranged{wanted, offered});
   if (pair.deviation(arranged.reference, arranged.candidate) <= kSameRow) return std::nullopt;
   const bool is_given = is_step && !is_fed_back(pair.reference, wanted);

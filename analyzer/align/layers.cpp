@@ -26,15 +26,18 @@ int64_t features(const Program& program, StepId step) {
 
 class LayerMatcher {
  public:
-  LayerMatcher(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const RunPair& run_pair, Matching& matching)
+  LayerMatcher(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const RunPair& run_pair,
+               Matching& matching)
       : pair_(pair), weights_(weights), blocks_(blocks), run_pair_(run_pair), matching_(matching) {}
 
   void match(StepId id) {
     const Step& step = pair_.reference.steps[id];
     const NodeId weight = main_weight(pair_.reference, step);
     std::vector<StepId> ancestors = matched_ancestors(pair_, matching_, id);
-    // What an earlier call computed, such as the next token, may reach the candidate by a way that is not seen.
-    std::erase_if(ancestors, [&](StepId other) { return matching_.reference_of(other) < run_pair_.run->steps.front(); });
+    // What an earlier call computed, such as the next token, may reach the candidate by a way that is not
+    // seen.
+    std::erase_if(ancestors,
+                  [&](StepId other) { return matching_.reference_of(other) < run_pair_.run->steps.front(); });
     const StepId after = ancestors.empty() ? kNone : std::ranges::max(ancestors);
     std::map<StepId, int> scores;
     for (const auto* entry : weights_.with_name(weight)) {
@@ -42,7 +45,8 @@ class LayerMatcher {
     }
     if (scores.size() != 1) {
       const WeightIndex::Entries equal = holders(weight);
-      const bool is_unique = !blocks_.blocks_of(weight).empty() || (equal.size() == 1 && equal[0]->copies == 1);
+      const bool is_unique =
+          !blocks_.blocks_of(weight).empty() || (equal.size() == 1 && equal[0]->copies == 1);
       for (const auto* entry : equal) {
         for (const StepId reader : free_readers(*entry, id, after)) {
           if (!is_unique || !skips_next_layer(id, after, reader))
@@ -88,9 +92,10 @@ class LayerMatcher {
   // A fused layer is open to all that read its input.
   bool is_open_to(StepId wanted, StepId step) const {
     const StepId holder = matching_.reference_of(step);
-    return is_free(step) || (holder != kNone && !matching_.shares_of(holder).empty() &&
-                             !matching_.is_separate_bias(step) && are_siblings(pair_.reference, holder, wanted) &&
-features(pair_.candidate, step) > features(pair_.reference, holder));
+    return is_free(step) ||
+           (holder != kNone && !matching_.shares_of(holder).empty() && !matching_.is_separate_bias(step) &&
+            are_siblings(pair_.reference, holder, wanted) &&
+            features(pair_.candidate, step) > features(pair_.reference, holder));
   }
 
   WeightIndex::Entries holders(NodeId weight) const {
@@ -135,7 +140,8 @@ features(pair_.candidate, step) > features(pair_.reference, holder));
     const auto remoteness = [&](StepId step) {
       const bool is_later = step > run_pair_.candidate_entry;
       return std::tuple(!is_same_kind(pair_.reference.steps[wanted], pair_.candidate.steps[step]),
-                        is_later != (wanted > run_pair_.reference_entry), std::abs(step - run_pair_.candidate_entry));
+                        is_later != (wanted > run_pair_.reference_entry),
+                        std::abs(step - run_pair_.candidate_entry));
     };
     return !later.empty() && remoteness(later[0]) < remoteness(from[-1]) ? later : std::vector{from[-1]};
   }
@@ -162,7 +168,8 @@ features(pair_.candidate, step) > features(pair_.reference, holder));
     const Program& candidate = pair_.candidate;
     const auto is_layer = [&](StepId step) { return candidate.steps[step].has_weights(); };
     std::vector<StepId> before = reach(candidate, {reader}, &Step::parents, std::not_fn(is_layer));
-    return std::ranges::none_of(before, [&](StepId step) { return is_layer(step) && step > after && is_free(step); });
+    return std::ranges::none_of(before,
+                                [&](StepId step) { return is_layer(step) && step > after && is_free(step); });
   }
 
   // Whether the reference has these weights in another layer, and this is the candidate's only use of them.

@@ -32,7 +32,11 @@ Link& LinkBuilder::add(Link link) {
 }
 
 Link& LinkBuilder::add(const Arranged& tensors, LinkRole role, bool primary) {
-  return add({.reference = tensors.reference, .candidate = tensors.candidate, .role = role, .primary = primary, .is_part = tensors.is_part});
+  return add({.reference = tensors.reference,
+              .candidate = tensors.candidate,
+              .role = role,
+              .primary = primary,
+              .is_part = tensors.is_part});
 }
 
 void LinkBuilder::add_run(size_t index, const std::vector<StepId>& post_processing) {
@@ -64,8 +68,9 @@ std::optional<Arranged> LinkBuilder::arrange_for(StepId id, NodeId reference, No
   const Step& step = pair_.reference.steps[id];
   if (run_pair().part) return arrange(pair_, reference, candidate, run_pair().part);
   const Shape &a = pair_.reference.geometry(reference).shape, &b = pair_.candidate.geometry(candidate).shape;
-  const bool spatial = is_spatial(step) &&
-                       step.kind->family == pair_.candidate.steps[alignment_.matching.candidate_of(id)].kind->family;
+  const bool spatial =
+      is_spatial(step) &&
+      step.kind->family == pair_.candidate.steps[alignment_.matching.candidate_of(id)].kind->family;
   sides_exchanged_ |= spatial && a.size() == b.size() && a != b && numel(a) == numel(b);
   if (spatial || sides_exchanged_) return Arranged{reference, candidate};
   if (step.has_weights()) return arrange_or_last(pair_, reference, candidate);
@@ -75,23 +80,29 @@ std::optional<Arranged> LinkBuilder::arrange_for(StepId id, NodeId reference, No
 void LinkBuilder::link_operands(StepId id, StepId counterpart, LinkRole role) {
   const Matching& matching = alignment_.matching;
   const Step& step = pair_.reference.steps[id];
-  const bool same_result_size = pair_.reference.numel(step.outputs[0]) == pair_.candidate.numel(pair_.candidate.steps[counterpart].outputs[0]);
+  const bool same_result_size = pair_.reference.numel(step.outputs[0]) ==
+                                pair_.candidate.numel(pair_.candidate.steps[counterpart].outputs[0]);
   for (const auto& [wanted, offered] : corresponding_operands(pair_, matching, id, counterpart)) {
     const bool input = role == LinkRole::kInside && is_input(wanted->node);
     const StepId writer = pair_.reference.origin(wanted->node), other = pair_.candidate.origin(offered->node);
     // A rewrite may reach the same result from other operands.
-    if (!input && !step.has_weights() && writer != kNone && other != kNone && matching.reference_of(other) != writer &&
-        is_in_rewrite(pair_, matching, id)) {
+    if (!input && !step.has_weights() && writer != kNone && other != kNone &&
+        matching.reference_of(other) != writer && is_in_rewrite(pair_, matching, id)) {
       continue;
     }
     const auto arranged = arrange_for(id, wanted->node, offered->node);
     // One side may repeat or pad what the other broadcasts or masks.
-    if (!arranged || (!input && !step.has_weights() && same_result_size &&
-                      pair_.reference.numel(arranged->reference) != pair_.candidate.numel(arranged->candidate))) {
+    if (!arranged ||
+        (!input && !step.has_weights() && same_result_size &&
+         pair_.reference.numel(arranged->reference) != pair_.candidate.numel(arranged->candidate))) {
       continue;
     }
-    add({.reference = arranged->reference, .candidate = arranged->candidate, .role = input ? LinkRole::kInput : role,
-         .reference_reader = id, .candidate_reader = counterpart, .is_part = arranged->is_part});
+    add({.reference = arranged->reference,
+         .candidate = arranged->candidate,
+         .role = input ? LinkRole::kInput : role,
+         .reference_reader = id,
+         .candidate_reader = counterpart,
+         .is_part = arranged->is_part});
   }
 }
 
@@ -102,7 +113,8 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
   for (const Share& share : matching.shares_of(id)) {
     link_operands(id, share.candidate, role);
     const auto results = shared_results(pair_, id, share);
-    const auto arranged = results ? arrange_for(id, pair_.reference.node_for(results->first), pair_.candidate.node_for(results->second))
+    const auto arranged = results ? arrange_for(id, pair_.reference.node_for(results->first),
+                                                pair_.candidate.node_for(results->second))
                                   : std::nullopt;
     if (!arranged) continue;
     add(*arranged, role, true).is_reordered = !share.candidate_features.is_contiguous();

@@ -13,7 +13,8 @@ uint64_t scrambled(float value) {
   return product ^ (product >> 29);
 }
 
-std::optional<std::pair<Tensor, Tensor>> both(std::optional<Tensor> reference, std::optional<Tensor> candidate) {
+std::optional<std::pair<Tensor, Tensor>> both(std::optional<Tensor> reference,
+                                              std::optional<Tensor> candidate) {
   if (!reference || !candidate) return std::nullopt;
   return std::pair(std::move(*reference), std::move(*candidate));
 }
@@ -42,7 +43,8 @@ Geometry features_in_bias_step(const Program& program, const Share& share) {
 // A bias that is added to columns has the shape [features, 1], and one that is added to rows [features].
 std::optional<Tensor> select_like_bias(const Program& program, const Share& share, bool of_result) {
   const Step& step = program.steps[share.bias];
-  const auto bias = std::ranges::find_if(step.operands, [&](const Operand& in) { return program.is_stored(in.node); });
+  const auto bias =
+      std::ranges::find_if(step.operands, [&](const Operand& in) { return program.is_stored(in.node); });
   if (bias == step.operands.end()) return std::nullopt;
   const Shape& shape = program.geometry(bias->node).shape;
   const auto from_end = static_cast<size_t>(shape.end() - std::ranges::max_element(shape));
@@ -98,7 +100,8 @@ std::vector<double> row_fingerprints(const Program& program, const Matrix& matri
     }
   }
   std::vector<double> fingerprints(sums.size());
-  std::ranges::transform(sums, fingerprints.begin(), [](uint64_t sum) { return static_cast<double>(sum >> 11); });
+  std::ranges::transform(sums, fingerprints.begin(),
+                         [](uint64_t sum) { return static_cast<double>(sum >> 11); });
   return fingerprints;
 }
 
@@ -119,7 +122,8 @@ std::optional<Tensor> select_features(Tensor tensor, size_t dim, const Geometry&
   return tensor;
 }
 
-std::optional<std::pair<Tensor, Tensor>> shared_weights(const Pair& pair, StepId reference, const Share& share) {
+std::optional<std::pair<Tensor, Tensor>> shared_weights(const Pair& pair, StepId reference,
+                                                        const Share& share) {
   const auto select = [](const Program& program, StepId step, const Geometry& features) {
     const auto matrix = matrix_of(program, program.steps[step]);
     return matrix ? select_features(program.nodes[matrix->node].tensor, matrix->feature_dim, features)
@@ -129,7 +133,8 @@ std::optional<std::pair<Tensor, Tensor>> shared_weights(const Pair& pair, StepId
               select(pair.candidate, share.candidate, share.candidate_features));
 }
 
-std::optional<std::pair<Tensor, Tensor>> shared_biases(const Pair& pair, StepId reference, const Share& share) {
+std::optional<std::pair<Tensor, Tensor>> shared_biases(const Pair& pair, StepId reference,
+                                                       const Share& share) {
   const auto select = [](const Program& program, StepId step, const Geometry& features) {
     const Operand* bias = find_bias(program.steps[step]);
     return bias != nullptr
@@ -141,10 +146,12 @@ std::optional<std::pair<Tensor, Tensor>> shared_biases(const Pair& pair, StepId 
                                   : select(pair.candidate, share.candidate, share.candidate_features));
 }
 
-std::optional<std::pair<Tensor, Tensor>> shared_results(const Pair& pair, StepId reference, const Share& share) {
+std::optional<std::pair<Tensor, Tensor>> shared_results(const Pair& pair, StepId reference,
+                                                        const Share& share) {
   const auto select = [](const Program& program, StepId id, const Geometry& features) {
     const Step& step = program.steps[id];
-    return select_features(program.nodes[step.outputs[0]].tensor, result_feature_dim(program, step), features);
+    return select_features(program.nodes[step.outputs[0]].tensor, result_feature_dim(program, step),
+                           features);
   };
   return both(select(pair.reference, reference, share.reference_features),
               share.bias != kNone ? select_like_bias(pair.candidate, share, true)

@@ -31,7 +31,8 @@ inline std::vector<StepId> matched_ancestors(const Pair& pair, const Matching& m
   std::vector<StepId> counterparts;
   const auto unmatched = [&](StepId id) { return matching.candidate_of(id) == kNone; };
   for (const StepId ancestor : reach(pair.reference, {step}, &Step::parents, unmatched)) {
-    if (!unmatched(ancestor)) std::ranges::copy(matching.results_of(ancestor), std::back_inserter(counterparts));
+    if (!unmatched(ancestor))
+      std::ranges::copy(matching.results_of(ancestor), std::back_inserter(counterparts));
   }
   return counterparts;
 }

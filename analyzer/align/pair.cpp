@@ -83,8 +83,9 @@ bool Pair::equal_weights(const Tensor& reference_weight, const Tensor& candidate
                                                 bytes_of(candidate.values(candidate_weight)));
     }
     const DType coarser = epsilon(a) > epsilon(b) ? a : b;
-    return known->second = layerdiff::deviation(read_widened_weight(reference.store(), reference_weight, coarser),
-                                                read_widened_weight(candidate.store(), candidate_weight, coarser)) == 0;
+    return known->second =
+               layerdiff::deviation(read_widened_weight(reference.store(), reference_weight, coarser),
+                                    read_widened_weight(candidate.store(), candidate_weight, coarser)) == 0;
   } catch (const DamagedTrace&) {
     return false;  // the program remembers the damage for the report
   }

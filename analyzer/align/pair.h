@@ -32,8 +32,12 @@ class Pair {
   bool equal_weights(NodeId reference_node, NodeId candidate_node, bool transposed);
 
   // The sum of the absolute values, or 0 if they are missing.
-  double reference_magnitude(NodeId node) { return moments_of(reference, node, reference_moments_).value_or(Moments()).magnitude; }
-  double candidate_magnitude(NodeId node) { return moments_of(candidate, node, candidate_moments_).value_or(Moments()).magnitude; }
+  double reference_magnitude(NodeId node) {
+    return moments_of(reference, node, reference_moments_).value_or(Moments()).magnitude;
+  }
+  double candidate_magnitude(NodeId node) {
+    return moments_of(candidate, node, candidate_moments_).value_or(Moments()).magnitude;
+  }
 
   // Infinite if the values are missing.
   double deviation(NodeId reference_node, NodeId candidate_node) const;

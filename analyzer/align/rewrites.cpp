@@ -13,7 +13,8 @@ constexpr double kSameValues = 1e-5;
 bool is_sole_reader(const Pair& pair, const Matching& matching, StepId reference) {
   const Step& step = pair.reference.steps[reference];
   const Step& other = pair.candidate.steps[matching.candidate_of(reference)];
-  return step.operands.size() == other.operands.size() && std::ranges::any_of(step.parents, [&](StepId parent) {
+  return step.operands.size() == other.operands.size() &&
+         std::ranges::any_of(step.parents, [&](StepId parent) {
            const StepId counterpart = matching.result_of(parent);
            return counterpart != kNone && pair.reference.steps[parent].children.size() == 1 &&
                   matching.shares_of(parent).empty() &&
@@ -26,9 +27,11 @@ ptrdiff_t unmatched_around(const Pair& pair, const Matching& matching, const Pro
                            const auto& counterpart) {
   const auto passes = [&](StepId step) {
     const StepId matched = counterpart(step);
-    return program.steps[step].follows_layer && program.steps[step].scope().run == program.steps[id].scope().run &&
-           (matched == kNone || (!pair.reference.steps[matched].has_weights() && matching.candidate_of(matched) != kNone &&
-                                 !is_sole_reader(pair, matching, matched)));
+    return program.steps[step].follows_layer &&
+           program.steps[step].scope().run == program.steps[id].scope().run &&
+           (matched == kNone ||
+            (!pair.reference.steps[matched].has_weights() && matching.candidate_of(matched) != kNone &&
+             !is_sole_reader(pair, matching, matched)));
   };
   const auto is_left = [&](StepId step) { return counterpart(step) == kNone && passes(step); };
   return std::ranges::count_if(reach(program, {id}, &Step::parents, passes), is_left) +
@@ -40,10 +43,13 @@ ptrdiff_t unmatched_around(const Pair& pair, const Matching& matching, const Pro
 void mark_activations(Program& program) {
   for (Step& step : program.steps) {
     // Rotary angles are a product with a vector of frequencies.
-    const bool is_layer = step.has_weights() && !is_one_of(step.kind->family, {"add", "sub", "mul", "div", "outer"}) &&
-                          (step.kind->family != "product" || squeezed(program.geometry(main_weight(program, step)).shape).size() > 1);
-    step.follows_layer = is_layer ||
-        std::ranges::any_of(step.parents, [&](StepId parent) { return program.steps[parent].follows_layer; });
+    const bool is_layer = step.has_weights() &&
+                          !is_one_of(step.kind->family, {"add", "sub", "mul", "div", "outer"}) &&
+                          (step.kind->family != "product" ||
+                           squeezed(program.geometry(main_weight(program, step)).shape).size() > 1);
+    step.follows_layer = is_layer || std::ranges::any_of(step.parents, [&](StepId parent) {
+                           return program.steps[parent].follows_layer;
+                         });
   }
 }
 
@@ -51,7 +57,8 @@ bool is_in_rewrite(const Pair& pair, const Matching& matching, StepId reference)
   const auto if_matched = [&](StepId step) { return matching.candidate_of(step) == kNone ? kNone : step; };
   const auto reference_of = [&](StepId step) { return matching.reference_of(step); };
   return unmatched_around(pair, matching, pair.reference, reference, if_matched) +
-             unmatched_around(pair, matching, pair.candidate, matching.candidate_of(reference), reference_of) >
+             unmatched_around(pair, matching, pair.candidate, matching.candidate_of(reference),
+                              reference_of) >
          kLeftByOneMistake;
 }
 
@@ -65,7 +72,8 @@ void drop_chance_matches(Pair& pair, const RunPair& run_pair, Matching& matching
       continue;
     }
     const NodeId wanted = step.outputs[0], offered = pair.candidate.steps[counterpart].outputs[0];
-    const double rounding = std::max(epsilon(pair.reference.geometry(wanted).dtype), epsilon(pair.candidate.geometry(offered).dtype));
+    const double rounding = std::max(epsilon(pair.reference.geometry(wanted).dtype),
+                                     epsilon(pair.candidate.geometry(offered).dtype));
     if (pair.dissimilarity(wanted, offered) > std::max(kSameValues, rounding)) matching.remove(id);
   }
 }

@@ -36,8 +36,8 @@ std::vector<NodeId> LinkBuilder::tensors_entering() const {
   for (const StepId id : run_pair().run->steps) {
     const StepId counterpart = alignment_.matching.candidate_of(id);
     if (counterpart == kNone) continue;
-    std::vector<StepId> steps = reach(candidate, {counterpart}, &Step::parents, [&](StepId step) {
-      return is_free(step) && !seen.contains(step); });
+    std::vector<StepId> steps = reach(candidate, {counterpart}, &Step::parents,
+                                      [&](StepId step) { return is_free(step) && !seen.contains(step); });
     std::erase_if(steps, [&](StepId step) { return !is_free(step) || !seen.insert(step).second; });
     steps.push_back(counterpart);
     for (const StepId step : steps) {
@@ -95,7 +95,8 @@ void LinkBuilder::link_inputs() {
     const auto similar = std::ranges::find_if(offered, [&](NodeId in) {
       const bool is_raw_integers = !is_inexact(reference.geometry(node).dtype) &&
                                    candidate.origin(in) == kNone && candidate.parameter(in) == nullptr;
-      return reference.numel(node) == candidate.numel(in) && (announced != nullptr || is_raw_integers) && !run_pair().part;
+      return reference.numel(node) == candidate.numel(in) && (announced != nullptr || is_raw_integers) &&
+             !run_pair().part;
     });
     if (similar == offered.end()) continue;
     add({node, *similar, 0, LinkRole::kInput, true});
@@ -146,7 +147,8 @@ void LinkBuilder::link_outputs() {
   std::set<SnapshotId> snapshots;
   for (const auto& [name, output] : outputs) {
     if (const NodeId node = announced_output(output, offered); node != kNone) {
-      const auto arranged = run_pair().part ? arrange(pair_, output, node, run_pair().part) : arrange_or_last(pair_, output, node);
+      const auto arranged = run_pair().part ? arrange(pair_, output, node, run_pair().part)
+                                            : arrange_or_last(pair_, output, node);
       if (arranged) add(*arranged, LinkRole::kOutput, !is_linked(output));
     } else if (!is_linked(output)) {
       link_by_value(output, tensors_downstream(output), INFINITY, LinkRole::kOutput);
@@ -155,7 +157,8 @@ void LinkBuilder::link_outputs() {
   }
   for (Link& link : alignment_.links | std::views::reverse) {
     if (link.run_pair != run_pair_) break;
-    if (snapshots.contains(identity(link.reference)) && link.primary && link.role == LinkRole::kInside) link.role = LinkRole::kOutput;
+    if (snapshots.contains(identity(link.reference)) && link.primary && link.role == LinkRole::kInside)
+      link.role = LinkRole::kOutput;
   }
 }
 

@@ -191,7 +191,8 @@ class ModelPairing {
     for (const size_t run : runs) needed += uses_[run];
     const size_t extra = free.size() - std::min(needed, free.size());
     for (size_t skipped = extra + 1; skipped-- > 0;) {
-      if (pair_.candidate.numel(inputs_.of_start(free[skipped])) == pair_.reference.numel(inputs_.of_run(runs[0])))
+      if (pair_.candidate.numel(inputs_.of_start(free[skipped])) ==
+          pair_.reference.numel(inputs_.of_run(runs[0])))
         return free[skipped];
     }
     return free[extra];
@@ -201,7 +202,8 @@ class ModelPairing {
     const Program& candidate = pair_.candidate;
     const auto original = candidate.runs.find(start(first).scope().run);
     if (uses_[run] != 1 || original == candidate.runs.end() || continues(run)) return;
-    const auto [low, high] = free_by_magnitude().equal_range(pair_.candidate_magnitude(inputs_.of_start(first)));
+    const auto [low, high] =
+        free_by_magnitude().equal_range(pair_.candidate_magnitude(inputs_.of_start(first)));
     for (const auto& [magnitude, index] :
          std::ranges::subrange(low, high) | std::views::reverse | std::views::take(kCallsTried)) {
       if (index < first || taken_[index] || !inputs_.are_same(run, index)) continue;

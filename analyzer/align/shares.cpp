@@ -92,7 +92,9 @@ struct Layers {
       const Matrix other = matrix_of(pair.candidate, pair.candidate.steps[peer]).value_or(Matrix());
       if (matching.reference_of(peer) != kNone || weights.is_known(weights.entry_of(other.node))) continue;
       const auto* block = block_in(wanted.node, other.node);
-      const auto is_same = [&](const Share& share) { return share.reference_features == block->reference_features; };
+      const auto is_same = [&](const Share& share) {
+        return share.reference_features == block->reference_features;
+      };
       if (block != nullptr && std::ranges::none_of(shares, is_same)) {
         shares.push_back({peer, block->reference_features, block->candidate_features});
         vacancies.take(block->reference_features);
@@ -126,7 +128,8 @@ bool feeds_a_layer(const Program& program, StepId id) {
 }  // namespace
 
 bool are_siblings(const Program& program, StepId a, StepId b) {
-  return a != kNone && b != kNone && input_of(program, a) != 0 && input_of(program, a) == input_of(program, b);
+  return a != kNone && b != kNone && input_of(program, a) != 0 &&
+         input_of(program, a) == input_of(program, b);
 }
 
 std::vector<Share> find_shares(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const Matching& matching,
@@ -135,9 +138,11 @@ std::vector<Share> find_shares(Pair& pair, WeightIndex& weights, BlockIndex& blo
              offered = matrix_of(pair.candidate, pair.candidate.steps[candidate]);
   if (!wanted || !offered || wanted->inputs != offered->inputs) return {};
   const Layers layers{pair, weights, blocks, matching};
-  if (wanted->features < offered->features) return layers.within_candidate(reference, *wanted, candidate, *offered);
+  if (wanted->features < offered->features)
+    return layers.within_candidate(reference, *wanted, candidate, *offered);
   if (wanted->features > offered->features) return layers.within_reference(*wanted, candidate);
-  const auto* block = feeds_a_layer(pair.reference, reference) ? blocks.reordering(*wanted, *offered) : nullptr;
+  const auto* block =
+      feeds_a_layer(pair.reference, reference) ? blocks.reordering(*wanted, *offered) : nullptr;
   if (block == nullptr) return {};
   return {{candidate, block->reference_features, block->candidate_features}};
 }

@@ -17,9 +17,13 @@ bool is_output_activation(const Step& step) {
 class StepMatcher {
  public:
   StepMatcher(Pair& pair, const RunPair& run_pair, Matching& matching)
-      : pair_(pair), run_pair_(run_pair), matching_(matching),
- meets_unseen_code_(!run_pair.entries_correspond ||
- std::any_of(pair.candidate.steps.begin() + run_pair.candidate_entry, pair.candidate.steps.begin() + run_pair.end, std::mem_fn(&Step::follows_unseen_code))) {}
+      : pair_(pair),
+        run_pair_(run_pair),
+        matching_(matching),
+        meets_unseen_code_(!run_pair.entries_correspond ||
+                           std::any_of(pair.candidate.steps.begin() + run_pair.candidate_entry,
+                                       pair.candidate.steps.begin() + run_pair.end,
+                                       std::mem_fn(&Step::follows_unseen_code))) {}
 
   // Among the readers of what this step's inputs are matched to. With `all_inputs`, each input that some
   // layer feeds must agree; otherwise one is enough.
@@ -29,9 +33,10 @@ class StepMatcher {
     std::vector<StepId> offers;
     for (const StepId parent : step.parents) {
       for (const StepId counterpart : matching_.results_of(parent)) {
-      for (const StepId child : readers_in_window(counterpart)) {
-        if (is_alike(id, child) && (!all_inputs || inputs_agree(id, child))) offers.push_back(child);
-      }}
+        for (const StepId child : readers_in_window(counterpart)) {
+          if (is_alike(id, child) && (!all_inputs || inputs_agree(id, child))) offers.push_back(child);
+        }
+      }
     }
     if (offers.empty() && !all_inputs) offers = beyond_unseen_code(id);
     if (offers.empty()) return;
@@ -94,7 +99,8 @@ class StepMatcher {
   }
 
   bool are_same_size(StepId id, StepId offer) const {
-    return layerdiff::are_same_size(pair_, pair_.reference.steps[id].outputs[0], pair_.candidate.steps[offer].outputs[0], run_pair_.part);
+    return layerdiff::are_same_size(pair_, pair_.reference.steps[id].outputs[0],
+                                    pair_.candidate.steps[offer].outputs[0], run_pair_.part);
   }
 
   std::vector<StepId> readers_in_window(StepId step) const {
@@ -115,7 +121,7 @@ class StepMatcher {
     }
     // A wrong stride or size changes the shape. Arithmetic of another size is rather another decomposition.
     return are_same_size(id, offer) ||
- (step.has_weights() == other.has_weights() && step.operands.size() == other.operands.size() &&
+           (step.has_weights() == other.has_weights() && step.operands.size() == other.operands.size() &&
             (step.operands.size() == 1 || sizes_differ_already(step)) && step.kind->family != "product");
   }
 

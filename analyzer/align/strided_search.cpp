@@ -25,7 +25,8 @@ class Search {
         furthest_(index_of(start, layout.shape)),
         positions_{start} {
     view_.dtype = layout.dtype;
-    view_.offset = std::inner_product(furthest_.begin(), furthest_.end(), layout.strides.begin(), layout.offset);
+    view_.offset =
+        std::inner_product(furthest_.begin(), furthest_.end(), layout.strides.begin(), layout.offset);
   }
 
   std::optional<Geometry> run() {
@@ -65,7 +66,8 @@ class Search {
     const int64_t last = std::ssize(positions_) - 1, probes = std::min(last, kProbes);
     const auto block_agrees = [&](int64_t block) {
       for (int64_t probe = 0; probe <= probes; ++probe) {
-        if (!agrees(block, probe == 0 ? 0 : last * probe / probes, step * logical_strides_[dim])) return false;
+        if (!agrees(block, probe == 0 ? 0 : last * probe / probes, step * logical_strides_[dim]))
+          return false;
       }
       return true;
     };

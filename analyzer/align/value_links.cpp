@@ -41,8 +41,11 @@ bool LinkBuilder::link_by_view(NodeId wanted, std::vector<NodeId> offered) {
   Program& candidate = pair_.candidate;
   const DType dtype = pair_.reference.geometry(wanted).dtype;
   const auto is_real = [](DType type) { return is_inexact(type) && !is_complex(type); };
-  std::erase_if(offered, [&](NodeId node) { return !is_real(candidate.geometry(node).dtype) || candidate.numel(node) < 2; });
-  const auto values = offered.empty() || !is_real(dtype) ? std::nullopt : readable_values(pair_.reference, wanted);
+  std::erase_if(offered, [&](NodeId node) {
+    return !is_real(candidate.geometry(node).dtype) || candidate.numel(node) < 2;
+  });
+  const auto values =
+      offered.empty() || !is_real(dtype) ? std::nullopt : readable_values(pair_.reference, wanted);
   if (!values || numel(*values) < 2) return false;
   const Array numbers = to_doubles(*values);
   const auto count = static_cast<double>(numel(numbers));
@@ -106,8 +109,10 @@ std::vector<NodeId> LinkBuilder::tables_read() const {
     if (!step.follows_layer || !admits(candidate, run_pair(), id)) continue;
     for (const Operand& operand : step.operands) {
       const StepId origin = candidate.origin(operand.node);
-      const bool is_table = origin == kNone || !(candidate.steps[origin].follows_layer || candidate.steps[origin].kind->copies);
-      if (is_table && !operand.is_weight && std::ranges::count(tables, operand.node) == 0) tables.push_back(operand.node);
+      const bool is_table =
+          origin == kNone || !(candidate.steps[origin].follows_layer || candidate.steps[origin].kind->copies);
+      if (is_table && !operand.is_weight && std::ranges::count(tables, operand.node) == 0)
+        tables.push_back(operand.node);
     }
   }
   return tables;
@@ -123,7 +128,8 @@ void LinkBuilder::link_module_outputs() {
       const StepId origin = reference.origin(output);
       if (is_linked(output) || origin == kNone || !tried.insert(output).second) continue;
       if (const NodeId rows = viewed_rows(pair_, alignment_.matching, run_pair(), origin); rows != kNone) {
-        if (const auto arranged = arrange(pair_, output, rows, run_pair().part)) add(*arranged, LinkRole::kInside, true);
+        if (const auto arranged = arrange(pair_, output, rows, run_pair().part))
+          add(*arranged, LinkRole::kInside, true);
       } else if (!link_by_value(output, tensors_downstream(output), kAlike, LinkRole::kInside) &&
                  !reference.steps[origin].follows_layer && !run_pair().part) {
         if (!tables) tables = tables_read();
@@ -156,7 +162,8 @@ void LinkBuilder::link_state() {
     for (const StepId reader : readers) {
       if (reader == kNone) continue;
       for (const Operand& operand : candidate.steps[reader].operands) {
-        if (outlives_call(operand.node) && std::ranges::count(offered, operand.node) == 0) offered.push_back(operand.node);
+        if (outlives_call(operand.node) && std::ranges::count(offered, operand.node) == 0)
+          offered.push_back(operand.node);
       }
     }
     link_by_view(step.outputs[0], offered);

@@ -13,10 +13,10 @@ namespace {
 bool may_be_weight(const Program& program, const Operand& operand) {
   const Geometry& geometry = program.geometry(operand.node);
   const StepId origin = program.origin(operand.node);
-  return operand.is_weight || (is_inexact(geometry.dtype) && !geometry.shape.empty() &&
-                               program.is_stored(operand.node) &&
-                               (origin == kNone || (program.steps[origin].scope().run == kNoRun &&
-                                                    !program.steps[origin].operands.empty())));
+  return operand.is_weight ||
+         (is_inexact(geometry.dtype) && !geometry.shape.empty() && program.is_stored(operand.node) &&
+          (origin == kNone ||
+           (program.steps[origin].scope().run == kNoRun && !program.steps[origin].operands.empty())));
 }
 
 }  // namespace
@@ -36,7 +36,8 @@ WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
   for (StepId id = 0; id < std::ssize(program.steps); ++id) {
     const Step& step = program.steps[id];
     // Packing weights at start-up is no use of them.
-    if (step.kind->copies || (step.is_stored && step.scope().run == kNoRun && is_one_of(step.kind->family, {"cat", "stack"})))
+    if (step.kind->copies ||
+        (step.is_stored && step.scope().run == kNoRun && is_one_of(step.kind->family, {"cat", "stack"})))
       continue;
     for (const Operand& operand : step.operands) {
       if (may_be_weight(program, operand)) add_reader(id, operand.node);

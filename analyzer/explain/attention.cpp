@@ -18,15 +18,18 @@ struct Opened {
 
   bool has_scores() const { return mine && mine->query_count() >= theirs.query_count(); }
   double my_score(int64_t query, int64_t key) const {
-    return mine && key < mine->key_count() ? doubles(mine->scores)[query * mine->key_count() + key] : -INFINITY;
+    return mine && key < mine->key_count() ? doubles(mine->scores)[query * mine->key_count() + key]
+                                           : -INFINITY;
   }
 
-  std::optional<Explanation> prove(const Attention& changed, std::string_view change, Explanation explanation) const {
+  std::optional<Explanation> prove(const Attention& changed, std::string_view change,
+                                   Explanation explanation) const {
     const Shape& shape = trial.pair.reference.geometry(theirs.result).shape;
     const Array result = attend(changed);
-    const auto residual = numel(result) == numel(shape)
-                              ? trial.reference_reproduces({.values = {{theirs.result, reshaped(result, shape)}}})
-                              : std::nullopt;
+    const auto residual =
+        numel(result) == numel(shape)
+            ? trial.reference_reproduces({.values = {{theirs.result, reshaped(result, shape)}}})
+            : std::nullopt;
     if (!residual) return std::nullopt;
     explanation.proof = reproduced(change, *residual);
     if (explanation.signature.empty()) explanation.signature = explanation.message;
@@ -51,7 +54,8 @@ LineFit fit_scores(const Opened& opened) {
   const Attention& theirs = opened.theirs;
   LineFit fit;
   for (int64_t i = 0; opened.has_scores() && i < theirs.query_count() * theirs.key_count(); ++i) {
-    const double mine = opened.my_score(i / theirs.key_count(), i % theirs.key_count()), bias = doubles(theirs.bias)[i];
+    const double mine = opened.my_score(i / theirs.key_count(), i % theirs.key_count()),
+                 bias = doubles(theirs.bias)[i];
     if (!is_masked(mine) && !is_masked(bias)) fit.add(doubles(theirs.scores)[i] - bias, mine - bias);
   }
   return fit;
@@ -62,10 +66,12 @@ std::optional<Explanation> wrong_scale(const Opened& opened) {
   if (fit.count() < 2) return std::nullopt;
   Attention changed = opened.theirs;
   changed.scale *= fit.factor();
-  return opened.prove(changed, fmt::format("with scale={:.4g}", changed.scale),
-                      {.cause = "argument",
-                       .message = fmt::format("the attention scale is {:.4g} here and {:.4g} in the reference", changed.scale, opened.theirs.scale),
-                       .fix = fmt::format("multiply the attention scores by {:.4g}", opened.theirs.scale)});
+  return opened.prove(
+      changed, fmt::format("with scale={:.4g}", changed.scale),
+      {.cause = "argument",
+       .message = fmt::format("the attention scale is {:.4g} here and {:.4g} in the reference", changed.scale,
+                              opened.theirs.scale),
+       .fix = fmt::format("multiply the attention scores by {:.4g}", opened.theirs.scale)});
 }
 
 // Keys beyond the reference's, as in a preallocated cache, are taken to be zeros.
@@ -103,21 +109,25 @@ std::optional<Explanation> wrong_mask(const Opened& opened) {
   const bool hidden = is_masked(opened.my_score(query, key));
   if (!masks_any && key < known) {
     return opened.prove(changed, "without it",
-                        {.cause = "operator", .message = "the reference masks its attention scores, and your program does not",
+                        {.cause = "operator",
+                         .message = "the reference masks its attention scores, and your program does not",
                          .fix = "apply the mask before the softmax"});
   }
-  return opened.prove(
-      changed, "with your mask",
-      {.cause = "argument",
-       .message = fmt::format("position {} {} position {} here, and {} in the reference", query + std::max<int64_t>(known - changed.query_count(), 0),
-                              hidden ? "does not attend to" : "attends to", key, hidden ? "does" : "does not"),
-       .fix = "correct the mask's diagonal, or the length of the cache that is read",
-       .signature = hidden ? "sees too little" : "sees too much"});
+  return opened.prove(changed, "with your mask",
+                      {.cause = "argument",
+                       .message = fmt::format("position {} {} position {} here, and {} in the reference",
+                                              query + std::max<int64_t>(known - changed.query_count(), 0),
+                                              hidden ? "does not attend to" : "attends to", key,
+                                              hidden ? "does" : "does not"),
+                       .fix = "correct the mask's diagonal, or the length of the cache that is read",
+                       .signature = hidden ? "sees too little" : "sees too much"});
 }
 
 std::optional<Explanation> wrong_grouping(const Opened& opened) {
   const Array keys = opened.theirs.keys.value_or(Array()), values = opened.theirs.values.value_or(Array());
-  const auto head = [](const Array& array, int64_t index) { return rows_of(array, index, 0, array.shape[1]); };
+  const auto head = [](const Array& array, int64_t index) {
+    return rows_of(array, index, 0, array.shape[1]);
+  };
   const int64_t heads = opened.theirs.heads();
   int64_t share = 1;
   while (share < heads && std::ranges::equal(head(values, 0), head(values, share))) ++share;
@@ -135,7 +145,8 @@ std::optional<Explanation> wrong_grouping(const Opened& opened) {
     const auto proved = opened.prove(
         changed, "with the heads in your order",
         {.cause = "layout",
-         .message = fmt::format("query head h uses shared head h % {} here, and h / {} in the reference", heads / share, share),
+         .message = fmt::format("query head h uses shared head h % {} here, and h / {} in the reference",
+                                heads / share, share),
          .fix = "use repeat_interleave, not repeat, on the key and value heads"});
     if (proved) return proved;
   }
@@ -143,14 +154,18 @@ std::optional<Explanation> wrong_grouping(const Opened& opened) {
 }
 
 // The new rows at `slot`. Their own place keeps what the candidate's cache holds there, or else zeros.
-Array misplaced(const Array& cache, int64_t count, std::optional<int64_t> slot, const std::optional<Array>& filler) {
+Array misplaced(const Array& cache, int64_t count, std::optional<int64_t> slot,
+                const std::optional<Array>& filler) {
   const int64_t own = cache.shape[1] - count;
-  const bool is_filled = filler && filler->shape[0] == cache.shape[0] && filler->shape[1] >= cache.shape[1] && filler->shape[2] == cache.shape[2];
+  const bool is_filled = filler && filler->shape[0] == cache.shape[0] && filler->shape[1] >= cache.shape[1] &&
+                         filler->shape[2] == cache.shape[2];
   Array result = copy_of(cache);
   for (int64_t head = 0; head < cache.shape[0]; ++head) {
     std::ranges::fill(rows_of(result, head, own, count), 0);
-    if (is_filled) std::ranges::copy(rows_of(*filler, head, own, count), rows_of(result, head, own, count).begin());
-    if (slot) std::ranges::copy(rows_of(cache, head, own, count), rows_of(result, head, *slot, count).begin());
+    if (is_filled)
+      std::ranges::copy(rows_of(*filler, head, own, count), rows_of(result, head, own, count).begin());
+    if (slot)
+      std::ranges::copy(rows_of(cache, head, own, count), rows_of(result, head, *slot, count).begin());
   }
   return result;
 }
@@ -160,18 +175,23 @@ std::optional<Explanation> wrong_cache_slot(const Opened& opened) {
   if (own <= 0) return std::nullopt;
   const Attention none, &mine = opened.mine ? *opened.mine : none;
   for (const Attention* filler : {&none, &mine}) {
-    for (const std::optional<int64_t> slot : {std::optional(own - 1), std::optional<int64_t>(0), std::optional<int64_t>()}) {
+    for (const std::optional<int64_t> slot :
+         {std::optional(own - 1), std::optional<int64_t>(0), std::optional<int64_t>()}) {
       for (const std::string_view what : {"keys and values", "keys", "values"}) {
         // With the candidate's own rows, this alone would fit any mistake in them.
         if (!slot && filler == &mine) continue;
         Attention changed = opened.theirs;
-        if (what != "values") changed.keys = misplaced(changed.keys.value_or(Array()), count, slot, filler->keys);
-        if (what != "keys") changed.values = misplaced(changed.values.value_or(Array()), count, slot, filler->values);
+        if (what != "values")
+          changed.keys = misplaced(changed.keys.value_or(Array()), count, slot, filler->keys);
+        if (what != "keys")
+          changed.values = misplaced(changed.values.value_or(Array()), count, slot, filler->values);
         const auto proved = opened.prove(
             changed, "with your cache",
             {.cause = "argument",
-             .message = slot ? fmt::format("the new {} go to position {} of the cache here, and {} in the reference", what, *slot, own)
-                             : fmt::format("the new {} do not reach position {} of the cache", what, own),
+             .message =
+                 slot ? fmt::format("the new {} go to position {} of the cache here, and {} in the reference",
+                                    what, *slot, own)
+                      : fmt::format("the new {} do not reach position {} of the cache", what, own),
              .fix = "write the cache at the position of the token",
              .signature = "cache slot"});
         if (proved) return proved;

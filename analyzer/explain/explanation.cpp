@@ -16,9 +16,11 @@ constexpr size_t kStepsListed = 12;
 // The most specific come first: a transposed weight is also a rearrangement, and any mistake is "other
 // steps".
 constexpr Hypothesis kHypotheses[] = {
-wrong_token, input_fault, training_mode, non_finite, kernel_fault, position_offset, wrong_folded_norm, wrong_weights,
-wrong_argument, exchanged_layers, reordered_rows, attention_fault, rotary_fault, view_for_permute, wrong_layout, missing_batch_dimension,
-guessed_argument, missing_or_extra_step, missing_span, different_steps,
+    wrong_token,      input_fault,           training_mode,     non_finite,
+    kernel_fault,     position_offset,       wrong_folded_norm, wrong_weights,
+    wrong_argument,   exchanged_layers,      reordered_rows,    attention_fault,
+    rotary_fault,     view_for_permute,      wrong_layout,      missing_batch_dimension,
+    guessed_argument, missing_or_extra_step, missing_span,      different_steps,
 };
 
 }  // namespace
@@ -76,10 +78,12 @@ Explanation explain(Suspect& suspect) {
   Explanation unknown;
   unknown.span = unexplained_steps(suspect);
   const bool is_fused = trial.candidate_steps.empty() && trial.regions.candidate.frontier.empty();
-  unknown.signature = fmt::format("the reference runs {}; yours runs {}",
-                                  list_steps(suspect.reference, unknown.span.empty() ? trial.reference_steps : unknown.span),
-                                  is_fused ? "code that cannot be seen" : list_steps(suspect.candidate, trial.candidate_steps));
-  unknown.message = "the inputs of this region agree and its result does not: " + unknown.signature + attention_stage(suspect);
+  unknown.signature = fmt::format(
+      "the reference runs {}; yours runs {}",
+      list_steps(suspect.reference, unknown.span.empty() ? trial.reference_steps : unknown.span),
+      is_fused ? "code that cannot be seen" : list_steps(suspect.candidate, trial.candidate_steps));
+  unknown.message = "the inputs of this region agree and its result does not: " + unknown.signature +
+                    attention_stage(suspect);
   if (!suspect.judgement.obstacle.empty()) {
     unknown.message += fmt::format(" (not replayed, because {})", suspect.judgement.obstacle);
   }

@@ -14,7 +14,9 @@ namespace {
 constexpr double kFoldingError = 2e-6;
 
 NodeId operand_named(const Step& step, std::string_view name) {
-  const auto found = std::ranges::find(step.operands, name, [&](const Operand& operand) -> std::string_view { return step.argument_name(operand); });
+  const auto found = std::ranges::find(step.operands, name, [&](const Operand& operand) -> std::string_view {
+    return step.argument_name(operand);
+  });
   return found == step.operands.end() ? kNone : found->node;
 }
 
@@ -43,9 +45,11 @@ class Folding {
 
   std::optional<Explanation> explain() {
     const auto has_channels = [&](const Array& array) { return numel(array) == channels_; };
-    if (my_weight_.shape != weight_.shape || !std::ranges::all_of(std::array{bias_, gain_, shift_, mean_, variance_, my_bias_}, has_channels))
+    if (my_weight_.shape != weight_.shape ||
+        !std::ranges::all_of(std::array{bias_, gain_, shift_, mean_, variance_, my_bias_}, has_channels))
       return std::nullopt;
-    const Array expected = filled(channels_, [&](int64_t c) { return at(shift_, c) + centred(c) * factor(c); });
+    const Array expected =
+        filled(channels_, [&](int64_t c) { return at(shift_, c) + centred(c) * factor(c); });
     return deviation(expected, my_bias_) <= kFoldingError ? wrong_convolution() : wrong_norm();
   }
 
@@ -59,63 +63,91 @@ class Folding {
 
   Array read(const Program& program, const Step& step, std::string_view name, double absent) const {
     const NodeId node = operand_named(step, name);
-    return node != kNone ? to_doubles(program.values(node)) : filled(channels_, [&](int64_t) { return absent; });
+    return node != kNone ? to_doubles(program.values(node))
+                         : filled(channels_, [&](int64_t) { return absent; });
   }
-  Array of_norm(std::string_view name, double absent) const { return read(suspect_.reference, norm_step(), name, absent); }
+  Array of_norm(std::string_view name, double absent) const {
+    return read(suspect_.reference, norm_step(), name, absent);
+  }
 
   std::optional<Explanation> wrong_convolution() const {
-    const Array unfolded = reshaped(filled(numel(weight_), [&](int64_t i) {
-      return factor(i / row_size()) != 0 ? at(my_weight_, i) / factor(i / row_size()) : at(weight_, i);
-    }), weight_.shape);
+    const Array unfolded = reshaped(filled(numel(weight_),
+                                           [&](int64_t i) {
+                                             return factor(i / row_size()) != 0
+                                                        ? at(my_weight_, i) / factor(i / row_size())
+                                                        : at(weight_, i);
+                                           }),
+                                    weight_.shape);
     const NodeId node = operand_named(suspect_.reference.steps[convolution_], "weight");
-    const auto residual = deviation(weight_, unfolded) <= kFoldingError ? std::nullopt : suspect_.trial.reference_reproduces({.values = {{node, unfolded}}});
+    const auto residual = deviation(weight_, unfolded) <= kFoldingError
+                              ? std::nullopt
+                              : suspect_.trial.reference_reproduces({.values = {{node, unfolded}}});
     if (!residual) return std::nullopt;
     const WeightRelation relation = relate_weights(suspect_, node, weight_, unfolded);
-    return Explanation{.cause = "weights",
-                       .message = fmt::format("{}, with the batch norm taken out again, {}", weight_name(suspect_.reference, convolution_, node), relation.description),
-                       .proof = reproduced("with your weights", *residual),
-                       .fix = relation.fix,
-                       .signature = relation.kind,
-                       .reference_step = convolution_};
+    return Explanation{
+        .cause = "weights",
+        .message = fmt::format("{}, with the batch norm taken out again, {}",
+                               weight_name(suspect_.reference, convolution_, node), relation.description),
+        .proof = reproduced("with your weights", *residual),
+        .fix = relation.fix,
+        .signature = relation.kind,
+        .reference_step = convolution_};
   }
 
   std::optional<Explanation> wrong_norm() const {
     const Array mine = filled(channels_, [&](int64_t c) {
       const auto row = doubles(weight_).subspan(c * row_size(), row_size());
       const double squares = std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
-      return squares > 0 ? std::inner_product(row.begin(), row.end(), &doubles(my_weight_)[c * row_size()], 0.0) / squares : factor(c);
+      return squares > 0
+                 ? std::inner_product(row.begin(), row.end(), &doubles(my_weight_)[c * row_size()], 0.0) /
+                       squares
+                 : factor(c);
     });
     if (auto explanation = wrong_eps(mine)) return explanation;
     const NodeId gain = operand_named(norm_step(), "weight"), shift = operand_named(norm_step(), "bias");
     if (gain == kNone || shift == kNone) return std::nullopt;
     const Array my_gain = filled(channels_, [&](int64_t c) { return at(mine, c) * spread(c); });
-    const Array my_shift = filled(channels_, [&](int64_t c) { return at(my_bias_, c) - centred(c) * at(mine, c); });
-    const auto residual = suspect_.trial.reference_reproduces({.values = {{gain, my_gain}, {shift, my_shift}}});
+    const Array my_shift =
+        filled(channels_, [&](int64_t c) { return at(my_bias_, c) - centred(c) * at(mine, c); });
+    const auto residual =
+        suspect_.trial.reference_reproduces({.values = {{gain, my_gain}, {shift, my_shift}}});
     if (!residual) return std::nullopt;
     const bool scales = deviation(gain_, my_gain) > kFoldingError;
-    return Explanation{.cause = "weights",
-                       .message = fmt::format("{} or its {} was not the reference's when it was folded into the convolution",
-                                              weight_name(suspect_.reference, norm_, scales ? gain : shift), scales ? "running_var" : "running_mean"),
-                       .proof = reproduced("with your weights", *residual),
-                       .fix = "load the batch norm's weights and statistics before folding it",
-                       .signature = "folded",
-                       .reference_step = norm_};
+    return Explanation{
+        .cause = "weights",
+        .message = fmt::format("{} or its {} was not the reference's when it was folded into the convolution",
+                               weight_name(suspect_.reference, norm_, scales ? gain : shift),
+                               scales ? "running_var" : "running_mean"),
+        .proof = reproduced("with your weights", *residual),
+        .fix = "load the batch norm's weights and statistics before folding it",
+        .signature = "folded",
+        .reference_step = norm_};
   }
 
   // The channel with the least variance shows it best.
   std::optional<Explanation> wrong_eps(const Array& factors) const {
     std::optional<int64_t> best;
     for (int64_t c = 0; c < channels_; ++c) {
-      if (std::isnormal(static_cast<float>(at(factors, c))) && (!best || at(variance_, c) < at(variance_, *best))) best = c;
+      if (std::isnormal(static_cast<float>(at(factors, c))) &&
+          (!best || at(variance_, c) < at(variance_, *best)))
+        best = c;
     }
     if (!best) return std::nullopt;
     const double solved = std::pow(at(gain_, *best) / at(factors, *best), 2) - at(variance_, *best);
-    const Value eps{.kind = ValueKind::kFloat, .real = std::strtod(fmt::format("{:.2g}", solved).c_str(), nullptr)};
+    const Value eps{.kind = ValueKind::kFloat,
+                    .real = std::strtod(fmt::format("{:.2g}", solved).c_str(), nullptr)};
     const auto argument = static_cast<size_t>(&eps_ - norm_step().op->arguments.data());
     const auto residual = suspect_.trial.reference_reproduces({.arguments = {{{norm_, argument}, eps}}});
     if (!residual) return std::nullopt;
-    const std::string message = fmt::format("eps is {} here and {} in the reference", to_string(eps), to_string(eps_));
-    return Explanation{"argument", message, reproduced("with eps=" + to_string(eps), *residual), "fold the batch norm with eps " + to_string(eps_), message, false, norm_};
+    const std::string message =
+        fmt::format("eps is {} here and {} in the reference", to_string(eps), to_string(eps_));
+    return Explanation{"argument",
+                       message,
+                       reproduced("with eps=" + to_string(eps), *residual),
+                       "fold the batch norm with eps " + to_string(eps_),
+                       message,
+                       false,
+                       norm_};
   }
 
   Suspect& suspect_;
@@ -142,8 +174,10 @@ std::optional<Explanation> wrong_folded_norm(Suspect& suspect) {
       continue;
     }
     const StepId convolution = norm.parents[0], folded = matching.candidate_of(convolution);
-    if (!is_convolution(suspect.reference, convolution) || !is_convolution(suspect.candidate, folded)) continue;
-    if (auto explanation = Folding(suspect, convolution, id, suspect.candidate.steps[folded]).explain()) return explanation;
+    if (!is_convolution(suspect.reference, convolution) || !is_convolution(suspect.candidate, folded))
+      continue;
+    if (auto explanation = Folding(suspect, convolution, id, suspect.candidate.steps[folded]).explain())
+      return explanation;
   }
   return std::nullopt;
 }

@@ -12,7 +12,8 @@ constexpr int64_t kMaxMultiplications = int64_t{1} << 30;
 constexpr int kMaxStepsBetween = 6;
 
 std::optional<Array> as_heads(const std::optional<Array>& array) {
-  if (!array || array->shape.size() < 2 || array->dtype != DType::kFloat64 || numel(*array) == 0) return std::nullopt;
+  if (!array || array->shape.size() < 2 || array->dtype != DType::kFloat64 || numel(*array) == 0)
+    return std::nullopt;
   const int64_t rows = array->shape.end()[-2], columns = array->shape.back();
   return reshaped(*array, {numel(*array) / (rows * columns), rows, columns});
 }
@@ -21,8 +22,10 @@ std::optional<Array> as_heads(const std::optional<Array>& array) {
 std::optional<Array> repeated(const std::optional<Array>& array, int64_t heads) {
   if (!array || heads % array->shape[0] != 0) return std::nullopt;
   const Shape& shape = array->shape;
-  const Geometry view{array->dtype, {shape[0], heads / shape[0], shape[1] * shape[2]}, {shape[1] * shape[2], 0, 1}};
-  return reshaped(project(*array, Geometry::contiguous(array->dtype, shape), view), {heads, shape[1], shape[2]});
+  const Geometry view{
+      array->dtype, {shape[0], heads / shape[0], shape[1] * shape[2]}, {shape[1] * shape[2], 0, 1}};
+  return reshaped(project(*array, Geometry::contiguous(array->dtype, shape), view),
+                  {heads, shape[1], shape[2]});
 }
 
 class Opener {
@@ -64,8 +67,10 @@ class Opener {
     parts.keys = repeated(as_heads(value(step.operands[1].node)), parts.queries->shape[0]);
     parts.values = repeated(as_heads(value(step.operands[2].node)), parts.queries->shape[0]);
     if (!fits(parts) || !parts.keys) return std::nullopt;
-    const Value *scale = find_argument(*step.schema, *step.op, "scale"), *causal = find_argument(*step.schema, *step.op, "is_causal");
-    parts.scale = (scale != nullptr ? as_number(*scale) : std::nullopt).value_or(1 / std::sqrt(parts.queries->shape[2]));
+    const Value *scale = find_argument(*step.schema, *step.op, "scale"),
+                *causal = find_argument(*step.schema, *step.op, "is_causal");
+    parts.scale = (scale != nullptr ? as_number(*scale) : std::nullopt)
+                      .value_or(1 / std::sqrt(parts.queries->shape[2]));
     parts.scores = raw_scores(*parts.queries, *parts.keys);
     parts.bias = make_zeros(DType::kFloat64, parts.scores.shape);
     if (step.operands.size() > 3 && !add_mask(step, parts)) return std::nullopt;
@@ -102,11 +107,13 @@ class Opener {
       const bool scales = is_one_of(step.kind->family, {"mul", "div"}) && step.op->arguments.size() > 1;
       if (const auto factor = scales ? as_number(plain_value(program_, step, 1)) : std::nullopt)
         scale *= step.kind->family == "mul" ? *factor : 1 / *factor;
-      const auto parent = std::ranges::find_if(step.parents, [&](StepId other) { return program_.steps[other].follows_layer; });
+      const auto parent = std::ranges::find_if(
+          step.parents, [&](StepId other) { return program_.steps[other].follows_layer; });
       if (parent == step.parents.end() || !is_in_region(*parent)) return kNone;
       id = *parent;
     }
-    return program_.steps[id].kind->family == "product" && program_.steps[id].operands.size() == 2 ? id : kNone;
+    return program_.steps[id].kind->family == "product" && program_.steps[id].operands.size() == 2 ? id
+                                                                                                   : kNone;
   }
 
   std::optional<Attention> written_out(StepId id) const {
@@ -115,7 +122,8 @@ class Opener {
     if (!scores) return std::nullopt;
     const Attention scores_alone{id, kNone, *scores};
     Attention parts = scores_alone;
-    const StepId before = scores_product(id, parts.scale), after = softmax.children.empty() ? kNone : softmax.children[0];
+    const StepId before = scores_product(id, parts.scale),
+                 after = softmax.children.empty() ? kNone : softmax.children[0];
     if (before == kNone || !is_in_region(after) || program_.steps[after].kind->family != "product" ||
         program_.steps[after].operands.size() != 2) {
       return scores_alone;
@@ -125,7 +133,8 @@ class Opener {
     if (const auto columns = as_heads(value(program_.steps[before].operands[1].node)))
       parts.keys = repeated(permuted(*columns, std::array<size_t, 3>{0, 2, 1}), parts.heads());
     parts.values = repeated(as_heads(value(program_.steps[after].operands[1].node)), parts.heads());
-    if (!fits(parts) || !parts.queries || !parts.keys || parts.queries->shape[0] != parts.heads()) return scores_alone;
+    if (!fits(parts) || !parts.queries || !parts.keys || parts.queries->shape[0] != parts.heads())
+      return scores_alone;
     parts.bias = raw_scores(*parts.queries, *parts.keys);
     if (parts.bias.shape != scores->shape) return scores_alone;
     std::ranges::transform(doubles(*scores), doubles(parts.bias), doubles(parts.bias).begin(),
@@ -141,7 +150,9 @@ class Opener {
 
 }  // namespace
 
-std::optional<Attention> open_attention(Trial& trial, bool of_reference) { return Opener(trial, of_reference).open(); }
+std::optional<Attention> open_attention(Trial& trial, bool of_reference) {
+  return Opener(trial, of_reference).open();
+}
 
 Array raw_scores(const Array& queries, const Array& keys) {
   const int64_t count = queries.shape[1], channels = queries.shape[2], key_count = keys.shape[1];
@@ -161,16 +172,19 @@ Array attend(const Attention& attention) {
   const Array scores = raw_scores(attention.queries.value_or(Array()), attention.keys.value_or(Array()));
   const int64_t key_count = attention.key_count(), channels = values.shape[2];
   Array result = make_zeros(DType::kFloat64, {attention.heads(), attention.query_count(), channels});
-  const auto all_scores = doubles(scores), bias = doubles(attention.bias), all_values = doubles(values), into = doubles(result);
+  const auto all_scores = doubles(scores), bias = doubles(attention.bias), all_values = doubles(values),
+             into = doubles(result);
   for (int64_t row = 0; row < attention.heads() * attention.query_count(); ++row) {
     const auto weights = all_scores.subspan(row * key_count, key_count);
-    for (int64_t key = 0; key < key_count; ++key) weights[key] = weights[key] * attention.scale + bias[row * key_count + key];
+    for (int64_t key = 0; key < key_count; ++key)
+      weights[key] = weights[key] * attention.scale + bias[row * key_count + key];
     const double largest = std::ranges::max(weights);
     double sum = 0;
     for (double& weight : weights) sum += weight = std::exp(weight - largest);
     const double* value = &all_values[row / attention.query_count() * key_count * channels];
     for (const double weight : weights) {
-      for (int64_t channel = 0; channel < channels; ++channel) into[row * channels + channel] += weight / sum * *value++;
+      for (int64_t channel = 0; channel < channels; ++channel)
+        into[row * channels + channel] += weight / sum * *value++;
     }
   }
   return result;

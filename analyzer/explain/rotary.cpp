@@ -27,10 +27,12 @@ StepId angles_behind(const Program& program, NodeId table) {
   if (origin == kNone || program.steps[origin].follows_layer) return kNone;
   std::vector<StepId> chain = reach(program, {origin}, &Step::parents, [](StepId) { return true; });
   chain.insert(chain.begin(), origin);
-  const auto turn = std::ranges::find_if(chain, [&](StepId id) { return is_one_of(program.steps[id].kind->family, {"cos", "sin", "polar"}); });
+  const auto turn = std::ranges::find_if(
+      chain, [&](StepId id) { return is_one_of(program.steps[id].kind->family, {"cos", "sin", "polar"}); });
   const auto product = std::find_if(turn, chain.end(), [&](StepId id) {
     const Step& step = program.steps[id];
-    return is_one_of(step.kind->family, {"mul", "product", "outer", "einsum"}) && step.operands.size() == 2 && step.has_weights();
+    return is_one_of(step.kind->family, {"mul", "product", "outer", "einsum"}) && step.operands.size() == 2 &&
+           step.has_weights();
   });
   return product == chain.end() ? kNone : *product;
 }
@@ -74,9 +76,11 @@ std::optional<Rotary> find_rotary(const Suspect& suspect) {
   return rotary;
 }
 
-std::optional<double> reproduces_with(Suspect& suspect, const Rotary& rotary, NodeId node, const auto& change) {
+std::optional<double> reproduces_with(Suspect& suspect, const Rotary& rotary, NodeId node,
+                                      const auto& change) {
   const Program& program = suspect.reference;
-  const Replay replay{program, rotary.steps, suspect.trial.engine(), [&](NodeId in) { return widened(program.values(in)); }};
+  const Replay replay{program, rotary.steps, suspect.trial.engine(),
+                      [&](NodeId in) { return widened(program.values(in)); }};
   Changes inputs, tables;
   StepResults results;
   try {
@@ -103,16 +107,21 @@ std::optional<Explanation> wrong_positions(Suspect& suspect, const Rotary& rotar
   if (!recorded || numel(*recorded) == 0) return std::nullopt;
   const double first = doubles(to_doubles(*recorded))[0];
   for (const double offset : std::set{-1.0, 1.0, -first, 1 - first, first, 2.0, -2.0}) {
-    const auto residual = offset == 0 ? std::nullopt : reproduces_with(suspect, rotary, rotary.positions, [&](double at) { return at + offset; });
-    if (residual) return located(suspect, rotary, shifted_positions(first, offset, reproduced("with your positions", *residual)));
+    const auto residual = offset == 0 ? std::nullopt
+                                      : reproduces_with(suspect, rotary, rotary.positions,
+                                                        [&](double at) { return at + offset; });
+    if (residual)
+      return located(suspect, rotary,
+                     shifted_positions(first, offset, reproduced("with your positions", *residual)));
   }
   const auto residual = reproduces_with(suspect, rotary, rotary.positions, [](double) { return 0.0; });
   if (!residual) return std::nullopt;
-  return Explanation{.cause = "operator",
-                     .message = "the reference rotates its queries and keys by their positions, and your program does not",
-                     .proof = reproduced("without the rotation", *residual),
-                     .fix = "apply the rotary embedding",
-                     .signature = "no rotation"};
+  return Explanation{
+      .cause = "operator",
+      .message = "the reference rotates its queries and keys by their positions, and your program does not",
+      .proof = reproduced("without the rotation", *residual),
+      .fix = "apply the rotary embedding",
+      .signature = "no rotation"};
 }
 
 // The slowest frequency is base^(2/d - 1), and the sine of its first angle is a table's smallest entry.
@@ -123,15 +132,18 @@ std::set<double> bases_suggested(Suspect& suspect, double exponent, double posit
     if (!values || !is_inexact(values->dtype) || numel(*values) < 2) return;
     double smallest = 1;
     const Array numbers = to_doubles(*values);
-    for (const double entry : doubles(numbers)) smallest = entry != 0 ? std::min(smallest, std::abs(entry)) : smallest;
+    for (const double entry : doubles(numbers))
+      smallest = entry != 0 ? std::min(smallest, std::abs(entry)) : smallest;
     const double base = std::pow(std::asin(smallest) / position, 1 / exponent);
-    if (base > 2 && base < 1e12 && bases.size() < kMaxBases) bases.insert(std::stod(fmt::format("{:.4g}", base)));
+    if (base > 2 && base < 1e12 && bases.size() < kMaxBases)
+      bases.insert(std::stod(fmt::format("{:.4g}", base)));
   };
   if (suspect.trial.candidate_steps.empty()) suggest(suspect.trial.link.candidate);
   for (const StepId id : suspect.trial.candidate_steps) {
     for (const Operand& operand : suspect.candidate.steps[id].operands) {
       const StepId origin = suspect.candidate.origin(operand.node);
-      if (suspect.candidate.steps[id].follows_layer && !operand.is_weight && (origin == kNone || !suspect.candidate.steps[origin].follows_layer))
+      if (suspect.candidate.steps[id].follows_layer && !operand.is_weight &&
+          (origin == kNone || !suspect.candidate.steps[origin].follows_layer))
         suggest(operand.node);
     }
   }
@@ -139,18 +151,23 @@ std::set<double> bases_suggested(Suspect& suspect, double exponent, double posit
 }
 
 std::optional<Explanation> wrong_base(Suspect& suspect, const Rotary& rotary) {
-  const auto frequencies = readable_values(suspect.reference, rotary.frequencies), positions = readable_values(suspect.reference, rotary.positions);
+  const auto frequencies = readable_values(suspect.reference, rotary.frequencies),
+             positions = readable_values(suspect.reference, rotary.positions);
   const auto count = static_cast<double>(stored_elements(suspect.reference.geometry(rotary.frequencies)));
   if (!frequencies || !positions || count < 2 || numel(*positions) == 0) return std::nullopt;
   const double exponent = 1 / count - 1;
   const double base = std::pow(std::ranges::min(doubles(to_doubles(*frequencies))), 1 / exponent);
-  for (const double mine : bases_suggested(suspect, exponent, std::max(doubles(to_doubles(*positions))[0], 1.0))) {
-    const auto residual = reproduces_with(suspect, rotary, rotary.frequencies,
-                                          [&](double frequency) { return std::pow(frequency, std::log(mine) / std::log(base)); });
+  for (const double mine :
+       bases_suggested(suspect, exponent, std::max(doubles(to_doubles(*positions))[0], 1.0))) {
+    const auto residual = reproduces_with(suspect, rotary, rotary.frequencies, [&](double frequency) {
+      return std::pow(frequency, std::log(mine) / std::log(base));
+    });
     if (!residual) continue;
-    const std::string message = fmt::format("the rotary base is {:.6g} here and {:.6g} in the reference", mine, base);
-    return located(suspect, rotary, {"argument", message, reproduced(fmt::format("with the base {:.6g}", mine), *residual),
-                                     fmt::format("set the rotary base (theta) to {:.6g}", base), message});
+    const std::string message =
+        fmt::format("the rotary base is {:.6g} here and {:.6g} in the reference", mine, base);
+    return located(suspect, rotary,
+                   {"argument", message, reproduced(fmt::format("with the base {:.6g}", mine), *residual),
+                    fmt::format("set the rotary base (theta) to {:.6g}", base), message});
   }
   return std::nullopt;
 }
@@ -167,11 +184,14 @@ std::optional<Explanation> wrong_pairing(Suspect& suspect, const Rotary& rotary)
   }
   const auto residual = changes.values.empty() ? std::nullopt : suspect.trial.reference_reproduces(changes);
   if (!residual) return std::nullopt;
-  return Explanation{.cause = "layout",
-                     .message = "your rotary embedding pairs each channel with its neighbour, and the reference's with the one half a head away",
-                     .proof = reproduced("with your pairs", *residual),
-                     .fix = "rotate the two halves of each head, or interleave the rows of the query and key weights",
-                     .signature = "rotary pairs"};
+  return Explanation{
+      .cause = "layout",
+      .message =
+          "your rotary embedding pairs each channel with its neighbour, and the reference's with the one "
+          "half a head away",
+      .proof = reproduced("with your pairs", *residual),
+      .fix = "rotate the two halves of each head, or interleave the rows of the query and key weights",
+      .signature = "rotary pairs"};
 }
 
 }  // namespace

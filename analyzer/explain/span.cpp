@@ -20,7 +20,9 @@ constexpr double kSameValues = 1e-7;
 
 // The step, and those before it in the region.
 std::vector<StepId> with_ancestors(const Suspect& suspect, StepId id) {
-  const auto in_region = [&](StepId step) { return std::ranges::binary_search(suspect.trial.reference_steps, step); };
+  const auto in_region = [&](StepId step) {
+    return std::ranges::binary_search(suspect.trial.reference_steps, step);
+  };
   std::vector<StepId> steps = reach(suspect.reference, {id}, &Step::parents, in_region);
   std::erase_if(steps, std::not_fn(in_region));
   steps.push_back(id);
@@ -32,11 +34,13 @@ std::string unread_weights(Suspect& suspect, const std::vector<StepId>& steps) {
   std::vector<std::string> names;
   for (const StepId id : steps) {
     const NodeId weight = main_weight(suspect.reference, suspect.reference.steps[id]);
-    if (weight != kNone && count_readers(suspect, weight) == 0) names.push_back(weight_name(suspect.reference, id, weight));
+    if (weight != kNone && count_readers(suspect, weight) == 0)
+      names.push_back(weight_name(suspect.reference, id, weight));
   }
   if (names.empty()) return {};
-  return fmt::format("; it never reads {}{}", fmt::join(names | std::views::take(kWeightsNamed), ", "),
-                     names.size() > kWeightsNamed ? fmt::format(" and {} more", names.size() - kWeightsNamed) : "");
+  return fmt::format(
+      "; it never reads {}{}", fmt::join(names | std::views::take(kWeightsNamed), ", "),
+      names.size() > kWeightsNamed ? fmt::format(" and {} more", names.size() - kWeightsNamed) : "");
 }
 
 }  // namespace
@@ -45,7 +49,8 @@ std::vector<StepId> unexplained_steps(Suspect& suspect) {
   Trial& trial = suspect.trial;
   std::vector<Moments> offered;
   for (const StepId id : trial.candidate_steps | std::views::reverse | std::views::take(kMaxCompared)) {
-    if (const auto values = trial.candidate_value(suspect.candidate.steps[id].outputs[0])) offered.push_back(moments(*values));
+    if (const auto values = trial.candidate_value(suspect.candidate.steps[id].outputs[0]))
+      offered.push_back(moments(*values));
   }
   const Run& run = *trial.alignment.run_pairs[trial.link.run_pair].run;
   std::set<StepId> explained;
@@ -53,9 +58,12 @@ std::vector<StepId> unexplained_steps(Suspect& suspect) {
   for (const StepId id : trial.reference_steps | std::views::reverse | std::views::take(kMaxCompared)) {
     const Step& step = suspect.reference.steps[id];
     if (explained.contains(id) || !step.follows_layer || id < run.steps.front()) continue;
-    const auto values = offered.empty() || steps.empty() ? std::nullopt : trial.reference_value(step.outputs[0]);
+    const auto values =
+        offered.empty() || steps.empty() ? std::nullopt : trial.reference_value(step.outputs[0]);
     const Moments wanted = values ? moments(*values) : Moments();
-    if (wanted.magnitude > 0 && std::ranges::any_of(offered, [&](const Moments& other) { return distance(wanted, other) <= kSameValues; })) {
+    if (wanted.magnitude > 0 && std::ranges::any_of(offered, [&](const Moments& other) {
+          return distance(wanted, other) <= kSameValues;
+        })) {
       std::ranges::copy(with_ancestors(suspect, id), std::inserter(explained, explained.end()));
     } else {
       steps.insert(steps.begin(), id);
@@ -74,12 +82,15 @@ std::optional<Explanation> missing_span(Suspect& suspect) {
     std::erase_if(span, [&](StepId step) { return !suspect.reference.steps[step].follows_layer; });
     if (span.size() < 2) continue;
     for (const Operand& operand : suspect.reference.steps[span[0]].operands) {
-      const auto input = operand.is_weight || suspect.reference.geometry(operand.node).shape != shape || !trial.regions.reference.frontier.contains(operand.node)
-                             ? std::nullopt : trial.reference_value(operand.node);
+      const auto input = operand.is_weight || suspect.reference.geometry(operand.node).shape != shape ||
+                                 !trial.regions.reference.frontier.contains(operand.node)
+                             ? std::nullopt
+                             : trial.reference_value(operand.node);
       if (input && ++tried > kMaxBypasses) return std::nullopt;
       const auto residual = input ? trial.reference_reproduces({.values = {{result, *input}}}) : std::nullopt;
       if (!residual) continue;
-      const std::string message = fmt::format("the reference runs {} here, and your program does not", list_steps(suspect.reference, span));
+      const std::string message = fmt::format("the reference runs {} here, and your program does not",
+                                              list_steps(suspect.reference, span));
       return Explanation{.cause = "operator",
                          .message = message + unread_weights(suspect, span),
                          .proof = reproduced("without them", *residual),

@@ -48,7 +48,9 @@ WeightRelation relate_weights(Suspect& suspect, NodeId weight, const Array& want
     const char* sequel = count_readers(suspect, other) > 1    ? ", which is thus used twice"
                          : count_readers(suspect, weight) > 0 ? ", and its own is in another layer"
                                                               : "";
-    return {"misplaced", "holds the reference's " + suspect.reference.parameter_name(*suspect.reference.parameter(other)) + sequel,
+    return {"misplaced",
+            "holds the reference's " + suspect.reference.parameter_name(*suspect.reference.parameter(other)) +
+                sequel,
             "load each tensor by its own name"};
   }
   if (deviation_in_any_order(a, b) <= kExact) {
@@ -79,7 +81,8 @@ WeightRelation relate_weights(Suspect& suspect, NodeId weight, const Array& want
 std::string weight_name(const Program& program, StepId reader, NodeId weight) {
   if (const Parameter* parameter = program.parameter(weight)) return program.parameter_name(*parameter);
   const Step& step = program.steps[reader];
-  return short_name(step) + "'s " + step.argument_name(*std::ranges::find(step.operands, weight, &Operand::node));
+  return short_name(step) + "'s " +
+         step.argument_name(*std::ranges::find(step.operands, weight, &Operand::node));
 }
 
 size_t count_readers(Suspect& suspect, NodeId reference_weight) {

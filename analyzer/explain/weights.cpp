@@ -47,7 +47,9 @@ std::optional<Array> with_shares(Suspect& suspect, StepId id, const Operand& wei
   for (const Share& share : trial.alignment.matching.shares_of(id)) {
     const auto both = (is_bias ? shared_biases : shared_weights)(trial.pair, id, share);
     if (!both) return std::nullopt;
-    blocks.emplace_back(read_widened_weight(suspect.candidate.store(), both->second, weight_precision(trial.pair, trial.regions)), both->first.geometry);
+    blocks.emplace_back(read_widened_weight(suspect.candidate.store(), both->second,
+                                            weight_precision(trial.pair, trial.regions)),
+                        both->first.geometry);
   }
   return assemble(blocks, blocks[0].second);
 }
@@ -56,7 +58,8 @@ std::optional<Array> with_shares(Suspect& suspect, StepId id, const Operand& wei
 std::vector<Array> closest_constants(Suspect& suspect, NodeId weight, const Array& values) {
   std::multimap<double, Array> found;
   for (const Access& access : suspect.candidate.accesses) {
-    const bool fits = access.record->kind == AccessKind::kWrap && suspect.candidate.numel(access.node) == numel(values);
+    const bool fits =
+        access.record->kind == AccessKind::kWrap && suspect.candidate.numel(access.node) == numel(values);
     const auto constant = fits ? readable_values(suspect.candidate, access.node) : std::nullopt;
     if (!constant || !is_inexact(constant->dtype)) continue;
     if (suspect.trial.pair.same_weight(weight, access.node)) return {values};
@@ -82,7 +85,8 @@ std::vector<Difference> find_differences(Suspect& suspect) {
               ? std::pair<const Operand*, bool>()
               : counterpart_weight(trial.pair, trial.alignment.matching, id, weight, paired->second);
       if (!trial.alignment.matching.shares_of(id).empty()) {
-        if (const auto offered = with_shares(suspect, id, weight, *values)) difference.substitutes = {*offered};
+        if (const auto offered = with_shares(suspect, id, weight, *values))
+          difference.substitutes = {*offered};
       } else if (trial.candidate_steps.empty() && trial.regions.candidate.frontier.empty()) {
         difference.substitutes = closest_constants(suspect, weight.node, *values);
       } else if (counterpart != nullptr && suspect.candidate.numel(counterpart->node) == numel(*values)) {
@@ -125,9 +129,10 @@ Explanation describe(Suspect& suspect, const Choice& choice, double residual) {
     const Parameter* parameter = suspect.reference.parameter(difference->weight->node);
     const NodeId weight = difference->weight->node;
     const WeightRelation relation = substitute != nullptr
-                                  ? relate_weights(suspect, weight, difference->values, *substitute)
-                                  : WeightRelation{"missing", "is missing", "give the layer its bias"};
-    sentences.push_back(weight_name(suspect.reference, difference->step, weight) + " " + relation.description);
+                                        ? relate_weights(suspect, weight, difference->values, *substitute)
+                                        : WeightRelation{"missing", "is missing", "give the layer its bias"};
+    sentences.push_back(weight_name(suspect.reference, difference->step, weight) + " " +
+                        relation.description);
     if (explanation.reference_step != kNone) continue;
     explanation.reference_step = difference->step;
     explanation.fix = relation.fix;

@@ -24,7 +24,8 @@ struct LayerResult {
 Array in_storage_order(const Array& values, const Geometry& geometry, size_t first) {
   std::vector<size_t> order(geometry.shape.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order | std::views::drop(first), std::greater<>(), [&](size_t dim) { return geometry.strides[dim]; });
+  std::ranges::stable_sort(order | std::views::drop(first), std::greater<>(),
+                           [&](size_t dim) { return geometry.strides[dim]; });
   return permuted(reshaped(values, geometry.shape), order);
 }
 
@@ -35,7 +36,8 @@ std::vector<LayerResult> layer_results(Suspect& suspect) {
   std::vector<LayerResult> results;
   const auto add = [&](NodeId node, const std::optional<Array>& values) {
     const StepId layer = suspect.reference.origin(node);
-    if (values && layer >= run.steps.front() && results.size() < kMaxResults && numel(*values) == suspect.reference.numel(node) &&
+    if (values && layer >= run.steps.front() && results.size() < kMaxResults &&
+        numel(*values) == suspect.reference.numel(node) &&
         matrix_of(suspect.reference, suspect.reference.steps[layer])) {
       results.push_back({node, layer, reshaped(*values, suspect.reference.geometry(node).shape)});
     }
@@ -45,7 +47,8 @@ std::vector<LayerResult> layer_results(Suspect& suspect) {
   for (const NodeId node : trial.whole_frontier()) add(node, trial.reference_value(node));
   for (const auto& [node, index] : trial.regions.candidate.frontier) {
     const Link& link = trial.alignment.links[index];
-    const auto values = read.insert(index).second ? readable_values(suspect.candidate, link.candidate) : std::nullopt;
+    const auto values =
+        read.insert(index).second ? readable_values(suspect.candidate, link.candidate) : std::nullopt;
     if (values) add(link.reference, widened(*values));
   }
   std::ranges::sort(results, {}, [&](const LayerResult& result) {
@@ -70,9 +73,11 @@ std::optional<Explanation> exchanged_layers(Suspect& suspect) {
   const std::vector<LayerResult> results = layer_results(suspect);
   for (auto a = results.begin(); a != results.end(); ++a) {
     for (auto b = std::next(a); b != results.end(); ++b) {
-      if (numel(a->values) != numel(b->values) || !are_siblings(suspect.reference, a->layer, b->layer)) continue;
+      if (numel(a->values) != numel(b->values) || !are_siblings(suspect.reference, a->layer, b->layer))
+        continue;
       const std::string first = name_of(suspect.reference, *a), second = name_of(suspect.reference, *b);
-      const std::pair<NodeId, Array> b_for_a(a->node, reshaped(b->values, a->values.shape)), a_for_b(b->node, reshaped(a->values, b->values.shape));
+      const std::pair<NodeId, Array> b_for_a(a->node, reshaped(b->values, a->values.shape)),
+          a_for_b(b->node, reshaped(a->values, b->values.shape));
       const std::pair<Changes, std::string> options[] = {
           {{.values = {b_for_a}}, fmt::format("{} takes the place of {}", second, first)},
           {{.values = {a_for_b}}, fmt::format("{} takes the place of {}", first, second)},
@@ -83,7 +88,9 @@ std::optional<Explanation> exchanged_layers(Suspect& suspect) {
         return Explanation{.cause = "weights",
                            .message = message,
                            .proof = reproduced("with them in your roles", *residual),
-                           .fix = "load each weight into its own layer, and split a fused result in the order in which it was packed",
+                           .fix =
+                               "load each weight into its own layer, and split a fused result in the order "
+                               "in which it was packed",
                            .signature = "roles",
                            .reference_step = a->layer};
       }
@@ -106,7 +113,8 @@ std::optional<Explanation> reordered_rows(Suspect& suspect) {
     const NodeId whole = suspect.reference.steps[suspect.reference.origin(link.reference)].outputs[0];
     const size_t feature_dims = shape.size() + 1 - suspect.reference.geometry(whole).shape.size();
     if (feature_dims > offered.shape.size()) continue;
-    all.values[link.reference] = reshaped(in_storage_order(widened(*values), offered, offered.shape.size() - feature_dims), shape);
+    all.values[link.reference] =
+        reshaped(in_storage_order(widened(*values), offered, offered.shape.size() - feature_dims), shape);
     options.push_back({.values = {{link.reference, all.values[link.reference]}}});
   }
   if (options.size() > 1) options.push_back(all);
@@ -114,13 +122,17 @@ std::optional<Explanation> reordered_rows(Suspect& suspect) {
     const auto residual = trial.reference_reproduces(changes);
     if (!residual) continue;
     std::vector<std::string> names;
-    for (const auto& [node, values] : changes.values) names.push_back(name_of(suspect.reference, {node, suspect.reference.origin(node)}));
-    return Explanation{.cause = "weights",
-                       .message = fmt::format("the weight of {} holds the reference's rows in another order, and nothing undoes that", fmt::join(names, " and of ")),
-                       .proof = reproduced("with your order", *residual),
-                       .fix = "load it in the reference's layout",
-                       .signature = "rearranged",
-                       .reference_step = suspect.reference.origin(changes.values.begin()->first)};
+    for (const auto& [node, values] : changes.values)
+      names.push_back(name_of(suspect.reference, {node, suspect.reference.origin(node)}));
+    return Explanation{
+        .cause = "weights",
+        .message = fmt::format(
+            "the weight of {} holds the reference's rows in another order, and nothing undoes that",
+            fmt::join(names, " and of ")),
+        .proof = reproduced("with your order", *residual),
+        .fix = "load it in the reference's layout",
+        .signature = "rearranged",
+        .reference_step = suspect.reference.origin(changes.values.begin()->first)};
   }
   return std::nullopt;
 }
@@ -139,12 +151,14 @@ std::optional<Explanation> view_for_permute(Suspect& suspect) {
   for (const Changes& changes : options) {
     const auto residual = suspect.trial.reference_reproduces(changes);
     if (!residual) continue;
-    return Explanation{.cause = "layout",
-                       .message = fmt::format("your program views a layer's result as {} where the reference permutes it into that shape",
-                                              to_string(squeezed(changes.values.begin()->second.shape))),
-                       .proof = reproduced("with a view in place of the permute", *residual),
-                       .fix = "use the reference's permute or transpose there: view and reshape never move elements",
-                       .signature = "rearranged"};
+    return Explanation{
+        .cause = "layout",
+        .message = fmt::format(
+            "your program views a layer's result as {} where the reference permutes it into that shape",
+            to_string(squeezed(changes.values.begin()->second.shape))),
+        .proof = reproduced("with a view in place of the permute", *residual),
+        .fix = "use the reference's permute or transpose there: view and reshape never move elements",
+        .signature = "rearranged"};
   }
   return std::nullopt;
 }

@@ -27,11 +27,11 @@ class Connector {
 
   void connect(StepId id) {
     Step& step = program_.steps[id];
-    step.is_stored = step.operands.empty() ||
-                     (only_moves(step) && std::ranges::all_of(step.operands, [&](const Operand& operand) {
-                        return program_.is_stored(operand.node) ||
-                               !is_inexact(program_.geometry(operand.node).dtype);
-                      }));
+    step.is_stored =
+        step.operands.empty() ||
+        (only_moves(step) && std::ranges::all_of(step.operands, [&](const Operand& operand) {
+           return program_.is_stored(operand.node) || !is_inexact(program_.geometry(operand.node).dtype);
+         }));
     if (step.kind->copies) return;
     for (Operand& operand : step.operands) {
       operand.is_weight = is_weight(step, operand);

@@ -20,13 +20,26 @@ std::string_view base_name(std::string_view name) {
 }
 
 std::string family_of(std::string_view name) {
-  static const std::map<std::string_view, std::string_view> kSpellings{
-      {"addmm", "product"},  {"baddbmm", "product"},          {"bmm", "product"},
-      {"linear", "product"}, {"matmul", "product"},           {"mm", "product"}, {"mv", "product"}, {"addmv", "product"},
-      {"concat", "cat"},     {"concatenate", "cat"},          {"clip", "clamp"},
-      {"divide", "div"},     {"true_divide", "div"},          {"multiply", "mul"},
-      {"subtract", "sub"},   {"safe_softmax", "softmax"},     {"and", "bitwise_and"},
-      {"or", "bitwise_or"},  {"index_put_impl", "index_put"}, {"constant_pad_nd", "pad"}};
+  static const std::map<std::string_view, std::string_view> kSpellings{{"addmm", "product"},
+                                                                       {"baddbmm", "product"},
+                                                                       {"bmm", "product"},
+                                                                       {"linear", "product"},
+                                                                       {"matmul", "product"},
+                                                                       {"mm", "product"},
+                                                                       {"mv", "product"},
+                                                                       {"addmv", "product"},
+                                                                       {"concat", "cat"},
+                                                                       {"concatenate", "cat"},
+                                                                       {"clip", "clamp"},
+                                                                       {"divide", "div"},
+                                                                       {"true_divide", "div"},
+                                                                       {"multiply", "mul"},
+                                                                       {"subtract", "sub"},
+                                                                       {"safe_softmax", "softmax"},
+                                                                       {"and", "bitwise_and"},
+                                                                       {"or", "bitwise_or"},
+                                                                       {"index_put_impl", "index_put"},
+                                                                       {"constant_pad_nd", "pad"}};
   if (const auto found = kSpellings.find(name); found != kSpellings.end()) return std::string(found->second);
   if (name.starts_with("conv") && !name.starts_with("convert")) return "convolution";
   if (name.ends_with("_convolution")) return "convolution";

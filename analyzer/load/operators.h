@@ -15,7 +15,7 @@ struct OperatorKind {
   bool commutes = false;       // in its first two arguments
   bool discontinuous = false;  // rounding in its input can change its result by any amount
   bool uninitialised = false;  // its result holds whatever the program later writes there
-  bool collective = false;  // its result comes from other ranks too
+  bool collective = false;     // its result comes from other ranks too
   bool replayable = false;     // a pure function of tensors, safe to run from an untrusted trace
 };
 

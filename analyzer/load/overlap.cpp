@@ -80,7 +80,8 @@ std::optional<int64_t> shared_elements(const Geometry& a, const Geometry& b) {
   int64_t shared = 1;
   for (size_t place = 0; place < strides.size(); ++place) {
     const Interval x = (*left)[place], y = (*right)[place];
-    shared *= std::max<int64_t>(std::min(x.first + x.count, y.first + y.count) - std::max(x.first, y.first), 0);
+    shared *=
+        std::max<int64_t>(std::min(x.first + x.count, y.first + y.count) - std::max(x.first, y.first), 0);
   }
   return shared;
 }

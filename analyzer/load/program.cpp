@@ -13,7 +13,8 @@ bool Step::has_weights() const { return std::ranges::any_of(operands, &Operand::
 
 const Operand* find_bias(const Step& step) {
   const auto found = std::ranges::find_if(step.operands, [&](const Operand& operand) {
-    return step.argument_name(operand) == (is_one_of(step.schema->name, {"aten::addmm", "aten::addmv"}) ? "self" : "bias");
+    return step.argument_name(operand) ==
+           (is_one_of(step.schema->name, {"aten::addmm", "aten::addmv"}) ? "self" : "bias");
   });
   return found == step.operands.end() ? nullptr : &*found;
 }

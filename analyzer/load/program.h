@@ -42,7 +42,7 @@ struct Step {
   std::vector<StepId> parents;  // past views and copies; none for a copy
   std::vector<StepId> children;
   bool is_stored = false;            // it only fills a tensor, or rearranges stored ones
-  bool follows_layer = false;  // it is a layer, or computes on the result of one
+  bool follows_layer = false;        // it is a layer, or computes on the result of one
   bool follows_unseen_code = false;  // so its parents are assumed
 
   const Scope& scope() const { return op->scope; }

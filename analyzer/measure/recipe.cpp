@@ -22,21 +22,26 @@ bool same_value(const Value& a, const Value& b) {
 }
 
 bool same_share(Pair& pair, StepId reference, const Share& share) {
-  const auto are_equal = [&](const auto& both) { return both && pair.equal_weights(both->first, both->second); };
+  const auto are_equal = [&](const auto& both) {
+    return both && pair.equal_weights(both->first, both->second);
+  };
   const bool any_bias = find_bias(pair.reference.steps[reference]) != nullptr ||
                         find_bias(pair.candidate.steps[share.candidate]) != nullptr;
-  return are_equal(shared_weights(pair, reference, share)) && (!any_bias || are_equal(shared_biases(pair, reference, share)));
+  return are_equal(shared_weights(pair, reference, share)) &&
+         (!any_bias || are_equal(shared_biases(pair, reference, share)));
 }
 
 bool same_weights(Pair& pair, const Matching& matching, StepId reference, StepId candidate) {
   if (const auto shares = matching.shares_of(reference); !shares.empty())
-    return std::ranges::all_of(shares, [&](const Share& share) { return same_share(pair, reference, share); });
+    return std::ranges::all_of(shares,
+                               [&](const Share& share) { return same_share(pair, reference, share); });
   const size_t separate_bias = matching.bias_after(candidate) != kNone ? 1 : 0;
   const Step &step = pair.reference.steps[reference], &other = pair.candidate.steps[candidate];
   return step.operands.size() == other.operands.size() + separate_bias &&
          std::ranges::all_of(step.operands, [&](const Operand& weight) {
            if (!weight.is_weight) return true;
-           const auto [counterpart, is_transposed] = counterpart_weight(pair, matching, reference, weight, candidate);
+           const auto [counterpart, is_transposed] =
+               counterpart_weight(pair, matching, reference, weight, candidate);
            return counterpart != nullptr && pair.equal_weights(weight.node, counterpart->node, is_transposed);
          });
 }
@@ -113,12 +118,15 @@ std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, const Match
   const Step &step = pair.reference.steps[reference], &other = pair.candidate.steps[candidate];
   if (&weight == find_bias(step) && matching.bias_after(candidate) != kNone) {
     const auto& operands = pair.candidate.steps[matching.bias_after(candidate)].operands;
-    return {&*std::ranges::min_element(operands, {}, [&](const Operand& in) { return !pair.candidate.is_stored(in.node); }), false};
+    return {&*std::ranges::min_element(operands, {},
+                                       [&](const Operand& in) { return !pair.candidate.is_stored(in.node); }),
+            false};
   }
   if (!is_same_kind(step, other)) return {nullptr, false};
   const auto wanted = matrix_of(pair.reference, step), offered = matrix_of(pair.candidate, other);
   if (wanted && offered && wanted->node == weight.node)
-    return {&*std::ranges::find(other.operands, offered->node, &Operand::node), wanted->feature_dim != offered->feature_dim};
+    return {&*std::ranges::find(other.operands, offered->node, &Operand::node),
+            wanted->feature_dim != offered->feature_dim};
   // linear(input, weight, bias) is addmm(self, mat1, mat2) and matmul(self, other).
   const auto part = [](const Step& reader, const Operand& operand) -> std::string_view {
     const std::string& name = reader.argument_name(operand);
@@ -165,9 +173,12 @@ bool same_recipe(Pair& pair, const Matching& matching, const Regions& regions) {
   std::erase_if(others, [&](StepId other) { return matching.is_separate_bias(other); });
   return regions.frontiers_agree && steps.size() == others.size() &&
          std::ranges::all_of(steps, [&](StepId step) {
-           const auto other = std::ranges::find_if(others, [&](StepId id) { return matching.are_counterparts(step, id); });
-           return other != others.end() && is_same_kind(pair.reference.steps[step], pair.candidate.steps[*other]) &&
-                  argument_differences(pair, step, *other).empty() && same_weights(pair, matching, step, *other);
+           const auto other =
+               std::ranges::find_if(others, [&](StepId id) { return matching.are_counterparts(step, id); });
+           return other != others.end() &&
+                  is_same_kind(pair.reference.steps[step], pair.candidate.steps[*other]) &&
+                  argument_differences(pair, step, *other).empty() &&
+                  same_weights(pair, matching, step, *other);
          });
 }
 

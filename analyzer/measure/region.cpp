@@ -47,7 +47,8 @@ RegionFinder::RegionFinder(const Pair& pair, const Alignment& alignment)
 class RegionFinder::Growth {
  public:
   // `other` is the candidate's region, once that is known.
-  Growth(const RegionFinder& finder, const Side& side, size_t link, const LinkSet& ignored, const Region* other)
+  Growth(const RegionFinder& finder, const Side& side, size_t link, const LinkSet& ignored,
+         const Region* other)
       : finder_(finder),
         side_(side),
         program_(*side.program),
@@ -75,7 +76,9 @@ class RegionFinder::Growth {
   bool is_reference() const { return other_ != nullptr; }
   NodeId end(size_t link) const { return links_[link].*side_.end; }
   const Geometry& geometry(size_t link) const { return program_.geometry(end(link)); }
-  bool is_in_use(size_t link) const { return is_reference() && other_->frontier.contains(links_[link].candidate); }
+  bool is_in_use(size_t link) const {
+    return is_reference() && other_->frontier.contains(links_[link].candidate);
+  }
 
   // The links that may give values of this tensor's snapshot.
   std::vector<size_t> offers(NodeId node) const {
@@ -83,8 +86,10 @@ class RegionFinder::Growth {
     if (all == side_.links.end()) return {};
     const Link& judged = links_[link_];
     const bool at_result = program_.snapshot_id(node) == program_.snapshot_id(region_.result);
-    const auto last = std::ranges::upper_bound(all->second, judged.run_pair, {}, [&](size_t index) { return links_[index].run_pair; });
-    const auto first = is_reference() ? all->second.begin() : last - std::min(kLatestLinks, last - all->second.begin());
+    const auto last = std::ranges::upper_bound(all->second, judged.run_pair, {},
+                                               [&](size_t index) { return links_[index].run_pair; });
+    const auto first =
+        is_reference() ? all->second.begin() : last - std::min(kLatestLinks, last - all->second.begin());
     std::vector<size_t> found;
     std::copy_if(first, last, std::back_inserter(found), [&](size_t index) {
       return index != link_ && !ignored_.contains(index) &&
@@ -116,8 +121,11 @@ class RegionFinder::Growth {
     int64_t held = 0;
     for (const size_t index : offers(node)) {
       const Link& offer = links_[index];
-      const bool counts = offer.primary || (is_reference() && offer.is_part && (is_in_use(index) || offer.run_pair < judged.run_pair));
-      const int64_t shared = counts && !offer.misshapen ? shared_elements(geometry(index), program_.geometry(node)).value_or(0) : 0;
+      const bool counts = offer.primary || (is_reference() && offer.is_part &&
+                                            (is_in_use(index) || offer.run_pair < judged.run_pair));
+      const int64_t shared = counts && !offer.misshapen
+                                 ? shared_elements(geometry(index), program_.geometry(node)).value_or(0)
+                                 : 0;
       if (shared > 0) parts.push_back(index);
       if (offer.primary) held += shared;
     }
@@ -154,7 +162,8 @@ class RegionFinder::Growth {
           return false;
         }
         pieces.push_back(write.output);
-        if ((write.output == node || !hold(write.output)) && steps_.insert(write.step).second) add_operands(write.step);
+        if ((write.output == node || !hold(write.output)) && steps_.insert(write.step).second)
+          add_operands(write.step);
         return true;
       });
     }

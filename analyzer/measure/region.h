@@ -49,7 +49,7 @@ class RegionFinder {
   const Alignment& alignment_;
   Side reference_, candidate_;
   std::unordered_map<NodeId, size_t> states_;  // links on the candidate's caches, by their latest write
-  std::set<SnapshotId> inputs_;  // of the reference's runs
+  std::set<SnapshotId> inputs_;                // of the reference's runs
 };
 
 }  // namespace layerdiff

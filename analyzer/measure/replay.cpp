@@ -55,7 +55,8 @@ class Evaluation {
     if (const auto exact = changes_.values.find(node); exact != changes_.values.end()) return exact->second;
     if (!replay_.region.frontier.contains(node)) return std::nullopt;
     for (const auto& [changed, values] : changes_.values) {
-      if (program_.snapshot_id(changed) == program_.snapshot_id(node) && covers(program_.geometry(changed), program_.geometry(node)))
+      if (program_.snapshot_id(changed) == program_.snapshot_id(node) &&
+          covers(program_.geometry(changed), program_.geometry(node)))
         return project(values, program_.geometry(changed), program_.geometry(node));
     }
     return std::nullopt;

@@ -51,9 +51,10 @@ Array Trial::input(Side& side, NodeId node) {
   const Region& region = side.replay.region;
   const auto held = region.frontier.find(node);
   if (&side == &candidate_ || held == region.frontier.end()) {
-    return side.inputs[node] = region.weights.contains(node)
-                                   ? read_widened_weight(program.store(), program.nodes[node].tensor, weight_precision_)
-                                   : read_widened(program.store(), program.nodes[node].tensor);
+    return side.inputs[node] =
+               region.weights.contains(node)
+                   ? read_widened_weight(program.store(), program.nodes[node].tensor, weight_precision_)
+                   : read_widened(program.store(), program.nodes[node].tensor);
   }
   const Link& holder = alignment.links[held->second];
   Array values = widened(pair.candidate.values(holder.candidate));
@@ -105,7 +106,8 @@ std::vector<NodeId> Trial::whole_frontier() const {
   std::vector<NodeId> whole;
   std::ranges::copy_if(nodes, std::back_inserter(whole), [&](NodeId node) {
     return std::ranges::none_of(nodes, [&](NodeId other) {
-      return program.snapshot_id(other) == program.snapshot_id(node) && program.numel(other) > program.numel(node) &&
+      return program.snapshot_id(other) == program.snapshot_id(node) &&
+             program.numel(other) > program.numel(node) &&
              covers(program.geometry(other), program.geometry(node));
     });
   });

@@ -120,7 +120,8 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
     result.module = module_around(reference, suspects);
     for (const StepId id : suspects) {
       const ModuleId module = reference.steps[id].scope().module;
-      if (module != result.module && std::ranges::count(result.span, module) == 0) result.span.push_back(module);
+      if (module != result.module && std::ranges::count(result.span, module) == 0)
+        result.span.push_back(module);
     }
   } else if (result.module == 0 && run.module != 0) {
     result.module =

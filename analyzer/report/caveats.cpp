@@ -26,9 +26,11 @@ std::map<std::string, std::string> circumstances(const Program& program) {
 void note_how_paired(const RunPair& run_pair, Report& report) {
   if (run_pair.forks) {
     add_remark(report.findings.empty() ? report.doubts : report.notes,
-               fmt::format("the tokens fork at {} (run {}), so the comparison of that sequence stops there", step_name(run_pair), run_pair.run->number));
+               fmt::format("the tokens fork at {} (run {}), so the comparison of that sequence stops there",
+                           step_name(run_pair), run_pair.run->number));
   } else if (run_pair.part) {
-    add_remark(report.notes, fmt::format("the {} takes more tokens or samples in one call than the other side; those that both take are compared",
+    add_remark(report.notes, fmt::format("the {} takes more tokens or samples in one call than the other "
+                                         "side; those that both take are compared",
                                          run_pair.part->of_reference ? "reference" : "candidate"));
   }
 }
@@ -105,10 +107,12 @@ void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, Repor
   for (const auto& [number, run] : pair.candidate.runs) {
     if (!candidate_paired.contains(number) && run.module != 0) candidate_skipped.push_back(number);
   }
-  if (const size_t calls = alignments[0].unpaired_calls; calls < candidate_skipped.size() && !alignments[0].after_fork.empty()) {
+  if (const size_t calls = alignments[0].unpaired_calls;
+      calls < candidate_skipped.size() && !alignments[0].after_fork.empty()) {
     candidate_skipped.resize(calls);  // the rest follow the fork
   } else if (calls > 0 && candidate_skipped.empty()) {
-    report.notes.push_back(fmt::format("skipped as warm-up or extra: {} call{} of the candidate", calls, calls > 1 ? "s" : ""));
+    report.notes.push_back(
+        fmt::format("skipped as warm-up or extra: {} call{} of the candidate", calls, calls > 1 ? "s" : ""));
   }
   for (const auto& [runs, side] :
        {std::pair(&skipped, "the reference"), {&candidate_skipped, "the candidate"}}) {

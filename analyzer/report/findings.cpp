@@ -99,9 +99,10 @@ void FindingCollector::add_difference(const Assessment& assessment, size_t index
   const Link& link = assessment.bench().alignment.links[index];
   const RunPair& run_pair = assessment.bench().alignment.run_pairs[link.run_pair];
   // A mistake stays in the cache, where it looks different at every later step.
-  if (const StepId origin = pair_.reference.origin(link.reference); origin != kNone && link.role != LinkRole::kInput &&
-      (run_pair.generation_step >= 0 || run_pair.part)) {
-    const auto [known, is_new] = first_in_generation_.try_emplace(pair_.reference.steps[origin].scope().module, occurrences_.size(), link.run_pair);
+  if (const StepId origin = pair_.reference.origin(link.reference);
+      origin != kNone && link.role != LinkRole::kInput && (run_pair.generation_step >= 0 || run_pair.part)) {
+    const auto [known, is_new] = first_in_generation_.try_emplace(
+        pair_.reference.steps[origin].scope().module, occurrences_.size(), link.run_pair);
     if (const auto [first, first_call] = known->second; first_call != link.run_pair) {
       Occurrence again = occurrences_[first];
       again.blame.place.run = again.order.first = run_pair.run->number;
@@ -124,7 +125,8 @@ void FindingCollector::add_fork(const Assessment& assessment, size_t index) {
   Trial trial(assessment.bench(), index, assessment.regions(index));
   if (trial.regions.reference.frontier.empty()) {
     if (std::ranges::any_of(occurrences_, std::not_fn(&Occurrence::is_warning))) return;
-    if (follows_near_tie(assessment, trial.link.run_pair)) return add(trial, chance("the choice of the next token", false), true);
+    if (follows_near_tie(assessment, trial.link.run_pair))
+      return add(trial, chance("the choice of the next token", false), true);
   }
   add_difference(assessment, index);
 }
@@ -236,8 +238,10 @@ Finding FindingCollector::to_finding(const Group& group) const {
   finding.link = first.link;
   if (explanation.proof.empty() && !first.blame.span.empty()) {
     std::vector<std::string> names;
-    for (const ModuleId module : first.blame.span | std::views::take(kSpanListed)) names.push_back(pair_.reference.module_name(module));
-    finding.message += fmt::format("; the region spans {}{}", fmt::join(names, ", "), first.blame.span.size() > kSpanListed ? " and more" : "");
+    for (const ModuleId module : first.blame.span | std::views::take(kSpanListed))
+      names.push_back(pair_.reference.module_name(module));
+    finding.message += fmt::format("; the region spans {}{}", fmt::join(names, ", "),
+                                   first.blame.span.size() > kSpanListed ? " and more" : "");
   }
   for (const StepId id : first.reference_steps)
     finding.reference_operators.push_back(pair_.reference.steps[id].schema->name);
