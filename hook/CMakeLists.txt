@@ -1,5 +1,5 @@
 # The shim must pull nothing but libc into its host.
-add_library(layerdiff_shim SHARED shim/attach.cpp shim/interposers.cpp shim/leaving.cpp)
+add_library(layerdiff_shim SHARED shim/attach.cpp shim/direct_products.cpp shim/interposers.cpp shim/leaving.cpp)
 target_link_libraries(layerdiff_shim PRIVATE layerdiff_options ${CMAKE_DL_LIBS})
 target_compile_options(layerdiff_shim PRIVATE -fno-exceptions -fno-rtti -fasynchronous-unwind-tables)
 target_link_options(layerdiff_shim PRIVATE LINKER:-z,defs,--as-needed)
@@ -13,8 +13,8 @@ add_library(layerdiff_capture STATIC
 target_link_libraries(layerdiff_capture PUBLIC layerdiff_common)
 
 add_library(layerdiff_core MODULE
-  core/backend_loader.cpp core/hook.cpp core/identity.cpp core/observer.cpp core/preload.cpp
-  core/python_api.cpp core/python_frames.cpp)
+  core/backend_loader.cpp core/compiled_model.cpp core/hook.cpp core/identity.cpp core/observer.cpp
+  core/preload.cpp core/python_api.cpp core/python_frames.cpp)
 target_link_libraries(layerdiff_core PRIVATE layerdiff_capture ${CMAKE_DL_LIBS})
 target_link_options(layerdiff_core PRIVATE
   LINKER:-z,defs "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map")

@@ -13,9 +13,25 @@ enum class Interposed {
   kRegisterTensor,     // this; returns the registered tensor
   kHousekeeping,       // loading, optimising or printing: what it does is not an activation
   kScriptFunction,     // this, the interpreter's stack
+  kCompiledModel,      // this, the vector of inputs; returns that of the outputs
+  kDirectProduct,      // a DirectProduct
   kFromBlob,           // returns the tensor
   kDataPointer,        // the tensor
   kLeaving,            // _exit's status, or null for exec; it may come from a signal handler
+};
+
+enum class ProductKind { kMm, kBmm, kAddmm, kBaddbmm };
+
+// out = beta * addend + alpha * left @ right. Each word is the address of a tensor.
+struct DirectProduct {
+  ProductKind kind = ProductKind::kMm;
+  Word out = nullptr;
+  Word addend = nullptr;
+  Word left = nullptr;
+  Word right = nullptr;
+  double beta = 1;
+  double alpha = 1;
+  int* status = nullptr;  // not 0 once the call has failed
 };
 
 // `proceed(call)` runs LibTorch's own function, and returns its result or the address of its result.

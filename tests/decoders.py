@@ -139,7 +139,9 @@ class Port:
         k, v = self.remember(k, v, block)
         share = HEADS // self.groups
         if "each-head" in self.style:
-            parts = [self.mix(q[h][None], k[h // share][None], v[h // share][None], block) for h in range(HEADS)]
+            parts = [
+                self.mix(q[h][None], k[h // share][None], v[h // share][None], block) for h in range(HEADS)
+            ]
             return torch.cat([part[0] for part in parts], -1)
         if self.slips("repeat", block):
             k, v = k.repeat(share, 1, 1), v.repeat(share, 1, 1)
@@ -181,11 +183,19 @@ class Gpt2(Port):
 
     def pair(self, name):
         weight = self.state[f"transformer.{name}.weight"]
-        return weight.t().contiguous() if weight.dim() == 2 else weight, self.state[f"transformer.{name}.bias"]
+        return weight.t().contiguous() if weight.dim() == 2 else weight, self.state[
+            f"transformer.{name}.bias"
+        ]
 
     def load(self, index):
         self.final_norm = self.pair("ln_f")
-        names = {"norm1": "ln_1", "norm2": "ln_2", "out": "attn.c_proj", "up": "mlp.c_fc", "down": "mlp.c_proj"}
+        names = {
+            "norm1": "ln_1",
+            "norm2": "ln_2",
+            "out": "attn.c_proj",
+            "up": "mlp.c_fc",
+            "down": "mlp.c_proj",
+        }
         weights = {mine: self.pair(f"h.{index}.{theirs}") for mine, theirs in names.items()}
         thirds = ([part.clone() for part in whole.chunk(3)] for whole in self.pair(f"h.{index}.attn.c_attn"))
         return weights | dict(zip("qkv", zip(*thirds)))
@@ -221,7 +231,9 @@ class Llama(Port):
         names = {"norm1": "input_layernorm", "norm2": "post_attention_layernorm", "out": "self_attn.o_proj"}
         names |= {name: f"self_attn.{name}_proj" for name in "qkv"}
         names |= {name: f"mlp.{name}_proj" for name in ("gate", "up", "down")}
-        weights = {mine: self.state[f"model.layers.{index}.{theirs}.weight"] for mine, theirs in names.items()}
+        weights = {
+            mine: self.state[f"model.layers.{index}.{theirs}.weight"] for mine, theirs in names.items()
+        }
         if "interleaved" in self.style:
             for name in "qk":
                 weights[name] = weights[name].view(-1, 2, HEAD // 2, WIDTH).transpose(1, 2).reshape(-1, WIDTH)

@@ -85,6 +85,8 @@ void LinkBuilder::link_operands(StepId id, StepId counterpart, LinkRole role) {
   for (const auto& [wanted, offered] : corresponding_operands(pair_, matching, id, counterpart)) {
     const bool input = role == LinkRole::kInside && is_input(wanted->node);
     const StepId writer = pair_.reference.origin(wanted->node), other = pair_.candidate.origin(offered->node);
+    if (step.kind->collective && pair_.reference.is_stored(wanted->node) && !input)
+      continue;  // a buffer to receive into
     // A rewrite may reach the same result from other operands.
     if (!input && !step.has_weights() && writer != kNone && other != kNone &&
         matching.reference_of(other) != writer && is_in_rewrite(pair_, matching, id)) {

@@ -61,8 +61,9 @@ WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
 void WeightIndex::add_reader(StepId step, NodeId node) {
   const Program& program = pair_.candidate;
   const Geometry& geometry = program.geometry(node);
+  const auto hash = program.storage_hash(node);
   auto& [tensor, contents] =
-      by_place_[{program.snapshot(program.source(node)).storage, geometry.offset, geometry.numel()}];
+      by_place_[{program.snapshot(program.source(node)).storage, geometry.offset, geometry.numel(), hash}];
   if (tensor == nullptr) {
     tensor = &tensors_.emplace_back(node);
     if (const Parameter* parameter = program.parameter(node)) {
@@ -70,7 +71,6 @@ void WeightIndex::add_reader(StepId step, NodeId node) {
       tensor->is_mapped = program.given_names.contains(parameter);
       by_name_.emplace(tensor->name, tensor);
     }
-    const auto hash = program.storage_hash(node);
     Entry*& equal = hash ? by_hash_[*hash] : contents;
     if (equal == nullptr) {
       equal = &contents_.emplace_back(node, std::vector<StepId>(), tensor->name);

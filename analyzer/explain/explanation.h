@@ -33,6 +33,7 @@ using Hypothesis = std::optional<Explanation> (*)(Suspect&);
 // The first hypothesis that reproduces the values, or the cause "unknown".
 Explanation explain(Suspect& suspect);
 
+std::optional<Explanation> received_from_ranks(Suspect& suspect);
 std::optional<Explanation> input_fault(Suspect& suspect);
 std::optional<Explanation> non_finite(Suspect& suspect);
 std::optional<Explanation> training_mode(Suspect& suspect);

@@ -18,16 +18,39 @@ constexpr size_t kMaxCompared = 256;
 constexpr size_t kWeightsNamed = 3;
 constexpr double kSameValues = 1e-7;
 
-// The step, and those before it in the region.
+// The step, and the activations before it in the region.
 std::vector<StepId> with_ancestors(const Suspect& suspect, StepId id) {
   const auto in_region = [&](StepId step) {
-    return std::ranges::binary_search(suspect.trial.reference_steps, step);
+    return suspect.reference.steps[step].follows_layer &&
+           std::ranges::binary_search(suspect.trial.reference_steps, step);
   };
   std::vector<StepId> steps = reach(suspect.reference, {id}, &Step::parents, in_region);
   std::erase_if(steps, std::not_fn(in_region));
   steps.push_back(id);
   std::ranges::sort(steps);
   return steps;
+}
+
+// The step's result, with the values that enter the steps before it.
+std::optional<std::pair<NodeId, Array>> bypass(Suspect& suspect, StepId id) {
+  const NodeId result = suspect.reference.steps[id].outputs[0];
+  for (const Operand& operand : suspect.reference.steps[with_ancestors(suspect, id)[0]].operands) {
+    if (suspect.reference.geometry(operand.node).shape != suspect.reference.geometry(result).shape ||
+        !suspect.trial.regions.reference.frontier.contains(operand.node)) {
+      continue;
+    }
+    if (const auto input = suspect.trial.reference_value(operand.node)) return std::pair(result, *input);
+  }
+  return std::nullopt;
+}
+
+bool is_same_line(const Program& program, StepId a, StepId b) {
+  const auto place = [&](StepId id) {
+    const Step& step = program.steps[id];
+    const Site& site = program.trace.sites[step.scope().site];
+    return std::tuple(step.schema, step.scope().module, site.line, site.address);
+  };
+  return place(a) == place(b);
 }
 
 std::string unread_weights(Suspect& suspect, const std::vector<StepId>& steps) {
@@ -74,30 +97,36 @@ std::vector<StepId> unexplained_steps(Suspect& suspect) {
 
 std::optional<Explanation> missing_span(Suspect& suspect) {
   Trial& trial = suspect.trial;
+  const Program& reference = suspect.reference;
   size_t tried = 0;
   for (const StepId id : unexplained_steps(suspect)) {
-    const NodeId result = suspect.reference.steps[id].outputs[0];
-    const Shape& shape = suspect.reference.geometry(result).shape;
-    std::vector<StepId> span = with_ancestors(suspect, id);
-    std::erase_if(span, [&](StepId step) { return !suspect.reference.steps[step].follows_layer; });
-    if (span.size() < 2) continue;
-    for (const Operand& operand : suspect.reference.steps[span[0]].operands) {
-      const auto input = operand.is_weight || suspect.reference.geometry(operand.node).shape != shape ||
-                                 !trial.regions.reference.frontier.contains(operand.node)
-                             ? std::nullopt
-                             : trial.reference_value(operand.node);
-      if (input && ++tried > kMaxBypasses) return std::nullopt;
-      const auto residual = input ? trial.reference_reproduces({.values = {{result, *input}}}) : std::nullopt;
-      if (!residual) continue;
-      const std::string message = fmt::format("the reference runs {} here, and your program does not",
-                                              list_steps(suspect.reference, span));
-      return Explanation{.cause = "operator",
-                         .message = message + unread_weights(suspect, span),
-                         .proof = reproduced("without them", *residual),
-                         .fix = "add these steps",
-                         .signature = message,
-                         .span = span};
+    const std::vector<StepId> span = with_ancestors(suspect, id);
+    const auto own = span.size() > 1 ? bypass(suspect, id) : std::nullopt;
+    if (!own) continue;
+    if (++tried > kMaxBypasses) break;
+    // The same line may be missing for the tokens in the cache as well, or for those alone.
+    Changes cached;
+    for (const StepId earlier : trial.reference_steps) {
+      const bool is_twin = reference.steps[earlier].scope().run < reference.steps[id].scope().run &&
+                           is_same_line(reference, earlier, id);
+      if (const auto skipped = is_twin ? bypass(suspect, earlier) : std::nullopt)
+        cached.values.insert(*skipped);
     }
+    Changes all = cached;
+    all.values.insert(*own);
+    auto residual = trial.reference_reproduces(all);
+    const bool only_cached = !residual && !cached.values.empty();
+    if (only_cached) residual = trial.reference_reproduces(cached);
+    if (!residual) continue;
+    const std::string message =
+        fmt::format("the reference runs {} here, and your program does not{}", list_steps(reference, span),
+                    only_cached ? " for what it keeps in its cache" : "");
+    return Explanation{.cause = "operator",
+                       .message = message + unread_weights(suspect, span),
+                       .proof = reproduced("without them", *residual),
+                       .fix = "add these steps",
+                       .signature = message,
+                       .span = span};
   }
   return std::nullopt;
 }

@@ -85,6 +85,12 @@ std::optional<Explanation> exchanged_layers(Suspect& suspect) {
       for (const auto& [changes, message] : options) {
         const auto residual = suspect.trial.reference_reproduces(changes);
         if (!residual) continue;
+        // Both sides hold this fused weight alike, so only the code can have mixed up its blocks.
+        if (a->layer == b->layer && suspect.trial.alignment.matching.shares_of(a->layer).empty()) {
+          return Explanation{
+              "operator", message, reproduced("with them in your roles", *residual),
+              "split the result in the reference's order, and pass each block to its own place", "roles"};
+        }
         return Explanation{.cause = "weights",
                            .message = message,
                            .proof = reproduced("with them in your roles", *residual),

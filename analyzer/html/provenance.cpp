@@ -58,18 +58,18 @@ Stretch stretch_before(const Assessment& assessment, size_t link) {
   return stretch;
 }
 
-enum class Part : uint8_t { kUnknown, kSpatial, kSequence, kAttention };
+enum class Contribution : uint8_t { kUnknown, kSpatial, kSequence, kAttention };
 
-Part part_of(const Program& program, const Step& step) {
+Contribution part_of(const Program& program, const Step& step) {
   const std::string& family = step.kind->family;
   if (is_one_of(family, {"convolution", "batch_norm", "group_norm", "instance_norm", "upsample"}) ||
       family.ends_with("pool"))
-    return Part::kSpatial;
+    return Contribution::kSpatial;
   const bool has_four_dims = program.geometry(step.outputs[0]).shape.size() == 4;
   if (family == "scaled_dot_product" || (family == "product" && !step.has_weights() && has_four_dims))
-    return Part::kAttention;
-  return is_one_of(family, {"product", "layer_norm", "rms_norm", "embedding"}) ? Part::kSequence
-                                                                               : Part::kUnknown;
+    return Contribution::kAttention;
+  return is_one_of(family, {"product", "layer_norm", "rms_norm", "embedding"}) ? Contribution::kSequence
+                                                                               : Contribution::kUnknown;
 }
 
 // The nearest step before the node that tells what its dimensions are.
@@ -77,7 +77,7 @@ StepId telling_step(const Program& program, NodeId node) {
   StepId id = program.origin(node);
   for (int left = kLongestAncestry; id != kNone && left > 0; --left) {
     const Step& step = program.steps[id];
-    if (part_of(program, step) != Part::kUnknown) return id;
+    if (part_of(program, step) != Contribution::kUnknown) return id;
     id = step.parents.empty() ? kNone : step.parents.front();
   }
   return kNone;
@@ -121,19 +121,21 @@ std::vector<std::string> dimension_names(const Program& program, int node, const
   const size_t rank = shape.size();
   if (id == kNone) return std::vector<std::string>(rank);
   const Step& step = program.steps[id];
-  const Part part = part_of(program, step);
+  const Contribution part = part_of(program, step);
   // After a permute or a reshape the step's own layout no longer says what is what.
   const Shape& made = program.geometry(step.outputs[0]).shape;
   const bool keeps_last = rank > 0 && !made.empty() && shape.back() == made.back();
-  if (part == Part::kSpatial && shape == made && rank == 3) return {"batch", "channel", "position"};
-  if (part == Part::kSpatial && shape == made && rank == 4) return {"batch", "channel", "row", "column"};
-  if (part == Part::kSpatial && shape == made && rank == 5)
+  if (part == Contribution::kSpatial && shape == made && rank == 3) return {"batch", "channel", "position"};
+  if (part == Contribution::kSpatial && shape == made && rank == 4)
+    return {"batch", "channel", "row", "column"};
+  if (part == Contribution::kSpatial && shape == made && rank == 5)
     return {"batch", "channel", "depth", "row", "column"};
-  if (part == Part::kSpatial && rank == 2 && squeezed(shape) == squeezed(made)) return {"batch", "channel"};
-  if (part == Part::kAttention && shape == made && rank == 4)
+  if (part == Contribution::kSpatial && rank == 2 && squeezed(shape) == squeezed(made))
+    return {"batch", "channel"};
+  if (part == Contribution::kAttention && shape == made && rank == 4)
     return {"batch", "head", "position", step.kind->family == "product" ? "key or feature" : "feature"};
   std::vector<std::string> names(rank);
-  if (part == Part::kSequence && keeps_last) {
+  if (part == Contribution::kSequence && keeps_last) {
     if (rank == 3) return {"batch", "position", "feature"};
     names.back() = "feature";
   }

@@ -43,6 +43,8 @@ class Evaluation {
     }
     const Geometry& geometry = program_.geometry(node);
     if (parts.size() == 1 && parts[0].second == geometry) return parts[0].first;  // in whatever shape it came
+    if (std::ranges::any_of(parts, [](const auto& part) { return numel(part.first) != part.second.numel(); }))
+      throw Error("a step gave a result of another size in replay");
     if (parts.empty() || !covers(parts[0].second, geometry)) {
       parts.emplace(parts.begin(), widened(program_.values(node)), geometry);  // for what no step wrote
     }

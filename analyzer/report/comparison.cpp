@@ -10,6 +10,7 @@
 #include "analyzer/report/caveats.h"
 #include "analyzer/report/findings.h"
 #include "analyzer/report/layers.h"
+#include "analyzer/report/processes.h"
 
 namespace layerdiff {
 namespace {
@@ -80,11 +81,6 @@ Report compare_programs(Program& reference, Program& candidate, LazyEngine& engi
   return report;
 }
 
-template <typename T>
-void append(std::vector<T>& to, std::vector<T>& from) {
-  std::ranges::move(from, std::back_inserter(to));
-}
-
 }  // namespace
 
 Report compare(const std::filesystem::path& reference, const std::filesystem::path& candidate,
@@ -96,24 +92,9 @@ Report compare(const std::filesystem::path& reference, const std::filesystem::pa
   LazyEngine engine(options.device, {references[0]->trace.property("libtorch.key"),
                                      candidates[0]->trace.property("libtorch.key")});
   Report report;
-  for (size_t process = 0; process < std::max(references.size(), candidates.size()); ++process) {
-    if (process >= candidates.size()) {
-      report.doubts.push_back(
-          fmt::format("{} processes of the reference ran a model, and {} of the candidate", references.size(),
-                      candidates.size()));
-      break;
-    }
-    // A script may run the port several times against one reference.
-    Report part = compare_programs(*references[std::min(process, references.size() - 1)],
-                                   *candidates[process], engine, options);
-    append(report.findings, part.findings);
-    append(report.warnings, part.warnings);
-    append(report.layers, part.layers);
-    append(report.outputs, part.outputs);
-    for (const std::string& note : part.notes) add_remark(report.notes, note);
-    for (const std::string& doubt : part.doubts) add_remark(report.doubts, doubt);
-    if (process == 0) report.differences = std::move(part.differences);
-  }
+  for (const auto& [reference_program, candidate_program] : pair_processes(references, candidates, report))
+    merge(compare_programs(*reference_program, *candidate_program, engine, options), report);
+  drop_received_faults(report);
   return report;
 }
 

@@ -57,8 +57,9 @@ bool follows_near_tie(const Assessment& assessment, size_t run_pair) {
     const auto logits = readable_values(assessment.bench().pair.reference, links[index].reference);
     if (!logits || logits->shape.empty() || logits->shape.back() < 2 || numel(*logits) == 0) continue;
     const Array numbers = to_doubles(*logits);
-    std::vector<double> best(2);
-    std::ranges::partial_sort_copy(doubles(numbers).last(logits->shape.back()), best, std::greater<>());
+    const auto last_row = doubles(numbers).last(logits->shape.back());
+    std::vector<double> best(last_row.begin(), last_row.end());
+    std::ranges::partial_sort(best, best.begin() + 2, std::greater<>());
     if (best[0] - best[1] <= 2 * metrics->max_abs) return true;
   }
   return false;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/environment.h"
+#include "hook/core/compiled_model.h"
 #include "hook/core/hook.h"
 #include "hook/core/identity.h"
 #include "hook/core/observer.h"
@@ -98,6 +99,10 @@ Word around(Interposed kind, const Word* arguments, Word (*proceed)(void*), void
       const ScriptFunction function(self, arguments[1]);
       return proceed(call);
     }
+    case Interposed::kCompiledModel:
+      return run_compiled_model(arguments, proceed, call);
+    case Interposed::kDirectProduct:
+      return run_direct_product(arguments, proceed, call);
     case Interposed::kLeaving:
       Hook::instance().stop_in_haste(self == nullptr);
       return proceed(call);

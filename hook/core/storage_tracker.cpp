@@ -117,8 +117,8 @@ void StorageTracker::start_snapshot(Entry& state, const LiveStorage& storage, Sn
 
 bool StorageTracker::is_trusted(const Entry& state, const LiveStorage& storage, const PieceState& piece,
                                 ReadContext context) const {
-  const bool seen_in_run = context.run != kNoRun && piece.checked_in_run == context.run &&
-                           storage.resizable && (storage.on_host() || !unseen_kernels_);
+  const bool seen_in_run =
+      context.run != kNoRun && piece.checked_in_run == context.run && storage.resizable && !unseen_kernels_;
   return !state.escaped && (context.is_weight || state.facts.owner != 0 || seen_in_run);
 }
 

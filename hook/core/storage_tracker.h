@@ -42,7 +42,7 @@ class StorageTracker {
 
   // A collective is writing the storage, until `work` expires or, with `needs_wait`, an operator reads it.
   void expect_values(const LiveStorage& storage, std::weak_ptr<const void> work, bool needs_wait);
-  // A CUDA graph or a compiled kernel may write any activation on a device from now on.
+  // A CUDA graph or a compiled kernel may write any activation from now on.
   void expect_unseen_kernels() { unseen_kernels_ = true; }
 
   bool knows(const void* storage) const { return entries_.contains(storage); }

@@ -33,6 +33,14 @@ LAYERDIFF_INTERPOSE(in_memory, attach(), kHousekeeping, _ZN5torch3jit22optimize_
 LAYERDIFF_INTERPOSE(in_memory, attach(), kHousekeeping, _ZN5torch3jit6freezeERKNS0_6ModuleERKSt8optionalISt6vectorINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEESaISB_EEEb)
 LAYERDIFF_INTERPOSE(in_memory, attach(), kHousekeeping, _ZN5torch3jit6freezeERKNS0_6ModuleERKSt8optionalISt6vectorISsSaISsEEEb)
 
+// AOTInductor: calls of a compiled model.
+LAYERDIFF_INTERPOSE(in_memory, attach(), kCompiledModel, _ZN5torch8inductor22AOTIModelPackageLoader3runERKSt6vectorIN2at6TensorESaIS4_EEPv)
+LAYERDIFF_INTERPOSE(in_memory, attach(), kCompiledModel, _ZN5torch8inductor22AOTIModelPackageLoader9boxed_runEOSt6vectorIN2at6TensorESaIS4_EEPv)
+LAYERDIFF_INTERPOSE(in_memory, attach(), kCompiledModel, _ZN5torch8inductor24AOTIModelContainerRunner3runERKSt6vectorIN2at6TensorESaIS4_EEPv)
+LAYERDIFF_INTERPOSE(in_memory, attach(), kCompiledModel, _ZN5torch8inductor24AOTIModelContainerRunner3runERSt6vectorIN2at6TensorESaIS4_EEP23AOTInductorStreamOpaque)
+LAYERDIFF_INTERPOSE(in_memory, attach(), kCompiledModel, _ZN5torch8inductor24AOTIModelContainerRunner9boxed_runEOSt6vectorIN2at6TensorESaIS4_EEPv)
+LAYERDIFF_INTERPOSE(in_memory, attach(), kCompiledModel, _ZN5torch8inductor27AOTIModelContainerRunnerCpu3runERSt6vectorIN2at6TensorESaIS4_EE)
+
 // std::cout << tensor
 LAYERDIFF_INTERPOSE(in_register, if_attached(), kHousekeeping, _ZN2at5printERSoRKNS_6TensorEl)
 
