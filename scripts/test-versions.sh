@@ -48,7 +48,7 @@ cmake --build build --target layerdiff layerdiff_shim layerdiff_core scenarios
 traces=$PWD/build/versions/traces
 rm -rf "$traces" && mkdir -p "$traces"
 selection=(tests/test_release.py)
-$quick || selection+=(tests/test_hook.py tests/test_python.py tests/test_verdict.py)
+$quick || selection+=(tests/test_hook.py tests/test_hosts.py tests/test_python.py tests/test_verdict.py)
 
 failed=()
 for release in "$@"; do
