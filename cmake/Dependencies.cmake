@@ -7,11 +7,10 @@ find_library(ZIP_LIBRARY zip)
 find_path(ZIP_INCLUDE_DIR zip.h)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp)
-find_library(FMT_LIBRARY fmt)
 find_path(FMT_INCLUDE_DIR fmt/format.h)
 
 foreach(found nlohmann_json_FOUND ZSTD_LIBRARY ZSTD_INCLUDE_DIR XXHASH_INCLUDE_DIR CLI11_INCLUDE_DIR
-              FMT_LIBRARY FMT_INCLUDE_DIR ZIP_LIBRARY ZIP_INCLUDE_DIR)
+              FMT_INCLUDE_DIR ZIP_LIBRARY ZIP_INCLUDE_DIR)
   if(NOT ${found})
     message(FATAL_ERROR "A library that layerdiff needs is missing (${found}). On Debian or Ubuntu:\n"
                         "  sudo apt-get install libzstd-dev libxxhash-dev nlohmann-json3-dev libcli11-dev libfmt-dev "
@@ -26,8 +25,17 @@ foreach(name zstd xxhash cli11 fmt zip)
 endforeach()
 target_link_libraries(layerdiff::zstd INTERFACE "${ZSTD_LIBRARY}")
 target_link_libraries(layerdiff::zip INTERFACE "${ZIP_LIBRARY}")
-# As headers alone, fmt doubles the time that the analyzer takes to compile.
-target_link_libraries(layerdiff::fmt INTERFACE "${FMT_LIBRARY}")
+
+# As headers alone, fmt doubles the time that the analyzer takes to compile. Its shared library would load the
+# system's libstdc++ (see below), so the release that Debian 12 and Ubuntu 24.04 have is compiled here, once.
+file(STRINGS "${FMT_INCLUDE_DIR}/fmt/core.h" is_fmt_9 REGEX "^#define FMT_VERSION 9....$")
+if(is_fmt_9)
+  add_library(layerdiff_fmt STATIC cmake/fmt_library.cpp)
+  target_include_directories(layerdiff_fmt SYSTEM PRIVATE "${FMT_INCLUDE_DIR}")
+  target_link_libraries(layerdiff::fmt INTERFACE layerdiff_fmt)
+else()
+  target_compile_definitions(layerdiff::fmt INTERFACE FMT_HEADER_ONLY)
+endif()
 
 # conda's LibTorch needs conda's libstdc++, which a program cannot load once it has loaded the system's.
 include(CheckLinkerFlag)

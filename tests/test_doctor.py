@@ -163,6 +163,11 @@ def test_a_program_that_runs_no_operator_is_not_blamed_on_deepbind(tool, tmp_pat
     assert "ran no LibTorch operator" in finished.stderr and "RTLD_DEEPBIND" not in finished.stderr
 
 
+def test_the_command_leaves_the_choice_of_libstdcxx_to_libtorch(tool):
+    """conda's LibTorch needs a newer one than the system's, and `compare` loads LibTorch to replay."""
+    assert "libstdc++" not in succeed("ldd", tool.executable).stdout
+
+
 def test_true_under_the_preload_loads_no_libtorch_and_creates_no_file(tool, tmp_path, cold):
     preload = tool("hook-path", SCENARIOS).stdout.strip()
     environment = {**cold, "LD_PRELOAD": preload, "LAYERDIFF_OUT": tmp_path / "trace", "LD_DEBUG": "files"}
