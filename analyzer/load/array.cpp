@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -34,25 +33,26 @@ double decode_small_float(unsigned bits, int exponent_bits, int mantissa_bits, i
   return (bits & sign_bit) != 0 ? -value : value;
 }
 
-// A loop of fixed length, over a copy that nothing can alias, is one that compilers vectorise at -O2.
+// Compilers vectorise a loop of fixed length at -O2, if nothing in it can alias.
 template <typename Stored>
 [[gnu::always_inline]] inline void convert_portably(const std::byte* from, int64_t count, double* into,
                                                     const auto& decode) {
-  constexpr int64_t kGroup = 32 / sizeof(Stored);
-  std::array<Stored, kGroup> group;
+  const auto convert_one = [=](int64_t i) {
+    Stored stored;
+    std::memcpy(&stored, from + i * sizeof stored, sizeof stored);
+    into[i] = static_cast<double>(decode(stored));
+  };
+  constexpr int64_t kGroup = 64;
   int64_t done = 0;
   for (; done + kGroup <= count; done += kGroup) {
-    std::memcpy(group.data(), from + done * sizeof(Stored), sizeof group);
-    for (int64_t i = 0; i < kGroup; ++i) into[done + i] = static_cast<double>(decode(group[i]));
+    for (int64_t i = 0; i < kGroup; ++i) convert_one(done + i);
   }
-  for (; done < count; ++done) {
-    std::memcpy(group.data(), from + done * sizeof(Stored), sizeof(Stored));
-    into[done] = static_cast<double>(decode(group[0]));
-  }
+  for (; done < count; ++done) convert_one(done);
 }
 
 template <typename Stored>
-LAYERDIFF_AVX2 void convert_avx2(const std::byte* from, int64_t count, double* into, const auto& decode) {
+LAYERDIFF_AVX2 void convert_avx2(const std::byte* __restrict from, int64_t count, double* __restrict into,
+                                 const auto& decode) {
   convert_portably<Stored>(from, count, into, decode);
 }
 

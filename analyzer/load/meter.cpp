@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "analyzer/load/same_layout.h"
 #include "recorder/error.h"
 #include "recorder/parallel.h"
 
@@ -10,14 +11,6 @@ namespace {
 
 // A larger tensor keeps the cores busy by itself, and several at once might take too much memory.
 constexpr uint64_t kSmallBytes = uint64_t{16} << 20;
-
-bool has_same_layout(const Geometry& a, const Geometry& b) {
-  if (a.shape != b.shape) return false;
-  for (size_t dim = 0; dim < a.shape.size(); ++dim) {
-    if (a.shape[dim] != 1 && a.strides[dim] != b.strides[dim]) return false;
-  }
-  return true;
-}
 
 // From a position among the real numbers in storage order to that in logical order.
 int64_t logical_position(int64_t stored, const Geometry& geometry) {

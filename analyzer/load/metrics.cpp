@@ -70,8 +70,11 @@ Tally tally_on(Engine& device, Numbers reference, Numbers candidate, int64_t cou
 Part measure_part(Numbers a, Numbers b, int64_t count, const MeasureOptions& options) {
   const Tally tally =
       options.device != nullptr ? tally_on(*options.device, a, b, count) : tally_of(a, b, count);
+  const bool may_be_outside =
+      options.tolerance && (tally.all.max_difference > options.tolerance->atol ||
+                            tally.reference_inf + tally.candidate_inf + tally.non_finite_mismatches > 0);
   return {tally, a.dtype == b.dtype && std::memcmp(a.data, b.data, a.from(count).data - a.data) == 0,
-          options.tolerance ? count_outside(a, b, count, *options.tolerance) : 0, a.at(worst_position(tally)),
+          may_be_outside ? count_outside(a, b, count, *options.tolerance) : 0, a.at(worst_position(tally)),
           b.at(worst_position(tally))};
 }
 

@@ -190,7 +190,9 @@ int64_t count_outside(Numbers reference, Numbers candidate, int64_t count, Toler
       const double a = references[i], b = candidates[i];
       const bool within =
           std::isfinite(a) && std::abs(b - a) <= tolerance.atol + tolerance.rtol * std::abs(a);
-      outside += !(within || a == b || (std::isnan(a) && std::isnan(b)));
+      if (within) [[likely]]
+        continue;
+      outside += a != b && !(std::isnan(a) && std::isnan(b));
     }
   }
   return outside;

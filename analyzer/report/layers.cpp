@@ -3,6 +3,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "analyzer/load/same_layout.h"
 #include "analyzer/report/blame.h"
 
 namespace layerdiff {
@@ -28,6 +29,24 @@ Shape index_in_whole(const Shape& index, const Geometry& part, const Geometry& w
     offset %= whole.strides[dim];
   }
   return result;
+}
+
+// The meter usually knows the answer already. Only a view that the candidate's layout lacks is read whole.
+std::optional<Measurement> measure_layer(const Assessment& assessment, const Link& link, const Layer& layer,
+                                         std::optional<Tolerance> tolerance) {
+  const Pair& pair = assessment.bench().pair;
+  const Tensor linked = pair.reference.nodes[link.reference].tensor,
+               view = pair.reference.nodes[layer.node].tensor;
+  const Tensor offered = pair.candidate.nodes[link.candidate].tensor;
+  if (!is_view_of_link(pair.reference, link, layer.node)) return pair.meter.measure(linked, offered);
+  const auto counterpart = same_view(linked.geometry, view.geometry, offered);
+  if (counterpart && view.conjugated == linked.conjugated && view.negated == linked.negated) {
+    return pair.meter.measure(view, *counterpart);
+  }
+  const auto values = layer_values(assessment, layer);
+  if (!values) return std::nullopt;
+  return measure(Stream{values->first}, Stream{values->second},
+                 {assessment.bench().engine.for_metrics(), tolerance});
 }
 
 }  // namespace
@@ -96,10 +115,10 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
     if (is_part && layer.metrics)
       layer.metrics->worst_index = index_in_whole(layer.metrics->worst_index, linked, geometry);
   }
-  if (const auto values = is_view || tolerance_ ? layer_values(assessment_, layer) : std::nullopt) {
-    const auto& [wanted, got] = *values;
-    if (is_view) layer.metrics = measure(wanted, got, assessment_.bench().engine.for_metrics());
-    if (tolerance_) layer.outside_tolerance = count_outside(wanted, got, *tolerance_);
+  if (const auto measured =
+          is_view || tolerance_ ? measure_layer(assessment_, link, layer, tolerance_) : std::nullopt) {
+    if (is_view) layer.metrics = measured->metrics;
+    layer.outside_tolerance = measured->outside_tolerance;
   }
   judge(*index, layer);
   return layer;
