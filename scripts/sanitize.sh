@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Runs the recorder's and the analyzer's tests under ASan and UBSan, and those with threads under TSan.
+source "$(dirname "$0")/setup.sh"
+export LAYERDIFF_BUILD=build/address
+
+configure() {
+  cmake -S . -B "build/$1" -G Ninja -DLAYERDIFF_TESTS=ON -DPython3_EXECUTABLE="$(command -v python3)" \
+    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$2" --log-level=WARNING
+}
+
+configure thread "-O1 -g1 -fsanitize=thread"
+cmake --build build/thread --target recorder_tests
+setarch -R build/thread/tests/unit/recorder_tests --gtest_brief=1  # TSan needs a fixed address layout
+
+configure address "-g1 -D_GLIBCXX_ASSERTIONS -fsanitize=address,undefined -fno-sanitize-recover=all"
+cmake --build build/address --target unit_tests layerdiff
+build/address/tests/unit_tests --gtest_brief=1
+
+# The hook runs inside programs that were built without a sanitizer, so it is the ordinary one.
+cmake --build build --target layerdiff layerdiff_core layerdiff_shim
+cp -a build/lib build/address/
+# A sanitizer's own exit status, 1, would pass for "diverged". LibTorch keeps what it allocates.
+ASAN_OPTIONS=abort_on_error=1:detect_leaks=0 UBSAN_OPTIONS=abort_on_error=1 LAYERDIFF_SANITIZED=1 \
+  python -m pytest tests/test_{verdict,damage}.py "$@"
