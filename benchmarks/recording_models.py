@@ -120,7 +120,7 @@ def tables(cases: list[Case], device: str, torchlens: dict[Case, float], scratch
         f"Milliseconds for each later call on {device}",
         ["Workload", "Threads", "Plain call", "layerdiff adds", *peers],
         later_rows,
-        "layerdiff records every operator, and its time includes writing out its buffer. The hooks save module "
+        "layerdiff records every operator, and its time includes emptying its buffer. The hooks save module "
         "outputs alone, and TorchLens keeps its tensors in memory. The plain write is of as many bytes as "
         f"layerdiff wrote. The machine has {CORES} cores.",
     )

@@ -70,8 +70,6 @@ void layerdiff_watch_frames(void* on_unscoped_operator, const char* torch_direct
   watch_python_frames(on_unscoped_operator, torch_directory);
 }
 
-bool layerdiff_is_active() { return Hook::instance().active(); }
-
 void layerdiff_set_rank(int rank) {
   Hook::instance().with_recording([&](Recording& recording, ThreadState&) {
     recording.writer().add(Property{"rank", std::to_string(rank)});

@@ -67,12 +67,10 @@ Recording::KnownSchema& Recording::schema_of(const LiveOperator& op, bool has_vi
 }
 
 void Recording::record_settings() {
-  std::vector<Property> current;
-  for (const auto& [name, text] : backend_.settings()) {
-    current.push_back({std::string(name), std::string(view_of(text))});
-  }
-  if (current == settings_) return;
-  settings_ = std::move(current);
+  const std::vector<NamedText> current = backend_.settings();
+  if (std::ranges::equal(current, settings_, {}, [](const NamedText& now) { return view_of(now.text); }, &Property::value)) return;
+  settings_.clear();
+  for (const auto& [name, text] : current) settings_.push_back({std::string(name), std::string(view_of(text))});
   staging_.add(Settings{settings_});
 }
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
 import sys
-import threading
 from collections.abc import Callable
 from types import CodeType, FrameType
 
@@ -16,13 +14,22 @@ from layerdiff._core import Outcome
 from layerdiff._values import named_tensors
 
 
-@dataclasses.dataclass
 class _Call:
-    module: nn.Module
-    announced: bool  # to the core
-    is_child: bool = False  # of a run
+    """The class's own values are those of a submodule's call, which must be quick to make."""
+
+    announced = True  # to the core
+    is_child = True  # of a run
     frame: FrameType | None = None  # of a method that was called directly, which no hook ends
-    has_children: bool = False
+    has_children = False
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+
+
+def _outermost(module: nn.Module, announced: bool, frame: FrameType | None = None) -> _Call:
+    call = _Call(module)
+    call.announced, call.is_child, call.frame = announced, False, frame
+    return call
 
 
 def _describe_process() -> None:
@@ -33,7 +40,7 @@ def _describe_process() -> None:
         _core.library().layerdiff_expect_unseen_kernels()
 
 
-class Calls(threading.local):
+class Calls:
     """The module calls in progress on one thread.
 
     `model.forward(x)` and `model.encode(x)` bypass the model's hooks. Such a call is found on the stack
@@ -44,41 +51,47 @@ class Calls(threading.local):
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self._on_error = on_error
         self._stack: list[_Call] = []
-        self._ids: dict[int, int] = {}
+        self._first_id = 0
+        self._positions: dict[int, int] = {}
+        self._enter_in_core = _core.library().layerdiff_enter_child
+        self._return_in_core = _core.library().layerdiff_return_tensor
         self._in_run = False
         self._drivers: set[CodeType] = set()
 
-    def module_called(self, module: nn.Module, arguments: tuple[object, ...], call: FrameType) -> None:
+    def module_called(self, module: nn.Module, arguments: tuple[object, ...], hook_depth: int) -> None:
+        """PyTorch's frame that calls the hook is `hook_depth` frames above the caller of this."""
         if self._in_run and self._stack[-1].frame is None:
             return self._enter_child(module)
+        call = sys._getframe(hook_depth + 1)
         self._yield_to(module)
         if not self._in_run:
             callers = _callers.inspect_callers(call)
             method = self._running_method(callers.methods)
             if callers.housekeeping or (method is None and _models.is_plain_function(module)):
-                self._stack.append(_Call(module, announced=False))
+                self._stack.append(_outermost(module, announced=False))
                 return
             if method is not None and method.module is module:
                 self._drivers.add(method.frame.f_code)
             if method is None or method.module is module or not _models.contains(method.module, module):
                 root = _models.enclosing_model(module, _callers.program_frame(call))
                 inputs = _callers.call_arguments(module, arguments, call)
-                self._start_run(root, _Call(module, announced=True), "forward", inputs)
+                self._start_run(root, _outermost(module, announced=True), "forward", inputs)
                 return
             self._start_method(method)
         self._enter_child(module)
 
-    def module_returned(self, module: nn.Module, output: object, threw: bool) -> None:
+    def module_returned(self, module: nn.Module, output: object) -> None:
         stack = self._stack
         if stack and type(output) is Tensor and stack[-1].is_child and stack[-1].module is module:
             if stack.pop().announced:
-                _core.library().layerdiff_return_tensor(output._cdata)
+                self._return_in_core(output._cdata)
             return
         if not any(call.module is module and call.frame is None for call in self._stack):
             return  # it began before the recording
         # KeyboardInterrupt skips the hooks of the calls that it ends.
         while self._stack[-1].module is not module or self._stack[-1].frame is not None:
             self._leave(Outcome.THREW)
+        threw = output is None and sys.exc_info()[0] is not None
         self._leave(Outcome.THREW if threw else Outcome.RETURNED, output)
 
     def operator_outside_run(self, caller: FrameType | None) -> bool:
@@ -105,26 +118,29 @@ class Calls(threading.local):
 
     def _start_run(self, root: nn.Module, call: _Call, method: str, inputs: object) -> None:
         is_selected = _core.library().layerdiff_selects_next_run()
-        self._ids = _models.declare(root) if is_selected else {}
+        self._first_id, self._positions = _models.declare(root) if is_selected else (0, {})
         if is_selected:
             _describe_process()
         self._stack.append(call)
         self._in_run = True
-        _core.enter(self._ids.get(id(call.module), 0), method, list(named_tensors(inputs)))
+        position = self._positions.get(id(call.module))
+        _core.enter(0 if position is None else self._first_id + position, method, list(named_tensors(inputs)))
 
     def _start_method(self, method: _callers.Method) -> None:
-        call = _Call(method.module, announced=True, frame=method.frame)
+        call = _outermost(method.module, announced=True, frame=method.frame)
         self._start_run(
             method.module, call, method.frame.f_code.co_name, _callers.method_arguments(method.frame)
         )
         sys.setprofile(self.on_frame_event)
 
     def _enter_child(self, module: nn.Module) -> None:
-        stack, number = self._stack, self._ids.get(id(module))
+        stack, call = self._stack, _Call(module)
         stack[-1].has_children = True
-        stack.append(_Call(module, number is not None, True))
-        if number is not None:
-            _core.library().layerdiff_enter_child(number)
+        stack.append(call)
+        if (position := self._positions.get(id(module))) is None:
+            call.announced = False
+        else:
+            self._enter_in_core(self._first_id + position)
 
     def _leave(self, outcome: Outcome, output: object = None) -> None:
         if self._stack[-1].frame is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_void_p
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -48,7 +48,6 @@ def library() -> ctypes.CDLL:
         (core.layerdiff_abandon, None, [c_char_p]),
         (core.layerdiff_attach, c_void_p, []),
         (core.layerdiff_watch_frames, None, [ctypes.py_object, c_char_p]),
-        (core.layerdiff_is_active, c_bool, []),
         (core.layerdiff_set_rank, None, [c_int]),
         (core.layerdiff_note, None, [c_char_p]),
         (core.layerdiff_expect_unseen_kernels, None, []),
@@ -80,10 +79,14 @@ def _tensor_arguments(named: NamedTensors) -> tuple[int, bytes, ctypes.Array[c_v
     return len(named), _packed(name for name, _ in named), _addresses([tensor for _, tensor in named])
 
 
-def declare(model: int, nodes: Sequence[Node], weights: Sequence[Weight]) -> int:
-    """Returns the id of the first node; the others follow it. 0 once recording has stopped."""
+def declaration(model: int, nodes: Sequence[Node], weights: Sequence[Weight]) -> Callable[[], int]:
+    """A function that declares the model, and that may be called only while these weights are alive.
+
+    It returns the id of the first node, and the others follow it; or 0 once recording has stopped.
+    """
     names = [text for node in nodes for text in (node.name, node.type)] + [weight.name for weight in weights]
-    root: int = library().layerdiff_declare(
+    return functools.partial(
+        library().layerdiff_declare,
         model,
         _packed(names),
         len(nodes),
@@ -93,7 +96,6 @@ def declare(model: int, nodes: Sequence[Node], weights: Sequence[Weight]) -> int
         (c_bool * len(weights))(*(weight.is_buffer for weight in weights)),
         _addresses([weight.tensor for weight in weights]),
     )
-    return root
 
 
 def enter(module: int, method: str, inputs: NamedTensors) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from types import FrameType
 
-import torch
 from torch import nn
 
 from layerdiff import _compiler, _core
+from layerdiff._trees import tree_of
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 _LIBRARY_MODULES = ("torch.nn.", "torchvision.transforms.")
@@ -42,31 +42,15 @@ def enclosing_model(module: nn.Module, caller: FrameType) -> nn.Module:
     return min(holders, key=lambda holder: sum(1 for _ in holder.modules()), default=module)
 
 
-def declare(root: nn.Module) -> dict[int, int]:
-    """Returns the core's id for each module, by `id(module)`. Models change, so every run does this."""
+def declare(root: nn.Module) -> tuple[int, dict[int, int]]:
+    """Returns the core's id for the root, and what to add to it for each module, by `id(module)`."""
     if (compiled := _compiler.wrapped_by_compile(root)) is not None:
-        _core.library().layerdiff_note(
-            b"torch.compile hides the modules of a model, and may fuse its operators"
-        )
-        ids = declare(compiled)
-        if ids:
-            ids[id(root)] = ids.pop(id(compiled))
-        return ids
-    index_of_name: dict[str, int] = {}
-    identities: list[int] = []
-    nodes: list[_core.Node] = []
-    weights: list[_core.Weight] = []
-    for index, (name, module) in enumerate(root.named_modules()):
-        index_of_name[name] = index
-        identities.append(id(module))
-        scripted = isinstance(module, torch.jit.ScriptModule)
-        type_name = str(module.original_name) if scripted else type(module).__name__
-        nodes.append(_core.Node(index_of_name.get(name.rpartition(".")[0], 0), name, type_name))
-        for members, is_buffer in ((module._parameters, False), (module._buffers, True)):
-            weights += (
-                _core.Weight(index, key, is_buffer, tensor)
-                for key, tensor in members.items()
-                if isinstance(tensor, torch.Tensor)
-            )
-    first = _core.declare(id(root), nodes, weights)
-    return {identity: first + index for index, identity in enumerate(identities)} if first else {}
+        note = b"torch.compile hides the modules of a model, and may fuse its operators"
+        _core.library().layerdiff_note(note)
+        first, positions = declare(compiled)
+        positions = {**positions, id(root): 0}
+        positions.pop(id(compiled), None)
+        return first, positions
+    tree = tree_of(root)
+    first = tree.declare()
+    return first, tree.positions if first else {}

@@ -10,10 +10,11 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 from collections.abc import Iterator
 
-import torch
 from torch import nn
+from torch.compiler import is_compiling
 from torch.nn.modules import module as module_hooks
 
 from layerdiff import _callers, _compiler, _core
@@ -26,36 +27,41 @@ def _give_up(error: Exception) -> None:
     """The program must not fail because recording did."""
     global _watchers
     _watchers = 0
-    _calls.abandon()
+    _thread.calls.abandon()
     _core.library().layerdiff_abandon(repr(error).encode(errors="backslashreplace"))
 
 
-_calls = Calls(on_error=_give_up)
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.calls = Calls(on_error=_give_up)
+
+
+_thread = _ThisThread()
 
 
 def _before_forward(module: nn.Module, arguments: tuple[object, ...]) -> None:
-    if torch.compiler.is_compiling() or not _watchers:
+    if is_compiling() or not _watchers:
         return
     try:
-        _calls.module_called(module, arguments, sys._getframe(1))
+        _thread.calls.module_called(module, arguments, hook_depth=1)
     except Exception as error:
         _give_up(error)
 
 
 def _after_forward(module: nn.Module, arguments: tuple[object, ...], output: object) -> None:
-    if torch.compiler.is_compiling() or not _watchers:
+    if is_compiling() or not _watchers:
         return
     try:
-        _calls.module_returned(module, output, threw=output is None and sys.exc_info()[0] is not None)
+        _thread.calls.module_returned(module, output)
     except Exception as error:
         _give_up(error)
 
 
 def _on_operator_outside_run() -> bool:
-    if torch.compiler.is_compiling() or not _watchers:
+    if is_compiling() or not _watchers:
         return bool(_watchers)
     try:
-        return _calls.operator_outside_run(sys._getframe().f_back)
+        return _thread.calls.operator_outside_run(sys._getframe().f_back)
     except Exception as error:
         _give_up(error)
         return False
@@ -82,7 +88,7 @@ def watching_modules() -> Iterator[None]:
             yield
         finally:
             _watchers = max(0, _watchers - 1)
-            _calls.abandon()
+            _thread.calls.abandon()
 
 
 def watch_until_exit() -> None:
