@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import subprocess
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,11 +11,26 @@ from pathlib import Path
 import torch
 
 from benchmarks import _tiny
-from benchmarks._harness import Table
+from benchmarks._harness import Table, alternate
 from benchmarks._models import resnet50
 from benchmarks._recorders import measure, plain, recorded
+from layerdiff._paths import command
 
 TOKENS = 32
+
+
+def _in_cpp(program: Path, scratch: Path) -> list[str]:
+    """The whole process is timed, so starting it, and the end of its recording, count too."""
+    calls = 500
+    words: list[str | Path] = [program, "tiny-operators", f"calls={calls}"]
+    recording: list[str | Path] = [command(), "run", "--force", "-o", scratch / "cpp", "--"]
+    idle: list[str | Path] = [program, "tiny-operators", "calls=0"]
+    sides = {"idle": idle, "off": words, "on": recording + words}
+    seconds = alternate(
+        {name: functools.partial(subprocess.run, side, check=True, capture_output=True) for name, side in sides.items()}, 3
+    )
+    spans = seconds["off"] - seconds["idle"], seconds["on"] - seconds["off"]
+    return ["C++, plain tensor code", *(f"{span / calls / _tiny.OPERATORS * 1e6:.1f}" for span in spans)]
 
 
 def tiny_operators(scratch: Path) -> Table:
@@ -29,6 +46,8 @@ def tiny_operators(scratch: Path) -> Table:
         costs = measure({"off": plain(model), "on": recorded(model)}, _tiny.new_input, 30, 7, scratch)
         off, on = (costs[side].later / _tiny.OPERATORS * 1e6 for side in ("off", "on"))
         rows.append([name, f"{off:.1f}", f"{on - off:.1f}"])
+    if (program := command().parents[1] / "tests" / "scenarios").exists():
+        rows.append(_in_cpp(program, scratch))
     return Table("Microseconds for each of 1,000 tiny operators", ["Model", "Plain", "layerdiff adds"], rows)
 
 

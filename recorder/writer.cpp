@@ -277,7 +277,8 @@ void TraceWriter::run(const std::filesystem::path& trace, const std::string& rec
 
   std::vector<std::jthread> helpers;
   try {
-    for (int left = worker_count() - 1; left > 0; --left) helpers.emplace_back([&] { work(*sink, false); });
+    for (int left = limits_.threads > 0 ? limits_.threads : worker_count(); left > 1; --left)
+      helpers.emplace_back([&] { work(*sink, false); });
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): one thread is enough
   }
   work(*sink, true);

@@ -22,6 +22,7 @@ struct WriterLimits {
   uint64_t max_queued_bytes = uint64_t{64} << 20;
   // Keeps the files out of the process's descriptor table, where a host could close or replace them.
   bool private_descriptors = false;
+  int threads = 0;  // 0: by the number of cores
 };
 
 // Writes one process's sub-trace. Its threads compress in parallel, and write in the order of the calls.

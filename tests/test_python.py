@@ -128,6 +128,40 @@ def test_a_write_through_numpy_is_seen(tool, record):
     assert [(finding["cause"], finding["run"]) for finding in report["findings"]] == [("weights", 1)]
 
 
+def test_a_write_in_a_run_that_is_not_selected_is_seen_in_the_next(tool, record):
+    class Cache(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("rows", torch.zeros(100, 1000))
+
+        def forward(self, row):
+            self.rows[row, 333] = 1
+            return self.rows[:, 333]
+
+    model = Cache()
+    trace = record(lambda: [model(row) for row in range(6)], runs="0,3")
+    assert [tensor["first"][:6] for tensor in tool.show(trace, "<model>")["tensors"]] == [
+        [1, 0, 0, 0, 0, 0],
+        [1, 1, 1, 1, 0, 0],
+    ]
+    assert tool.show(trace)["complete"]
+
+
+def test_a_model_that_changes_between_calls_is_declared_again(tool, record):
+    model = nn.Sequential(nn.Linear(2, 2))
+
+    def program():
+        model(torch.ones(2))
+        model.add_module("added", nn.Tanh())
+        model(torch.ones(2))
+        model[0].weight = nn.Parameter(torch.full((2, 2), 3.0))
+        model(torch.ones(2))
+
+    trace = record(program)
+    assert [run for run, name in tool.names(trace) if name == "added"] == [1, 2]
+    assert tool.show(trace, "0.weight")["tensors"][-1]["first"] == [3] * 4
+
+
 def test_calling_forward_gives_the_names_of_a_call(tool, record):
     model = seeded()
     assert tool.names(record(lambda: model.forward(image()))) == tool.names(record(lambda: model(image())))

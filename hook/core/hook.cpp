@@ -51,6 +51,7 @@ void Hook::finish_before_earlier_exit_handlers() {
 
 void Hook::finish_at_exit() {
   if (this_thread().in_hook || process_ != ::getpid()) return;
+  const Visit visit(this_thread());
   const std::scoped_lock lock(mutex_);
   if (!active()) return;
   if (const auto reason = end_recording(recording_ && recording_->is_busy() ? kCutShort : "")) {
@@ -88,7 +89,7 @@ void Hook::start_on_demand(RecordingRequest request) {
   const std::scoped_lock lock(mutex_);
   if (request_) return;  // another thread got here first
   request_ = std::move(request);
-  backend().observe(true);
+  observe(true);
   active_ = true;
 }
 
@@ -104,7 +105,7 @@ void Hook::start(RecordingRequest request) {
   const std::scoped_lock lock(mutex_);
   recording_ = std::move(recording);
   request_ = std::move(request);
-  backend().observe(true);
+  observe(true);
   active_ = true;
 }
 
@@ -116,7 +117,7 @@ std::optional<std::string> Hook::stop(const std::string& reason) {
 
 std::optional<std::string> Hook::end_recording(const std::string& reason) {
   active_ = false;
-  backend().observe(false);
+  observe(false);
   const std::unique_ptr<Recording> recording = std::move(recording_);
   return recording ? recording->end(reason) : std::nullopt;
 }
@@ -134,6 +135,18 @@ Recording* Hook::current() {
   return recording_.get();
 }
 
+void Hook::observe(bool enabled) {
+  if (std::exchange(observing_, enabled) != enabled) backend().observe(enabled);
+}
+
+// Drops LibTorch's callbacks where nothing would come of them.
+void Hook::follow(Recording& recording) {
+  if (recording.is_complete()) return give_up({});
+  const bool needed = !recording.can_look_away();
+  if (observing_ && !needed) recording.forget_all_contents();
+  observe(needed);
+}
+
 void Hook::give_up(const std::string& reason) {
   const std::string prefix = recording_ ? "recording stopped: " : "not recording: ";
   if (const std::string cause = end_recording(reason).value_or(reason); !cause.empty()) say(prefix + cause);
@@ -149,6 +162,7 @@ void Hook::restart_in_child() {
     return;
   }
   std::ignore = recording_.release();
+  if (active()) observe(true);
   if (!thread.collectives.empty()) std::ignore = new auto(std::exchange(thread.collectives, {}));  // NOLINT
   mutex_.unlock();
 }

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
+#include <cerrno>
 #include <functional>
 #include <mutex>
 
@@ -43,28 +46,47 @@ class Hook {
   void with_recording(const auto& action) noexcept {
     ThreadState& thread = this_thread();
     if (!active() || thread.in_hook) return;
-    const int saved_errno = errno;
-    thread.in_hook = true;
+    const Visit visit(thread);
     if (!thread.collectives.empty()) std::erase_if(thread.collectives, std::mem_fn(&PendingWork::is_done));
     const std::scoped_lock lock(mutex_);
     try {
       if (Recording* recording = current()) {
         recording->adopt(thread.scopes);
         action(*recording, thread);
-        if (recording->is_complete()) give_up({});
+        follow(*recording);
       }
     } catch (const std::exception& error) {
       give_up(error.what());
     }
-    thread.in_hook = false;
-    errno = saved_errno;
   }
 
  private:
+  // Marks the thread as inside the hook, and hides that from the host. Being cancelled in here would end it.
+  class Visit {
+   public:
+    explicit Visit(ThreadState& thread) : thread_(thread) {
+      thread.in_hook = true;
+      pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
+    }
+    Visit(const Visit&) = delete;
+    ~Visit() {
+      pthread_setcancelstate(cancel_state_, nullptr);
+      thread_.in_hook = false;
+      errno = errno_;
+    }
+
+   private:
+    ThreadState& thread_;
+    int errno_ = errno;
+    int cancel_state_ = 0;
+  };
+
   Hook();
   Recording* current();
   std::unique_ptr<Recording> new_recording(const RecordingRequest& request);
   std::optional<std::string> end_recording(const std::string& reason);
+  void follow(Recording& recording);
+  void observe(bool enabled);
   void finish_at_exit();
   // Says why, unless the reason is empty and nothing has failed.
   void give_up(const std::string& reason);
@@ -74,6 +96,7 @@ class Hook {
   std::atomic<bool> active_{false};
   std::atomic<pid_t> process_;
   std::atomic<Backend*> backend_{nullptr};
+  bool observing_ = false;
   std::vector<Property> properties_;
   std::optional<RecordingRequest> request_;
   std::unique_ptr<Recording> recording_;

@@ -62,6 +62,12 @@ class Recording {
     return open_runs_.empty() && running_operators_ == 0 && attribution_.is_past_selection() &&
            (thread_count_ == 1 || !attribution_.has_inferred_runs());
   }
+  // Whether the only thread is in a run that is not selected. Its writes would go unseen, and forgetting a
+  // device's weights on that account would cost more than watching.
+  bool can_look_away() const {
+    return thread_count_ == 1 && !open_runs_.empty() && !is_busy() && !staging_.has_device();
+  }
+  void forget_all_contents() { tracker_.forget_all_contents(); }
 
   // Returns why the recording had stopped early, if it had.
   std::optional<std::string> end(const std::string& stopped_early);

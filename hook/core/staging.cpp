@@ -61,7 +61,7 @@ Staging::~Staging() {
 }
 
 void Staging::add(Record record) {
-  if (!collector_.joinable()) return writer_.add(record);
+  if (!has_device()) return writer_.add(record);
   push([this, record = std::move(record)]() mutable { forward(std::move(record)); });
 }
 

@@ -35,6 +35,7 @@ class Staging {
   // Adds snapshot `id`. If nothing turns out to have changed, later records name its base in its place.
   void add_if_changed(Snapshot snapshot, SnapshotId id, std::vector<Recheck> pieces);
 
+  bool has_device() const { return collector_.joinable(); }
   // Returns when the writer has everything.
   void drain();
   // Safe in a signal handler.

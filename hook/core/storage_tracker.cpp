@@ -309,11 +309,17 @@ void StorageTracker::expect_values(const LiveStorage& storage, std::weak_ptr<con
   state.awaits_wait = needs_wait;
 }
 
+void StorageTracker::Entry::forget_contents() {
+  snapshot = 0;
+  std::ranges::fill(pieces, PieceState{});
+}
+
 void StorageTracker::forget_contents(const LiveStorage& storage) {
-  if (!knows(storage.identity)) return;
-  Entry& state = entry(storage);
-  state.snapshot = 0;
-  std::ranges::fill(state.pieces, PieceState{});
+  if (knows(storage.identity)) entry(storage).forget_contents();
+}
+
+void StorageTracker::forget_all_contents() {
+  for (auto& [identity, state] : entries_) state.forget_contents();
 }
 
 // A pointer taken only to fill a new tensor, as weight loaders do, is no reason to distrust it for good.

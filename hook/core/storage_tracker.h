@@ -47,6 +47,7 @@ class StorageTracker {
 
   bool knows(const void* storage) const { return entries_.contains(storage); }
   void forget_contents(const LiveStorage& storage);
+  void forget_all_contents();
   void pointer_escaped(const LiveStorage& storage);
   StorageFacts& facts(const LiveStorage& storage) { return entry(storage).facts; }
 
@@ -73,6 +74,8 @@ class StorageTracker {
     uint64_t last_sweep = 0;  // when it was last used
     std::vector<PieceState> pieces;
     StorageFacts facts;
+
+    void forget_contents();
   };
 
   Entry& entry(const LiveStorage& storage);

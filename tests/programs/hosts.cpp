@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <fstream>
 #include <iostream>
 #include <thread>
 
@@ -166,13 +165,11 @@ void run_training(const Arguments&) {
   }
 }
 
-// Prints the time that 1,000 tiny operators take, for the benchmark of a C++ program.
+// For the benchmark.
 void run_tiny_operators(const Arguments& arguments) {
   const torch::Tensor step = torch::rand({16});
-  const auto start = std::chrono::steady_clock::now();
   for (int call = 0; call < std::stoi(arguments.get("calls")); ++call) {
     torch::Tensor x = torch::rand({1, 16});
     for (int op = 1; op < 1000; ++op) x = x + step;
   }
-  std::cout << std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() << '\n';
 }
