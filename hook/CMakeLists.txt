@@ -8,8 +8,9 @@ set_target_properties(layerdiff_shim PROPERTIES
 
 add_library(layerdiff_capture STATIC
   core/attribution.cpp core/elf_symbols.cpp core/module_table.cpp core/native_stack.cpp
-  core/nn_inspection.cpp core/nn_registry.cpp core/operator_traits.cpp core/recording.cpp core/safe_memory.cpp
-  core/sites.cpp core/staging.cpp core/storage_tracker.cpp core/thread_state.cpp)
+  core/nn_inspection.cpp core/nn_registry.cpp core/operator_traits.cpp core/recording.cpp
+  core/recording_operators.cpp core/safe_memory.cpp core/sites.cpp core/staging.cpp core/storage_tracker.cpp
+  core/storage_tracker_device.cpp core/thread_state.cpp)
 target_link_libraries(layerdiff_capture PUBLIC layerdiff_common)
 
 add_library(layerdiff_core MODULE

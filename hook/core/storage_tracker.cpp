@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "hook/core/pieces.h"
 #include "hook/core/safe_memory.h"
 
 namespace layerdiff {
@@ -13,8 +14,6 @@ constexpr size_t kSampleLines = 16;
 constexpr size_t kLineBytes = 64;
 // Up to here, hashing everything costs little more than a sample's cache misses.
 constexpr size_t kAlwaysHashedBytes = size_t{32} << 10;
-// LibTorch's strided copy takes 25 dimensions on a GPU.
-constexpr size_t kMaxPatchDimensions = 16;
 // Nothing tells when a tensor that is recorded as its dense value dies.
 constexpr uint64_t kSweepsKept = 8;
 
@@ -26,24 +25,6 @@ uint64_t sample_of(Bytes piece) {
     std::memcpy(&lines[line * kLineBytes], &piece[offset], kLineBytes);
   }
   return checksum(lines);
-}
-
-struct PieceRange {
-  explicit PieceRange(ByteRange bytes) : begin(bytes.begin / kPieceBytes), end(piece_count(bytes.end)) {}
-  uint64_t begin, end;
-};
-
-Snapshot successor(SnapshotOrigin origin, SnapshotId base, PieceRange replaced) {
-  Snapshot snapshot;
-  snapshot.origin = origin;
-  snapshot.base = base;
-  snapshot.replaced_begin = replaced.begin;
-  snapshot.replaced_end = replaced.end;
-  return snapshot;
-}
-
-ByteRange piece_bytes(const LiveStorage& storage, uint64_t index) {
-  return {index * kPieceBytes, std::min(storage.bytes, (index + 1) * kPieceBytes)};
 }
 
 std::optional<Bytes> host_bytes(const LiveStorage& storage, ByteRange range) {
@@ -136,43 +117,6 @@ bool StorageTracker::has_changed(Entry& state, const LiveStorage& storage, uint6
   return sample_of(*contents) != piece.sample;
 }
 
-Staging::LateHash StorageTracker::stage_piece(Entry& state, const LiveTensor& tensor, uint64_t index) {
-  const ByteRange range = piece_bytes(tensor.storage, index);
-  const Geometry bytes{
-      DType::kUInt8, {static_cast<int64_t>(range.size())}, {1}, static_cast<int64_t>(range.begin)};
-  return staging_.store(tensor.storage, bytes, tensor.geometry.dtype, state.latest_copy);
-}
-
-// Whether the values changed is known only when the copies land, so Staging decides about the snapshot.
-void StorageTracker::recheck_on_device(Entry& state, const LiveTensor& tensor, ReadContext context) {
-  const PieceRange pieces(tensor.geometry.span());
-  bool in_doubt = false;
-  for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
-    PieceState& piece = state.pieces[index];
-    in_doubt |= piece.captured && !is_trusted(state, tensor.storage, piece, context) &&
-                (piece.late_hash || state.escaped || unseen_kernels_);
-    piece.checked_in_run = context.run;
-  }
-  if (!in_doubt) return;
-
-  std::vector<Staging::LateHash> hashes;
-  std::vector<Staging::Recheck> rechecks;
-  for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
-    const PieceState& piece = state.pieces[index];
-    hashes.push_back(stage_piece(state, tensor, index));
-    if (piece.late_hash || (piece.captured && (state.escaped || unseen_kernels_))) {
-      rechecks.push_back({piece.late_hash, hashes.back()});
-    }
-  }
-  Snapshot snapshot =
-      number_snapshot(state, tensor.storage, successor(SnapshotOrigin::kHostWrite, state.snapshot, pieces));
-  staging_.add_if_changed(std::move(snapshot), state.snapshot, std::move(rechecks));
-  for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
-    state.pieces[index] = {true, std::nullopt, hashes[index - pieces.begin], 0, context.run};
-    staging_.add_piece(state.snapshot, static_cast<int64_t>(index), state.pieces[index].late_hash);
-  }
-}
-
 void StorageTracker::capture(Entry& state, const LiveTensor& tensor, ByteRange range, int64_t run) {
   const PieceRange pieces(range);
   for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
@@ -200,18 +144,7 @@ bool StorageTracker::patch(Entry& state, const LiveTensor& tensor, const Geometr
   snapshot.patched = true;
   snapshot.patch = region;
 
-  if (is_on_device(tensor.storage)) {
-    // A patched piece has no hash to check against.
-    if (state.escaped || unseen_kernels_ || region.numel() == 0 ||
-        region.shape.size() > kMaxPatchDimensions) {
-      return false;
-    }
-    auto hash = staging_.store(tensor.storage, region, region.dtype, state.latest_copy);
-    start_snapshot(state, tensor.storage, std::move(snapshot));
-    staging_.add_piece(state.snapshot, kPatchPiece, std::move(hash));
-    for (uint64_t index = pieces.begin; index < pieces.end; ++index) state.pieces[index].late_hash.reset();
-    return true;
-  }
+  if (is_on_device(tensor.storage)) return patch_on_device(state, tensor, std::move(snapshot));
 
   const auto strided = host_bytes(tensor.storage, region.span());
   if (!strided) return false;

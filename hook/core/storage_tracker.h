@@ -89,6 +89,7 @@ class StorageTracker {
   void capture(Entry& state, const LiveTensor& tensor, ByteRange range, int64_t run);
   void recheck_on_device(Entry& state, const LiveTensor& tensor, ReadContext context);
   Staging::LateHash stage_piece(Entry& state, const LiveTensor& tensor, uint64_t index);
+  bool patch_on_device(Entry& state, const LiveTensor& tensor, Snapshot snapshot);
   Tensor record_dense_value(const LiveTensor& tensor, bool was_written, int64_t run);
   bool patch(Entry& state, const LiveTensor& tensor, const Geometry& region);
 
