@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from layerdiff._paths import command
 
 from benchmarks import _tiny
 from benchmarks._harness import Table, alternate
 from benchmarks._models import resnet50
 from benchmarks._recorders import measure, plain, recorded
-from layerdiff._paths import command
 
 TOKENS = 32
 
@@ -27,7 +27,11 @@ def _in_cpp(program: Path, scratch: Path) -> list[str]:
     idle: list[str | Path] = [program, "tiny-operators", "calls=0"]
     sides = {"idle": idle, "off": words, "on": recording + words}
     seconds = alternate(
-        {name: functools.partial(subprocess.run, side, check=True, capture_output=True) for name, side in sides.items()}, 3
+        {
+            name: functools.partial(subprocess.run, side, check=True, capture_output=True)
+            for name, side in sides.items()
+        },
+        3,
     )
     spans = seconds["off"] - seconds["idle"], seconds["on"] - seconds["off"]
     return ["C++, plain tensor code", *(f"{span / calls / _tiny.OPERATORS * 1e6:.1f}" for span in spans)]

@@ -36,7 +36,7 @@ def _describe_process() -> None:
     # A program that starts its own ranks sets no variable that says which is which.
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         _core.library().layerdiff_set_rank(torch.distributed.get_rank())
-    if "triton" in sys.modules:
+    if "triton" in sys.modules and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         _core.library().layerdiff_expect_unseen_kernels()
 
 

@@ -47,6 +47,7 @@ def declare(root: nn.Module) -> tuple[int, dict[int, int]]:
     if (compiled := _compiler.wrapped_by_compile(root)) is not None:
         note = b"torch.compile hides the modules of a model, and may fuse its operators"
         _core.library().layerdiff_note(note)
+        _core.library().layerdiff_expect_unseen_kernels()
         first, positions = declare(compiled)
         positions = {**positions, id(root): 0}
         positions.pop(id(compiled), None)

@@ -16,7 +16,9 @@ _TREES_KEPT = 32
 
 def _fingerprint(modules: list[nn.Module]) -> object:
     """Models change, so every run checks this. Its loops run in C, and take a tenth of a walk's time."""
-    tables = list(filter(None, chain.from_iterable(map(attrgetter("_modules", "_parameters", "_buffers"), modules))))
+    tables = list(
+        filter(None, chain.from_iterable(map(attrgetter("_modules", "_parameters", "_buffers"), modules)))
+    )
     members = chain.from_iterable(map(methodcaller("values"), tables))
     return (
         list(map(len, tables)),
