@@ -6,7 +6,7 @@ import contextlib
 import functools
 import multiprocessing
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -64,9 +64,14 @@ def _added_by_torchlens(scratch: Path) -> dict[Case, float]:
                 continue
             model, new_input = _MODELS[case.model]()
             call = functools.partial(torchlens.trace, model) if is_traced else model
-            cost = measure({"": plain(call)}, functools.partial(new_input, case.batch), 1, 1, scratch)[""]
-            seconds[case] = min(cost.first, cost.later) - seconds.get(case, 0)
+            inputs = functools.partial(new_input, case.batch)
+            cost = measure({"": plain(call)}, inputs, 0, 1 if is_traced else 3, scratch)[""]
+            seconds[case] = cost.first - seconds.get(case, 0)
     return seconds
+
+
+def _on_device(make: Callable[[int], torch.Tensor], batch: int, device: str) -> torch.Tensor:
+    return make(batch).to(device)
 
 
 def _milliseconds(seconds: float) -> str:
@@ -79,10 +84,7 @@ def tables(cases: list[Case], device: str, torchlens: dict[Case, float], scratch
         torch.set_num_threads(case.threads)
         model, make = _MODELS[case.model]()
         model.to(device)
-
-        def new_input(make=make, batch=case.batch) -> torch.Tensor:  # type: ignore[no-untyped-def]
-            return make(batch).to(device)  # type: ignore[no-any-return]
-
+        new_input = functools.partial(_on_device, make, case.batch, device)
         one, two = (
             measure_once(recorded(model), [new_input() for _ in range(calls)], scratch / "side")
             for calls in (1, 2)

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -71,7 +70,10 @@ def test_a_shell_wrapper_beside_another_preloaded_library(tool, unchanged, refer
 def test_libtorch_loaded_late(tool, unchanged, tmp_path):
     plugin = compile_c(tmp_path / "plugin.so", PLUGIN, "-shared", "-fPIC", *linked_to(LIBRARY.parent))
     trace = unchanged(compile_c(tmp_path / "loader", LOADER, "-ldl"), plugin)
-    assert tool.show(trace, "<model>:aten::clone")["tensors"][0]["first"] == [2]
+    assert [op["op"] for op in tool.show(trace, "--operators")["operators"]] == [
+        "aten::scalar_tensor",
+        "aten::clone",
+    ]
 
 
 def test_eight_threads_keep_their_runs_apart(tool, unchanged, reference, model_argument):
@@ -136,10 +138,10 @@ class Branches(nn.Module):
         return self.head(torch.jit.wait(left) * torch.jit.wait(right))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_forked_torchscript_tasks_belong_to_their_run(tool, unchanged, record, tmp_path):
     model = seeded(Branches)
-    with warnings.catch_warnings(action="ignore"):
-        torch.jit.script(model).save(tmp_path / "forks.pt")
+    torch.jit.script(model).save(tmp_path / "forks.pt")
     trace = unchanged(SCENARIOS, "script", f"model={tmp_path / 'forks.pt'}", "calls=3")
     assert {(run, name) for run in range(3) for name in ("left", "right", "head")} <= set(tool.names(trace))
     assert_full_match(tool.compare(record(lambda: [model(image(call)) for call in range(3)]), trace))
