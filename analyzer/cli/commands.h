@@ -12,6 +12,11 @@ namespace layerdiff {
 
 constexpr int kExitUnusable = 2;
 
+// What to tell the user of a failure.
+inline std::string message_of(const std::exception& error) {
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "not enough memory" : error.what();
+}
+
 // A flag, or without a leading dash a positional argument.
 struct Flag {
   std::string names;

@@ -95,9 +95,9 @@ struct CompareCommand : Command {
     try {
       report = compare_and_draw(page);
     } catch (const std::exception& error) {
-      tell(error.what());
+      tell(message_of(error));
       is_unusable = true;
-      report.doubts = {error.what()};
+      report.doubts = {message_of(error)};
       // An older page must not pass for this comparison's.
       if (html) page = HtmlReport({}).page(report, reference, candidate);
     }

@@ -73,7 +73,7 @@ int main(int argc, char** argv) {
   try {
     return layerdiff::run_command_line(argc, argv);
   } catch (const std::exception& error) {
-    layerdiff::tell(error.what());
+    layerdiff::tell(layerdiff::message_of(error));
     return layerdiff::kExitUnusable;
   }
 }

@@ -49,6 +49,12 @@ Row layer_row(const Report& report, size_t index, bool is_marked) {
           figure(&Metrics::rel_l2), origin};
 }
 
+std::string worst_element(const Metrics& metrics) {
+  if (metrics.identical) return "-";
+  return fmt::format("{} {:.7g} / {:.7g}", to_string(metrics.worst_index), metrics.worst_reference,
+                     metrics.worst_candidate);
+}
+
 // One line in place of many layers.
 std::string fold(std::span<const Layer> layers, const char* when, const char* what) {
   double largest = 0;
@@ -159,11 +165,10 @@ class Printer {
                                 layer.place.rank ? fmt::format(", rank {}", *layer.place.rank) : ""));
       if (const auto& metrics = layer.metrics) {
         const Tally& tally = metrics->tally;
-        row.insert(row.end(), {fmt::format("{:.6f}", metrics->cosine),
-                               fmt::format("{}/{}", tally.reference_nan, tally.candidate_nan),
-                               fmt::format("{}/{}", tally.reference_inf, tally.candidate_inf),
-                               fmt::format("{} {:.7g} / {:.7g}", to_string(metrics->worst_index),
-                                           metrics->worst_reference, metrics->worst_candidate)});
+        row.insert(row.end(),
+                   {fmt::format("{:.6f}", metrics->cosine),
+                    fmt::format("{}/{}", tally.reference_nan, tally.candidate_nan),
+                    fmt::format("{}/{}", tally.reference_inf, tally.candidate_inf), worst_element(*metrics)});
       }
       add(std::move(row), tone_of(standing_at(report_, index)));
     }
