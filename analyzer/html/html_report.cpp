@@ -57,6 +57,19 @@ Detail detail_of(const Assessment& assessment, const PageRow& row, size_t link, 
   return detail;
 }
 
+// Only the whole report knows which ranks merely receive another's fault.
+void acquit_receiving_ranks(const Report& report, std::vector<PageRow>& rows) {
+  std::set<std::optional<int64_t>> accused{std::nullopt};
+  for (const auto* findings : {&report.findings, &report.warnings}) {
+    for (const Finding& finding : *findings) accused.insert(finding.place.rank);
+  }
+  for (PageRow& row : rows) {
+    if (row.standing != Standing::kAtFault || accused.contains(row.layer.place.rank)) continue;
+    row.standing = Standing::kInherited;
+    row.own_deviation = NAN;
+  }
+}
+
 }  // namespace
 
 bool HtmlReport::has_room(size_t remoteness) const { return remoteness < nearest_dropped_; }
@@ -127,6 +140,7 @@ void HtmlReport::list_by_name(const Report& report) {
 
 std::string HtmlReport::page(const Report& report, const std::string& reference,
                              const std::string& candidate) {
+  acquit_receiving_ranks(report, rows_);
   list_by_name(report);
   std::string details;
   for (const auto& [order, detail] : details_) details += (details.empty() ? "" : ",") + detail;

@@ -58,18 +58,18 @@ Stretch stretch_before(const Assessment& assessment, size_t link) {
   return stretch;
 }
 
-enum class Contribution : uint8_t { kUnknown, kSpatial, kSequence, kAttention };
+enum class Domain : uint8_t { kUnknown, kSpatial, kSequence, kAttention };
 
-Contribution part_of(const Program& program, const Step& step) {
+Domain domain_of(const Program& program, const Step& step) {
   const std::string& family = step.kind->family;
   if (is_one_of(family, {"convolution", "batch_norm", "group_norm", "instance_norm", "upsample"}) ||
       family.ends_with("pool"))
-    return Contribution::kSpatial;
+    return Domain::kSpatial;
   const bool has_four_dims = program.geometry(step.outputs[0]).shape.size() == 4;
   if (family == "scaled_dot_product" || (family == "product" && !step.has_weights() && has_four_dims))
-    return Contribution::kAttention;
-  return is_one_of(family, {"product", "layer_norm", "rms_norm", "embedding"}) ? Contribution::kSequence
-                                                                               : Contribution::kUnknown;
+    return Domain::kAttention;
+  return is_one_of(family, {"product", "layer_norm", "rms_norm", "embedding"}) ? Domain::kSequence
+                                                                               : Domain::kUnknown;
 }
 
 // The nearest step before the node that tells what its dimensions are.
@@ -77,7 +77,7 @@ StepId telling_step(const Program& program, NodeId node) {
   StepId id = program.origin(node);
   for (int left = kLongestAncestry; id != kNone && left > 0; --left) {
     const Step& step = program.steps[id];
-    if (part_of(program, step) != Contribution::kUnknown) return id;
+    if (domain_of(program, step) != Domain::kUnknown) return id;
     id = step.parents.empty() ? kNone : step.parents.front();
   }
   return kNone;
@@ -121,21 +121,20 @@ std::vector<std::string> dimension_names(const Program& program, int node, const
   const size_t rank = shape.size();
   if (id == kNone) return std::vector<std::string>(rank);
   const Step& step = program.steps[id];
-  const Contribution part = part_of(program, step);
+  const Domain domain = domain_of(program, step);
   // After a permute or a reshape the step's own layout no longer says what is what.
   const Shape& made = program.geometry(step.outputs[0]).shape;
   const bool keeps_last = rank > 0 && !made.empty() && shape.back() == made.back();
-  if (part == Contribution::kSpatial && shape == made && rank == 3) return {"batch", "channel", "position"};
-  if (part == Contribution::kSpatial && shape == made && rank == 4)
-    return {"batch", "channel", "row", "column"};
-  if (part == Contribution::kSpatial && shape == made && rank == 5)
+  if (domain == Domain::kSpatial && shape == made && rank == 3) return {"batch", "channel", "position"};
+  if (domain == Domain::kSpatial && shape == made && rank == 4) return {"batch", "channel", "row", "column"};
+  if (domain == Domain::kSpatial && shape == made && rank == 5)
     return {"batch", "channel", "depth", "row", "column"};
-  if (part == Contribution::kSpatial && rank == 2 && squeezed(shape) == squeezed(made))
+  if (domain == Domain::kSpatial && rank == 2 && squeezed(shape) == squeezed(made))
     return {"batch", "channel"};
-  if (part == Contribution::kAttention && shape == made && rank == 4)
+  if (domain == Domain::kAttention && shape == made && rank == 4)
     return {"batch", "head", "position", step.kind->family == "product" ? "key or feature" : "feature"};
   std::vector<std::string> names(rank);
-  if (part == Contribution::kSequence && keeps_last) {
+  if (domain == Domain::kSequence && keeps_last) {
     if (rank == 3) return {"batch", "position", "feature"};
     names.back() = "feature";
   }

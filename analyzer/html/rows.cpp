@@ -51,6 +51,7 @@ class RowBuilder {
       rows.push_back(std::move(row));
     }
     for (; extra != extras_.end(); ++extra) rows.push_back(extra->row);
+    name_steps(rows);
     return rows;
   }
 
@@ -63,6 +64,13 @@ class RowBuilder {
 
   PageRow row_for(const Layer& layer) const {
     return {layer, standing_of(layer), layer.link ? assessment_.judgement(*layer.link).own_error : NAN};
+  }
+
+  void name_steps(std::vector<PageRow>& rows) const {
+    std::map<int64_t, std::string> steps;
+    for (const RunPair& run_pair : alignment_.run_pairs)
+      steps.emplace(run_pair.run->number, step_name(run_pair));
+    for (PageRow& row : rows) row.layer.place.step = steps[row.layer.place.run];
   }
 
   const Run& run_of(const Link& link) const { return *alignment_.run_pairs[link.run_pair].run; }

@@ -7,24 +7,16 @@
 #include <cstring>
 #include <utility>
 
+#include "analyzer/system/words.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
 namespace {
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (size_t begin = 0; begin <= text.size();) {
-    const size_t end = std::min(text.find(separator, begin), text.size());
-    parts.push_back(trimmed(text.substr(begin, end - begin)));
-    begin = end + 1;
-  }
-  return parts;
+std::vector<std::string_view> fields_of(std::string_view text, char separator) {
+  std::vector<std::string_view> fields = split(text, separator);
+  std::ranges::transform(fields, fields.begin(), without_blanks);
+  return fields;
 }
 
 Error bad_subscript(std::string_view text) {
@@ -35,7 +27,7 @@ Error bad_subscript(std::string_view text) {
 }  // namespace
 
 Slice::Subscript Slice::parse_subscript(std::string_view text) {
-  const std::vector<std::string_view> parts = split(text, ':');
+  const std::vector<std::string_view> parts = fields_of(text, ':');
   if (text.empty() || parts.size() > 3) throw bad_subscript(text);
   const auto number = [&](size_t part) -> std::optional<int64_t> {
     if (part >= parts.size() || parts[part].empty()) return std::nullopt;
@@ -51,7 +43,7 @@ Slice::Subscript Slice::parse_subscript(std::string_view text) {
 }
 
 Slice::Slice(std::string_view text) {
-  std::vector<std::string_view> parts = split(text, ',');
+  std::vector<std::string_view> parts = fields_of(text, ',');
   if (parts.back().empty()) parts.pop_back();
   for (const std::string_view part : parts) {
     if (part != "...") {

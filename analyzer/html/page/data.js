@@ -10,16 +10,33 @@ const standingWord = (standing) =>
 function readMetrics([maxAbs, relL2, cosine, worstIndex, worstReference, worstCandidate, ...counts]) {
   const [referenceNan, candidateNan, referenceInf, candidateInf, oneSided] = counts;
   return {
-    maxAbs: Number(maxAbs), relL2: Number(relL2), cosine: Number(cosine),
-    worstIndex, worstReference: Number(worstReference), worstCandidate: Number(worstCandidate),
-    referenceNan, candidateNan, referenceInf, candidateInf, oneSided,
+    maxAbs: Number(maxAbs),
+    relL2: Number(relL2),
+    cosine: Number(cosine),
+    worstIndex,
+    worstReference: Number(worstReference),
+    worstCandidate: Number(worstCandidate),
+    referenceNan,
+    candidateNan,
+    referenceInf,
+    candidateInf,
+    oneSided,
   };
 }
 
 function readRow([id, process, rank, model, run, step, module, output, type, shape, standing, ...rest]) {
   const [metrics, ownDeviation, ownEpsilons, detail] = rest;
   return {
-    id, process, rank, model, run, step, module, output, type, shape,
+    id,
+    process,
+    rank,
+    model,
+    run,
+    step,
+    module,
+    output,
+    type,
+    shape,
     label: (module || "<model>") + (output && `:${output}`),
     standing: STANDINGS[standing],
     metrics: metrics && readMetrics(metrics),

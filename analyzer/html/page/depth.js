@@ -104,7 +104,9 @@ class DepthChart {
   describe(row) {
     return [
       row.label,
-      row.metrics ? `rel L2 ${scientific(row.metrics.relL2)}, ${standingWord(markOf(row))}` : standingWord(markOf(row)),
+      row.metrics
+        ? `rel L2 ${scientific(row.metrics.relL2)}, ${standingWord(markOf(row))}`
+        : standingWord(markOf(row)),
       hasOwnError(row) && `own error ${scientific(row.ownDeviation)}`,
     ];
   }
@@ -119,7 +121,8 @@ class DepthChart {
 
     pen.fillStyle = colour("chosen");
     const band = Math.max(3, Math.min(this.step, 28));
-    if (shown.includes(this.chosen)) pen.fillRect(this.xOf(this.chosen.position) - band / 2, 0, band, height - 16);
+    if (shown.includes(this.chosen))
+      pen.fillRect(this.xOf(this.chosen.position) - band / 2, 0, band, height - 16);
     if (this.drag) pen.fillRect(this.drag[0], 0, this.drag[1] - this.drag[0], height - 16);
     this.drawAxes(pen, width, height);
     this.drawLine(pen, shown);
@@ -134,7 +137,8 @@ class DepthChart {
       write(pen, label, left - 8, y, "right");
     };
     const stride = Math.ceil(((this.high - this.low) * 18) / (this.bottom - this.top));
-    for (let decade = this.high; decade >= this.low; decade -= stride) rule(`1e${decade}`, this.yOfError(10 ** decade));
+    for (let decade = this.high; decade >= this.low; decade -= stride)
+      rule(`1e${decade}`, this.yOfError(10 ** decade));
     for (const lane of [...this.lanesAbove, ...this.lanesBelow]) rule(lane, this.yOfLane(lane));
 
     let free = left;
@@ -175,9 +179,19 @@ class DepthChart {
     for (const mark of STANDINGS.filter((mark) => mark !== "fault")) dots(mark, radius);
     dots("fault", 5);
     for (const row of shown.filter(hasOwnError)) {
-      const [x, y, size] = [this.xOf(row.position), this.yOfError(row.ownDeviation), isAtFault(row) ? 9 : radius];
+      const [x, y, size] = [
+        this.xOf(row.position),
+        this.yOfError(row.ownDeviation),
+        isAtFault(row) ? 9 : radius,
+      ];
       pen.beginPath();
-      for (const [dx, dy] of [[0, -1], [1, 0], [0, 1], [-1, 0]]) pen.lineTo(x + dx * size, y + dy * size);
+      for (const [dx, dy] of [
+        [0, -1],
+        [1, 0],
+        [0, 1],
+        [-1, 0],
+      ])
+        pen.lineTo(x + dx * size, y + dy * size);
       pen.closePath();
       pen.strokeStyle = isAtFault(row) ? fault : ink;
       pen.stroke();
@@ -188,7 +202,12 @@ class DepthChart {
     const isLeft = x > this.canvas.clientWidth / 4;
     const at = [x + (isLeft ? -13 : 13), Math.max(7, this.yOf(first) - (isLeft ? 0 : 12))];
     pen.font = "600 12px system-ui, sans-serif";
-    Object.assign(pen, { strokeStyle: paper, lineWidth: 4, lineJoin: "round", textAlign: isLeft ? "right" : "left" });
+    Object.assign(pen, {
+      strokeStyle: paper,
+      lineWidth: 4,
+      lineJoin: "round",
+      textAlign: isLeft ? "right" : "left",
+    });
     pen.strokeText(visible(first.label), ...at);
     write(pen, first.label, ...at, pen.textAlign, "fault");
   }

@@ -9,7 +9,9 @@ function ownErrorTile(row) {
   if (overview.byName) return null;
   if (row.standing === "fault" && Number.isFinite(row.ownEpsilons))
     return tile("own error", "own-error", `${general(row.ownEpsilons)} × eps`);
-  return Number.isFinite(row.ownDeviation) && tile("own error", "own-deviation", scientific(row.ownDeviation, 4));
+  return (
+    Number.isFinite(row.ownDeviation) && tile("own error", "own-deviation", scientific(row.ownDeviation, 4))
+  );
 }
 
 function metricTiles(row) {
@@ -29,7 +31,12 @@ function metricTiles(row) {
       h(
         "div.wide",
         h("dt", "worst element ", h("span.worst-index", shapeText(metrics.worstIndex))),
-        h("dd", h("span.worst-reference", worst[0]), h("span.faint", " → "), h("span.worst-candidate", worst[1])),
+        h(
+          "dd",
+          h("span.worst-reference", worst[0]),
+          h("span.faint", " → "),
+          h("span.worst-candidate", worst[1]),
+        ),
       ),
   );
 }
@@ -41,7 +48,10 @@ function operatorTable({ operators, omittedOperators }) {
   const cell = (operator) =>
     h("td", operator ? [h("b", operator.name), operator.arguments.map(argument)] : h("span.faint", "–"));
   return [
-    heading("Operators", omittedOperators > 0 && `the last ${operators.length}, after ${whole(omittedOperators)} more`),
+    heading(
+      "Operators",
+      omittedOperators > 0 && `the last ${operators.length}, after ${whole(omittedOperators)} more`,
+    ),
     h(
       "table.operators",
       h("tr", h("th", "Reference"), h("th", "Candidate")),
@@ -62,9 +72,18 @@ function sketchFigures({ sketch: { maps, values, errors, profiles }, dimensions 
     ),
     heatMaps(maps),
     profiles.length > 0 && [
-      heading("Where the error lies", dot("inherited"), " max abs ", dot("faint"), " RMS ",
-        profiles[0].nonFinite.some(Boolean) && [dot("fault"), " NaN or Inf on one side"]),
-      h("div.figures", profiles.map((profile) => errorProfile(profile, dimensions))),
+      heading(
+        "Where the error lies",
+        dot("inherited"),
+        " max abs ",
+        dot("faint"),
+        " RMS ",
+        profiles[0].nonFinite.some(Boolean) && [dot("fault"), " NaN or Inf on one side"],
+      ),
+      h(
+        "div.figures",
+        profiles.map((profile) => errorProfile(profile, dimensions)),
+      ),
     ],
     heading("Histograms", "counts on a log scale"),
     h("div.figures.histograms", valueHistogram(values), errorHistogram(errors)),
@@ -76,7 +95,8 @@ function absence(row) {
   const { detail, metrics } = row;
   if (detail?.candidateShape)
     return h("p", `The candidate's shape is ${shapeText(detail.candidateShape)}, so no elements correspond.`);
-  if (!metrics) return h("p", "Nothing in the candidate with recorded values corresponds to this, element by element.");
+  if (!metrics)
+    return h("p", "Nothing in the candidate with recorded values corresponds to this, element by element.");
   if (detail?.sketch) return null;
   const reason = detail ? "Its values could not be read." : "This page has no figures for it.";
   return h("p.faint", `${reason} For its values, run `, h("code", "layerdiff show REF CAND NAME"), ".");
@@ -89,14 +109,27 @@ function showLayer(row) {
   const cause = (finding) => h("p", h("b", finding.isWarning ? "Warning: " : "Cause: "), finding.facts[0][1]);
   fill(
     byId("layer"),
-    h("div.bar", h("h2", row.label), h("span.faint", facts.join(" · ")), h("div.legend", h("span", dot(mark), standingWord(mark)))),
+    h(
+      "div.bar",
+      h("h2", row.label),
+      h("span.faint", facts.join(" · ")),
+      h("div.legend", h("span", dot(mark), standingWord(mark))),
+    ),
     row.findings.map(cause),
     row.metrics && metricTiles(row),
     row.metrics?.oneSided > 0 &&
-      h("p", h("b", `${whole(row.metrics.oneSided)} values are NaN or Inf on one side only.`), " The metrics are of the others."),
+      h(
+        "p",
+        h("b", `${whole(row.metrics.oneSided)} values are NaN or Inf on one side only.`),
+        " The metrics are of the others.",
+      ),
     absence(row),
-    detail?.partShape && h("p.faint", `The metrics and figures are of a ${shapeText(detail.partShape)} part of it.`),
-    detail?.pictures && [heading("Pictures", "each scaled to its own range, with channels as red, green, blue"), pictures(detail.pictures)],
+    detail?.partShape &&
+      h("p.faint", `The metrics and figures are of a ${shapeText(detail.partShape)} part of it.`),
+    detail?.pictures && [
+      heading("Pictures", "each scaled to its own range, with channels as red, green, blue"),
+      pictures(detail.pictures),
+    ],
     detail && operatorTable(detail),
     detail?.sketch && sketchFigures(detail),
   );

@@ -6,7 +6,12 @@ function mostTelling(candidates) {
   const found = findings.map((finding) => rowsById.get(finding.row)).find((row) => candidates.includes(row));
   const missing = VERDICTS[overview.verdict] === "inconclusive" && candidates.find((row) => !row.metrics);
   const error = ({ metrics }) => (!metrics ? -1 : metrics.oneSided > 0 ? Infinity : metrics.relL2);
-  return found || candidates.find(isAtFault) || missing || candidates.reduce((a, b) => (error(b) > error(a) ? b : a));
+  return (
+    found ||
+    candidates.find(isAtFault) ||
+    missing ||
+    candidates.reduce((a, b) => (error(b) > error(a) ? b : a))
+  );
 }
 
 function startBrowser() {
@@ -21,8 +26,14 @@ function startBrowser() {
   }
 
   byId("depth").hidden = byId("browser").hidden = false;
-  fill(byId("depth-title"), overview.byName ? "Relative error of each tensor" : "Relative error against depth");
-  fill(runs, sections.map(({ title, rows }) => h("option", title, rows.some(isAtFault) && " (at fault)")));
+  fill(
+    byId("depth-title"),
+    overview.byName ? "Relative error of each tensor" : "Relative error against depth",
+  );
+  fill(
+    runs,
+    sections.map(({ title, rows }) => h("option", title, rows.some(isAtFault) && " (at fault)")),
+  );
   runs.hidden = sections.length === 1;
   runs.addEventListener("change", () => choose(mostTelling(sections[runs.selectedIndex].rows)));
   const redraw = () => {

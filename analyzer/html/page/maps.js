@@ -9,8 +9,20 @@ const SPECIAL_CELLS = {
   254: { text: "Inf", colour: [255, 0, 255, 255] },
   255: { text: "-Inf", colour: [255, 0, 255, 255] },
 };
-const VALUE_RAMP = [[16, 20, 58], [36, 84, 140], [42, 150, 148], [140, 205, 110], [252, 244, 170]];
-const DIFFERENCE_RAMP = [[24, 68, 160], [120, 165, 222], [247, 247, 247], [235, 140, 115], [178, 20, 40]];
+const VALUE_RAMP = [
+  [16, 20, 58],
+  [36, 84, 140],
+  [42, 150, 148],
+  [140, 205, 110],
+  [252, 244, 170],
+];
+const DIFFERENCE_RAMP = [
+  [24, 68, 160],
+  [120, 165, 222],
+  [247, 247, 247],
+  [235, 140, 115],
+  [178, 20, 40],
+];
 
 function rampColour(ramp, share) {
   const place = share * (ramp.length - 1);
@@ -48,11 +60,15 @@ function heatMaps(maps) {
   const valueText = ({ cells, range: [low, high] }, cell) =>
     SPECIAL_CELLS[cells[cell]]?.text ?? `about ${general(low + (high - low) * (cells[cell] / TOP_LEVEL), 2)}`;
   const figure = ({ title, cells, range, ramp }) => {
-    const colourAt = (cell) => SPECIAL_CELLS[cells[cell]]?.colour ?? rampColour(ramp, cells[cell] / TOP_LEVEL);
+    const colourAt = (cell) =>
+      SPECIAL_CELLS[cells[cell]]?.colour ?? rampColour(ramp, cells[cell] / TOP_LEVEL);
     const canvas = bitmap("canvas.map", maps.columns, maps.rows, colourAt);
     addTip(canvas, (x, y) => {
       const row = Math.max(0, Math.min(maps.rows - 1, Math.floor((y / canvas.clientHeight) * maps.rows)));
-      const column = Math.max(0, Math.min(maps.columns - 1, Math.floor((x / canvas.clientWidth) * maps.columns)));
+      const column = Math.max(
+        0,
+        Math.min(maps.columns - 1, Math.floor((x / canvas.clientWidth) * maps.columns)),
+      );
       const cell = row * maps.columns + column;
       const values = layers.map((layer) => `${layer.title.toLowerCase()} ${valueText(layer, cell)}`);
       return valueText(layers[0], cell) && [shapeText(cellIndex(maps, row, column)), ...values];
@@ -61,7 +77,16 @@ function heatMaps(maps) {
     bar.style.background = `linear-gradient(to right, ${ramp.map((stop) => `rgb(${stop})`)})`;
     const hasSpecials = cells.some((cell) => SPECIAL_CELLS[cell]?.text);
     const caption = h("figcaption", h("b", title), hasSpecials && "magenta is NaN or Inf");
-    return h("figure", caption, canvas, bar, h("div.ends", range.map((end) => h("span", general(end)))));
+    return h(
+      "figure",
+      caption,
+      canvas,
+      bar,
+      h(
+        "div.ends",
+        range.map((end) => h("span", general(end))),
+      ),
+    );
   };
   return h("div.figures.maps", layers.map(figure));
 }

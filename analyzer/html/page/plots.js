@@ -13,7 +13,8 @@ function barPlot({ series, isLog, top, ends, describe }) {
   canvas.redraw = () => {
     const { pen, width, height } = surface(canvas);
     const [left, base, step] = [PLOT_MARGIN.left, height - PLOT_MARGIN.bottom, stepOf(width)];
-    const yOf = (value) => base - Math.min(1, scaled(value) / scaled(top.value) || 0) * (base - PLOT_MARGIN.top);
+    const yOf = (value) =>
+      base - Math.min(1, scaled(value) / scaled(top.value) || 0) * (base - PLOT_MARGIN.top);
     pen.fillStyle = colour("line");
     for (const y of [PLOT_MARGIN.top, base]) pen.fillRect(left, y, count * step, 1);
     for (const { values, tone, isOutline, isThin } of series) {
@@ -51,7 +52,10 @@ function topCount(counts) {
 function valueHistogram({ range: [low, high], reference, candidate }) {
   const edge = (bin) => general(low + (high - low) * (bin / reference.length));
   const plot = barPlot({
-    series: [{ values: reference, tone: "reference" }, { values: candidate, tone: "candidate", isOutline: true }],
+    series: [
+      { values: reference, tone: "reference" },
+      { values: candidate, tone: "candidate", isOutline: true },
+    ],
     isLog: true,
     top: topCount([...reference, ...candidate]),
     ends: [general(low), general(high)],
@@ -61,7 +65,11 @@ function valueHistogram({ range: [low, high], reference, candidate }) {
       `candidate ${whole(candidate[bin])}`,
     ],
   });
-  return h("figure", h("figcaption", h("b", "Values"), dot("reference"), "reference", dot("candidate"), "candidate"), plot);
+  return h(
+    "figure",
+    h("figcaption", h("b", "Values"), dot("reference"), "reference", dot("candidate"), "candidate"),
+    plot,
+  );
 }
 
 function errorHistogram({ firstExponent, counts: filled, equal }) {
@@ -76,7 +84,11 @@ function errorHistogram({ firstExponent, counts: filled, equal }) {
     ends: [edge(0), edge(counts.length)],
     describe: (bin) => [`${edge(bin)} to ${edge(bin + 1)}`, `${whole(counts[bin])} elements`],
   });
-  return h("figure", h("figcaption", h("b", "Absolute difference"), `on a log scale; ${whole(equal)} elements are equal`), plot);
+  return h(
+    "figure",
+    h("figcaption", h("b", "Absolute difference"), `on a log scale; ${whole(equal)} elements are equal`),
+    plot,
+  );
 }
 
 function errorProfile({ dim, size, group, worst, maxAbs, rms, nonFinite }, names) {
@@ -97,5 +109,9 @@ function errorProfile({ dim, size, group, worst, maxAbs, rms, nonFinite }, names
     ],
   });
   const title = names[dim] ? `By ${name}` : `Along dimension ${dim}`;
-  return h("figure.profile", h("figcaption", h("b", title), `${names[dim] ? `dimension ${dim}, ` : ""}worst at ${worst}`), plot);
+  return h(
+    "figure.profile",
+    h("figcaption", h("b", title), `${names[dim] ? `dimension ${dim}, ` : ""}worst at ${worst}`),
+    plot,
+  );
 }

@@ -2,7 +2,14 @@
 "use strict";
 
 function treeOf(rows) {
-  const branch = (name, parent, start) => ({ name, parent, start, children: new Map(), rows: [], depth: parent.depth + 1 });
+  const branch = (name, parent, start) => ({
+    name,
+    parent,
+    start,
+    children: new Map(),
+    rows: [],
+    depth: parent.depth + 1,
+  });
   const root = { children: new Map(), depth: -1 };
   const modules = new Set();
   for (const row of rows) {
@@ -117,7 +124,8 @@ class ModuleTree {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     const next = step && this.lines[this.lines.indexOf(this.cursor) + step];
     if (next) this.moveTo(next);
-    else if (event.key === "ArrowRight" || event.key === "ArrowLeft") this.setOpen(this.cursor, event.key === "ArrowRight");
+    else if (event.key === "ArrowRight" || event.key === "ArrowLeft")
+      this.setOpen(this.cursor, event.key === "ArrowRight");
     else return;
     event.preventDefault();
   }
@@ -136,7 +144,11 @@ class ModuleTree {
       h("span.type", row?.type),
       h("span.error", error),
     );
-    Object.assign(element, { role: "treeitem", ariaSelected: node === this.cursor, title: visible(row?.label ?? node.name) });
+    Object.assign(element, {
+      role: "treeitem",
+      ariaSelected: node === this.cursor,
+      title: visible(row?.label ?? node.name),
+    });
     if (canFold) element.ariaExpanded = this.isOpen(node);
     element.style.top = `${index * ModuleTree.LINE}px`;
     element.style.paddingLeft = `${isFlat ? 6 : Math.min(node.depth, 10) * 12}px`;
@@ -151,6 +163,9 @@ class ModuleTree {
   draw() {
     const first = Math.max(0, Math.floor(this.view.scrollTop / ModuleTree.LINE) - 4);
     const count = Math.ceil(innerHeight / ModuleTree.LINE) + 8;
-    fill(byId("tree-rows"), this.lines.slice(first, first + count).map((node, i) => this.line(node, first + i)));
+    fill(
+      byId("tree-rows"),
+      this.lines.slice(first, first + count).map((node, i) => this.line(node, first + i)),
+    );
   }
 }

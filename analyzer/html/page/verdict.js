@@ -3,7 +3,11 @@
 
 const VERDICTS = ["match", "diverged", "inconclusive"];
 
-const factList = (facts) => h("dl.facts", facts.map(([label, text]) => [h("dt", label), h(`dd.${label}`, text)]));
+const factList = (facts) =>
+  h(
+    "dl.facts",
+    facts.map(([label, text]) => [h("dt", label), h(`dd.${label}`, text)]),
+  );
 
 function showButton(finding, choose) {
   const row = rowsById.get(finding.row);
@@ -27,7 +31,9 @@ function showVerdict(choose) {
   for (const doubt of doubts.slice(verdict === "inconclusive" ? 1 : 0)) facts.push(["doubt", doubt]);
   facts.push(["coverage", overview.coverage]);
 
-  document.title = visible(`${verdict.toUpperCase()}: ${overview.reference} and ${overview.candidate} · layerdiff`);
+  document.title = visible(
+    `${verdict.toUpperCase()}: ${overview.reference} and ${overview.candidate} · layerdiff`,
+  );
   byId("verdict").className = verdict;
   const title = h("div.bar", h("span.badge", verdict), h("h1", headline), first && showButton(first, choose));
   fill(byId("verdict"), title, factList(facts));
@@ -43,7 +49,11 @@ function showOtherFindings(choose) {
     return Object.assign(h("details", summary, factList(finding.facts)), { open: others.length <= 2 });
   };
   byId("others").hidden = others.length === 0;
-  fill(byId("others"), others.map(entry), omitted > 0 && h("p.faint", `${whole(omitted)} more are in --json.`));
+  fill(
+    byId("others"),
+    others.map(entry),
+    omitted > 0 && h("p.faint", `${whole(omitted)} more are in --json.`),
+  );
 }
 
 function showRemarks() {
@@ -53,7 +63,13 @@ function showRemarks() {
     overview.notes.shown.map((note) => h("p", `Note: ${note}`)),
     overview.settings.shown.map((setting) => h("p", `Setting: ${setting}`)),
     omitted > 0 && h("p", `${whole(omitted)} more remarks are in --json.`),
-    h("p", "Reference ", h("code", overview.reference), ", candidate ", h("code", overview.candidate),
-      `. layerdiff ${overview.version}.`),
+    h(
+      "p",
+      "Reference ",
+      h("code", overview.reference),
+      ", candidate ",
+      h("code", overview.candidate),
+      `. layerdiff ${overview.version}.`,
+    ),
   );
 }
