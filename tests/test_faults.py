@@ -4,6 +4,7 @@ import ctypes
 import os
 import random
 import resource
+import shutil
 import signal
 import stat
 import subprocess
@@ -87,6 +88,7 @@ def test_kills_at_random_moments(tool, hook, port, record, tmp_path, kills):
             outcomes.append("empty")
             continue
         report = tool.compare(whole, trace)
+        shutil.rmtree(trace)
         outcomes.append(report["verdict"])
         if report["verdict"] == "match":
             assert_full_match(report)

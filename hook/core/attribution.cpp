@@ -54,8 +54,8 @@ Attributed Attribution::locate(ThreadScopes& thread, const Origin& origin) {
   Attributed event;
   const OpenCall* call = thread.enclosing_call();
   event.recorded = call == nullptr ? selects_surroundings() : call->recorded;
-  if (call != nullptr) event.scope = call->scope;
-  event.scope.thread = thread.number;
+  // A forked task counts as the thread that forked it, so that a run has one.
+  event.scope = call == nullptr ? Scope{thread.number} : call->scope;
   event.scope.site = origin.is_native ? sites_.intern_native_stack() : sites_.intern(origin.lines);
   event.captured = event.recorded;
   return event;
