@@ -181,7 +181,7 @@ class Printer {
     for (const Layer& layer : report_.layers) {
       if (!layer.metrics && seen.insert(layer_label(layer)).second) missing.push_back(layer_label(layer));
     }
-    text_ += "\n";
+    text_ += '\n';
     line(coverage_phrase(report_));
     if (missing.empty()) return;
     line("Not compared: " + listed(missing, kMissingListed) +

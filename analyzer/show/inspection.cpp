@@ -54,7 +54,7 @@ SideBySide inspect(const ItemPair& pair, const std::optional<Slice>& slice) {
   if (reference && candidate && reference->read && candidate->read &&
       elements_correspond(*reference, *candidate, pair.is_aligned)) {
     const Shape& shape =
-        (is_flat(*reference) && !is_flat(*candidate) ? candidate : reference)->geometry.shape;
+        (is_flat(*reference) && !is_flat(*candidate) ? *candidate : *reference).geometry.shape;
     if (slice) check_fit(*reference, *slice, shape);
     const Array wanted = reshaped(reference->read().array, shape),
                 got = reshaped(candidate->read().array, shape);
