@@ -1,12 +1,13 @@
 #include "analyzer/exchange/file_comparison.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
+#include "analyzer/align/name_map.h"
 #include "analyzer/exchange/name_pairing.h"
 #include "analyzer/exchange/tensor_verdict.h"
 #include "analyzer/exchange/trace_tensors.h"
 #include "analyzer/load/lookup.h"
+#include "analyzer/report/phrases.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -16,12 +17,6 @@ constexpr Tolerance kDefaultTolerance{1e-4, 0};
 constexpr size_t kMaxFindings = 20;
 constexpr size_t kMaxRemarks = 20;
 constexpr size_t kNamesListed = 8;
-
-std::string listed(std::span<const std::string> names) {
-  const size_t shown = std::min(names.size(), kNamesListed);
-  return fmt::format("{}{}", fmt::join(names.first(shown), ", "),
-                     shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
-}
 
 void append(std::vector<std::string>& remarks, const std::vector<std::string>& added) {
   const size_t shown = std::min(added.size(), kMaxRemarks);
@@ -175,7 +170,8 @@ class NamedComparison {
     const std::vector<std::string> theirs = reference_.unpaired(), mine = candidate_.unpaired();
     const auto lacking = [](const char* side, const std::vector<std::string>& names,
                             const std::vector<std::string>& others) {
-      return fmt::format("the {} has nothing named {}{}", side, listed(names), suggestion(names[0], others));
+      return fmt::format("the {} has nothing named {}{}", side, listed(names, kNamesListed),
+                         suggestion(names[0], others));
     };
     if (!theirs.empty() && !reference_.set.is_recording) {
       report_.doubts.push_back(lacking("candidate", theirs, mine));
@@ -189,7 +185,7 @@ class NamedComparison {
     for (const Side* side : {&reference_, &candidate_}) {
       if (side->set.is_recording) note_rest_of_recording(*side);
     }
-    if (!renamed_.empty()) report_.notes.push_back("paired " + listed(renamed_));
+    if (!renamed_.empty()) report_.notes.push_back("paired " + listed(renamed_, kNamesListed));
   }
 
   void note_rest_of_recording(const Side& side) {
@@ -227,6 +223,13 @@ class NamedComparison {
   double print_error_ = 0;
 };
 
+TensorSet with_reference_names(TensorSet candidate, const std::filesystem::path& rules) {
+  NameMap map(rules);
+  for (StoredTensor& tensor : candidate.tensors) tensor.name = map.rename(tensor.name).value_or(tensor.name);
+  map.check_used();
+  return candidate;
+}
+
 }  // namespace
 
 Report compare_paths(const std::filesystem::path& reference, const std::filesystem::path& candidate,
@@ -235,7 +238,8 @@ Report compare_paths(const std::filesystem::path& reference, const std::filesyst
     Report report;
     report.by_name = true;
     TensorSet theirs = open_tensors(reference);
-    NamedComparison(std::move(theirs), open_tensors(candidate), options, observe, report).run();
+    TensorSet mine = with_reference_names(open_tensors(candidate), options.name_map);
+    NamedComparison(std::move(theirs), std::move(mine), options, observe, report).run();
     return report;
   }
   Report report = compare(reference, candidate, options);

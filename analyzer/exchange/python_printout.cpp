@@ -14,6 +14,15 @@ constexpr std::string_view kGaps = " \t\r\n,";
 constexpr size_t kMaxDepth = 64;
 constexpr int kMaxHeadingLines = 50;
 
+bool starts_with_number(std::string_view line) {
+  return is_number(line.substr(0, line.find_first_of(" \t\r\n,;")));
+}
+
+bool values_follow(std::string_view rest) {
+  rest = trimmed(rest, kGaps);
+  return starts_with_number(rest) || rest.starts_with("tensor(");
+}
+
 // Where the values begin: after "tensor(" or "array(", or at a bracket that opens a line or follows a label.
 size_t find_start(std::string_view text) {
   std::string_view rest = text;
@@ -28,9 +37,10 @@ size_t find_start(std::string_view text) {
     const std::string_view first = bracket == npos ? "" : trimmed(line.substr(bracket), "[ ");
     const std::string_view word = first.substr(0, first.find_first_of(" ,]"));
     // A header may well give the shape in brackets.
-    if (bracket == 0 ? word.empty() || is_number(word) : is_number(word) && !parse_integer(word))
-      return offset + bracket;
-    if (is_number(line.substr(0, line.find_first_of(" \t,;")))) break;
+    const bool is_fraction = is_number(word) && !parse_integer(word);
+    const bool opens_line = bracket == 0 && (word.empty() || is_number(word));
+    if (is_fraction || (opens_line && !(line.ends_with(']') && values_follow(rest)))) return offset + bracket;
+    if (starts_with_number(line)) break;
   }
   return npos;
 }
@@ -110,7 +120,7 @@ class PrintoutReader {
       const std::string_view line = trimmed(take_line(rest), " ,");
       const bool has_values = line.find("tensor(") != npos || line.find("array(") != npos ||
                               (line.find('[') != npos && line.find("Size([") == npos) ||
-                              is_number(line.substr(0, line.find_first_of(kGaps)));
+                              starts_with_number(line);
       if (has_values)
         refuse_line(line_, "more values follow the first tensor; put each tensor in a file of its own");
     }

@@ -4,6 +4,7 @@
 
 #include "analyzer/exchange/repro_script.h"
 #include "analyzer/measure/assessment.h"
+#include "analyzer/report/phrases.h"
 #include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 
@@ -95,33 +96,11 @@ bool is_earlier_repro(const fs::path& directory) {
          read_part(directory / kScriptName, 0, kFirstLine.size()) == kFirstLine;
 }
 
-bool lies_in(const Program& program, const Region& region, const std::string& module) {
-  return std::ranges::any_of(region.steps, [&](StepId step) {
-    return program.module_name(program.steps[step].scope().module) == module;
-  });
-}
-
-// Of the links that differ, the first in the finding's module and run, or else the first of all. A finding of
-// precision has no such link, and gets the one in its module.
-std::optional<size_t> link_behind(const Assessment& assessment, const Finding& finding) {
-  const Alignment& alignment = assessment.bench().alignment;
-  std::optional<size_t> best;
-  int best_score = 0;
-  for (size_t index = 0; index < alignment.links.size(); ++index) {
-    const Link& link = alignment.links[index];
-    if (alignment.run_pairs[link.run_pair].run->number != finding.place.run || assessment.is_dropped(index))
-      continue;
-    const bool differs = assessment.judgement(index).status == Status::kDiffers;
-    const bool is_there = finding.place.module == kInputModule ? link.role == LinkRole::kInput
-                          : finding.place.module == kOutputModule
-                              ? link.role == LinkRole::kAfterwards
-                              : lies_in(assessment.bench().pair.reference,
-                                        assessment.regions(index).reference, finding.place.module);
-    const int score = (differs ? 2 : 0) + (is_there ? 1 : 0);
-    if (score > best_score) std::tie(best, best_score) = std::tie(index, score);
-    if (score == 3) break;
-  }
-  return best;
+// A finding under a fixed tolerance has no link of its own, and takes its layer's.
+std::optional<size_t> link_behind(const Report& report, const Finding& finding) {
+  if (finding.link) return finding.link;
+  const std::optional<size_t> layer = layer_of(report.layers, finding);
+  return layer ? report.layers[*layer].link : std::nullopt;
 }
 
 std::string script_for(const Assessment& assessment, size_t link, const Finding& finding,
@@ -177,7 +156,7 @@ void ReproWriter::inspect(const Assessment& assessment, const Report& report) {
   ScriptTensors tensors;
   std::string script;
   try {
-    const std::optional<size_t> link = link_behind(assessment, report.findings[0]);
+    const std::optional<size_t> link = link_behind(report, report.findings[0]);
     if (!link) throw Error("the first finding is not about one region");
     script = script_for(assessment, *link, report.findings[0], tensors);
   } catch (const Error& failure) {

@@ -90,29 +90,27 @@ class FunctionWriter {
     const Region& region = source_.region;
     if (region.frontier.contains(node)) return load(node, "input", source_.input(node));
     const Geometry& view = program_.geometry(node);
-    const std::vector<Program::Write> writes = program_.writes(node);
-    const auto is_at_hand = [&](const Program::Write& write) {
-      return program_.geometry(write.output).dtype == view.dtype &&
-             (variables_.contains(write.output) ||
-              (write.output != node && region.frontier.contains(write.output)));
+    const auto made_of = region.pieces.find(node);
+    const auto is_at_hand = [&](NodeId piece) {
+      return program_.geometry(piece).dtype == view.dtype &&
+             (variables_.contains(piece) || region.frontier.contains(piece));
     };
-    if (region.leaves.contains(node) || region.weights.contains(node) || writes.empty() ||
-        !std::ranges::all_of(writes, is_at_hand))
+    if (made_of == region.pieces.end() || !std::ranges::all_of(made_of->second, is_at_hand))
       return load_recorded(node);
 
-    const Geometry& holder = program_.geometry(writes[0].output);
-    if (writes.size() == 1 && holder.numel() == view.numel()) {
+    const std::vector<NodeId>& pieces = made_of->second;
+    const Geometry& holder = program_.geometry(pieces[0]);
+    if (pieces.size() == 1 && holder.numel() == view.numel()) {
       if (holder.offset == view.offset && holder.is_contiguous() && view.is_contiguous())
-        return fmt::format("{}.reshape({})", expression(writes[0].output), python_list(view.shape));
+        return fmt::format("{}.reshape({})", expression(pieces[0]), python_list(view.shape));
       if (const auto order = as_permutation(holder, view))
-        return fmt::format("{}.permute({})", expression(writes[0].output), python_list(*order));
+        return fmt::format("{}.permute({})", expression(pieces[0]), python_list(*order));
     }
     std::vector<std::string> parts;
     if (!covers(holder, view))
       parts.push_back(fmt::format("({}, {})", load_recorded(node), python_place(view)));
-    for (const Program::Write& write : writes)
-      parts.push_back(
-          fmt::format("({}, {})", expression(write.output), python_place(program_.geometry(write.output))));
+    for (const NodeId piece : pieces)
+      parts.push_back(fmt::format("({}, {})", expression(piece), python_place(program_.geometry(piece))));
     return assign(node, "t", fmt::format("view_after({}, {})", python_list(parts), python_place(view)));
   }
 
@@ -172,6 +170,7 @@ class FunctionWriter {
       return;
     }
     std::vector<std::string> arguments;
+    arguments.reserve(schema.arguments.size());
     for (size_t index = 0; index < schema.arguments.size(); ++index)
       arguments.push_back(
           fmt::format("{}: {}", python_string(schema.arguments[index].name), argument(step, index)));

@@ -1,7 +1,6 @@
 #include "analyzer/exchange/tensor_set.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -9,6 +8,7 @@
 #include "analyzer/exchange/file_access.h"
 #include "analyzer/exchange/formats.h"
 #include "analyzer/exchange/trace_tensors.h"
+#include "analyzer/report/phrases.h"
 #include "common/one_of.h"
 #include "recorder/directory.h"
 #include "recorder/error.h"
@@ -154,11 +154,8 @@ TensorSet open_directory(const fs::path& directory) {
     tensor.is_unnamed = false;
   }
   if (!skipped.empty()) {
-    const size_t listed = std::min(skipped.size(), kSkippedListed);
     set.notes.push_back(
-        fmt::format("skipped in {} as no tensors: {}{}", directory.string(),
-                    fmt::join(std::span(skipped).first(listed), ", "),
-                    listed < skipped.size() ? fmt::format(" and {} more", skipped.size() - listed) : ""));
+        fmt::format("skipped in {} as no tensors: {}", directory.string(), listed(skipped, kSkippedListed)));
   }
   return set;
 }

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "analyzer/exchange/file_access.h"
 #include "analyzer/exchange/printed_numbers.h"
@@ -22,8 +23,29 @@ bool is_odd_integer(std::string_view cell) {
   return cell == "-0" || (cell.size() > 1 && cell[0] == '0' && is_digit(cell[1]));
 }
 
+bool has_quoted_comma(std::string_view line) {
+  bool is_quoted = false;
+  return std::ranges::any_of(line,
+                             [&](char letter) { return (is_quoted ^= letter == '"') && letter == ','; });
+}
+
+// A spreadsheet's "#DIV/0!" and old Visual C++'s "1.#INF" stand where a value does, and begin no comment.
+std::string_view without_comment(std::string_view line) {
+  const size_t mark = line.find('#');
+  if (mark == npos) return line.starts_with("```") ? "" : line;
+  const std::string_view word = line.substr(mark, line.find_first_of(kSeparators, mark) - mark);
+  const bool is_value = word.ends_with('!') || word.ends_with('?') || word == "#N/A" ||
+                        (mark > 0 && kBlanks.find(line[mark - 1]) == npos);
+  return is_value ? line : trimmed(line.substr(0, mark));
+}
+
+bool names_a_shape(std::string_view line) {
+  return std::ranges::any_of(std::array{"shape", "Shape", "size", "Size"},
+                             [&](const char* word) { return line.find(word) != npos; });
+}
+
 // Whether the line is a title or a row of column names. Throws Error if values would be lost with it.
-bool is_heading(std::string_view line, size_t number) {
+bool is_heading(std::string_view line, size_t number, bool among_integers) {
   std::vector<std::string_view> words;
   split(line, kSeparators, words);
   if (words.empty()) return true;
@@ -37,7 +59,9 @@ bool is_heading(std::string_view line, size_t number) {
                                   first == '(' || (first == '-' && !words[0].starts_with("--")) ||
                                   words[0].starts_with("−");
   if (is_number(words[0]) || begins_like_number) return false;
-  if (std::ranges::any_of(words, is_fraction)) {
+  const bool labels_integers =
+      among_integers && is_number(words.back()) && line.find_first_of(":=") != npos && !names_a_shape(line);
+  if (labels_integers || std::ranges::any_of(words, is_fraction)) {
     refuse_line(number,
                 in_quotes(words[0]) +
                     " is not a number, yet values follow it; put a title on a line of its own, or after '#'");
@@ -52,10 +76,10 @@ class TableReader {
   TensorData read() && {
     while (!text_.empty()) {
       ++line_;
-      const std::string_view line = take_line(text_), content = trimmed(line.substr(0, line.find('#')));
+      const std::string_view line = take_line(text_), content = without_comment(line);
       if (line.starts_with(kShapeComment)) stated_shape_ = parse_shape(line.substr(kShapeComment.size()));
       if (content.find_first_not_of(kSeparators) == npos) continue;
-      if (rows_ == 0 && is_heading(content, line_)) {
+      if (rows_ == 0 && is_heading(content, line_, !has_points_)) {
         has_index_column_ =
             content.starts_with(',') || content.starts_with(';') || content.starts_with("\"\",");
         notes_ = {fmt::format("line {} is taken as a header", line_)};
@@ -106,8 +130,10 @@ class TableReader {
       return cell.find_first_of(" \t") != npos ||
              (cells_.size() == 2 && !has_points_ && is_odd_integer(cell));
     };
-    const bool is_quoted_comma = line.starts_with('"') && line.find(',') < line.find('"', 1);
-    if (is_quoted_comma || std::ranges::any_of(cells_, is_in_doubt)) {
+    const size_t width = std::exchange(comma_width_, cells_.size());
+    const bool has_grown = width > 0 && cells_.size() > width && !(rows_ == 1 && first_row_) &&
+                           std::ranges::count(cells_, std::string_view()) == 0;
+    if (has_grown || has_quoted_comma(line) || std::ranges::any_of(cells_, is_in_doubt)) {
       refuse_line(line_, "in " + in_quotes(line) +
                              " a comma may separate two values or be part of one; write decimal points, no "
                              "thousands separators, and one kind of separator");
@@ -168,6 +194,7 @@ class TableReader {
   std::string with_points_;
   PrintedNumbers numbers_;
   int64_t rows_ = 0, columns_ = 0;
+  size_t comma_width_ = 0;  // of the last row that had commas
   bool is_ragged_ = false;
   bool has_index_column_ = false;  // pandas leaves that column without a name
   std::optional<Shape> stated_shape_, first_row_;

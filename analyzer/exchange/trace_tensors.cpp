@@ -15,7 +15,7 @@ namespace {
 
 // Only the records of where contents lie can come before the mark, so this reads little.
 bool holds_arrays(const fs::path& process) try {
-  const File events = File::open(events_path(process));
+  const File events = open_chunk(events_path(process));
   std::optional<bool> is_marked;
   for (auto frame = read_frame(events, 0); frame && !is_marked;
        frame = read_frame(events, frame->next_offset)) {

@@ -17,7 +17,8 @@ from typing import Any
 import mxnet
 from mxnet import gluon
 
-from layerdiff._gluon_recorder import Recorder, arrays_in, named_blocks
+from layerdiff._gluon_blocks import Graph, Node, arrays_in, graph_of, named_blocks
+from layerdiff._gluon_recorder import Recorder
 from layerdiff._session import request_of_run
 from layerdiff._subtrace import Request
 
@@ -98,10 +99,26 @@ def _is_model(block: Any) -> bool:
     )
 
 
+def _call_node(node: Node, arrays: tuple[Any, ...]) -> list[Any]:
+    _tell(Recorder.enter, node, arrays)
+    outputs = node(*arrays)
+    _tell(Recorder.leave, node, arrays, outputs[0] if len(outputs) == 1 else outputs)
+    return outputs
+
+
+def _run_graph(block: Any, graph: Graph, *arguments: object) -> object:
+    try:
+        outputs = graph.run([array for _, array in arrays_in(arguments)], _call_node)
+        return gluon.block._regroup(outputs, block._out_format)
+    except Exception as error:  # such as an operator whose shape only the whole graph tells
+        _tell(Recorder.give_up, error)
+        return type(block)._call_cached_op(block, *arguments)
+
+
 @contextlib.contextmanager
 def _hooked(root: Any) -> Iterator[None]:
     """A hybridized block hides its children in a cached graph, so for this call it is not hybridized."""
-    blocks = [block for _, block in named_blocks(root)]
+    blocks = [block for _, block in named_blocks(root) if not isinstance(block, Node)]
     hybridized = {id(block) for block in blocks if getattr(block, "_active", False)}
 
     def before(block: Any, arguments: tuple[object, ...]) -> None:
@@ -119,6 +136,9 @@ def _hooked(root: Any) -> Iterator[None]:
             if id(block) in hybridized:
                 block._active = False
                 changes.callback(setattr, block, "_active", True)
+            if graph := graph_of(block):
+                block._call_cached_op = functools.partial(_run_graph, block, graph)
+                changes.callback(delattr, block, "_call_cached_op")
         yield
 
 

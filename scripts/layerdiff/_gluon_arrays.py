@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _Contents = tuple[bytes, str]
-_BUFFERS = ("running_mean", "running_var")
+_BUFFERS = ("running_mean", "running_var", "moving_mean", "moving_var")
 
 
 def _values_of(array: Any) -> NDArray[Any]:

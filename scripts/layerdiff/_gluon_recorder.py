@@ -12,40 +12,13 @@ from typing import Any, NamedTuple
 import mxnet
 
 from layerdiff._gluon_arrays import ArrayTracker
-from layerdiff._gluon_operators import Aten, Call, translate, view_of
+from layerdiff._gluon_blocks import arrays_in, graph_of, named_blocks, type_of
+from layerdiff._gluon_calls import Aten, Call, view_of
+from layerdiff._gluon_operators import translate
 from layerdiff._subtrace import Request, SubTrace, Tensor, say
 
 _LIBRARIES = (os.path.dirname(mxnet.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<string>")
 _INT64 = 4  # as an ATen argument
-
-
-def named_blocks(root: Any) -> list[tuple[str, Any]]:
-    """Each block once, parents first, under the names that `save_parameters` uses."""
-    found: dict[int, tuple[str, Any]] = {}
-
-    def visit(name: str, block: Any) -> None:
-        if id(block) not in found:
-            found[id(block)] = name, block
-            for key, child in block._children.items():
-                visit(f"{name}.{key}" if name else key, child)
-
-    visit("", root)
-    return list(found.values())
-
-
-def arrays_in(value: object, path: str = "") -> list[tuple[str, Any]]:
-    if isinstance(value, mxnet.ndarray.NDArray):
-        return [(path, value)]
-    members = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value)
-        if isinstance(value, (list, tuple))
-        else ()
-    )
-    return [
-        found for key, member in members for found in arrays_in(member, f"{path}.{key}" if path else str(key))
-    ]
 
 
 class _Module(NamedTuple):
@@ -66,7 +39,6 @@ class Recorder:
     def __init__(self, request: Request) -> None:
         self.busy = threading.Lock()  # held for a model call
         self._request = request
-        self._process = os.getpid()
         self._trace: SubTrace
         self._arrays: ArrayTracker
         self._has_begun = self._has_stopped = False
@@ -75,12 +47,13 @@ class Recorder:
         self._owners: dict[int, tuple[Any, tuple[int, str]]] = {}  # by the id of a parameter's array
         self._numbers: dict[tuple[object, ...], int] = {}
         self._stack: list[_OpenCall] = []
+        self._recurrent_weights: list[Tensor] = []
         self._run = -1
         self._call_count = 0
 
     @property
     def is_recording(self) -> bool:
-        return not self._has_stopped and self._process == os.getpid()
+        return not self._has_stopped and (not self._has_begun or self._trace.is_open)
 
     def begin(self) -> None:
         if not self._has_begun:
@@ -138,12 +111,12 @@ class Recorder:
             return
         self._unwind(depths[-1] + 1)
         call, named = self._stack[-1], arrays_in(output)
-        # A SymbolBlock, or a block that computes with NumPy, runs no operator that can be seen.
+        # A block that computes with NumPy or in a cached graph runs no operator that can be seen.
         if unexplained := [array for _, array in named if self._find(array) is None]:
             weights = self._read_all(
                 [weight._data[0] for weight in block._reg_params.values() if weight._data]
             )
-            self._opaque(type(block).__name__, {}, call.inputs + weights, unexplained)
+            self._opaque(type_of(block), {}, call.inputs + weights, unexplained)
         outputs = zip((name for name, _ in named), self._read_all([array for _, array in named]))
         self._trace.add("leave", call=call.number, threw=False, outputs=list(outputs))
         self._stack.pop()
@@ -166,6 +139,11 @@ class Recorder:
         inputs: list[Tensor],
         result: object,
     ) -> None:
+        if name == "_rnn_param_concat":  # ATen's recurrent layers take the parts
+            self._recurrent_weights = inputs
+            return
+        if name == "RNN":
+            inputs, self._recurrent_weights = inputs + self._recurrent_weights, []
         if name == "Embedding" and inputs[0].dtype != "int64":  # MXNet's indices are usually floats
             inputs[0] = self._as_indices(arrays[0], inputs[0])
         outputs = [array for _, array in arrays_in(result)]
@@ -176,7 +154,7 @@ class Recorder:
             self._opaque(name, attributes, inputs, outputs)
         elif not isinstance(translation, Aten):
             for view, array in zip(translation, outputs):
-                self._rearranged(view, array)
+                self._rearranged(inputs[0], view, array)
         elif translation.returns_input:
             self._add_operator(translation, [self._arrays.alias(outputs[0], inputs[0])], is_view=True)
         else:
@@ -186,7 +164,8 @@ class Recorder:
         if self._stack and arrays_in(result):
             # The extra axis keeps NumPy from reading an element.
             index = (*key, None) if isinstance(key, tuple) else (key, None)
-            self._rearranged(view_of(self._read_all([array])[0], lambda values: values[index]), result)
+            (source,) = self._read_all([array])
+            self._rearranged(source, view_of(source, lambda values: values[index]), result)
 
     @property
     def _captures(self) -> bool:
@@ -197,7 +176,7 @@ class Recorder:
         for name, block in blocks:
             parent = by_name.get(name.rpartition(".")[0], by_name.get(""))
             number = self._trace.add(
-                "module", parent=parent.number if parent else 0, name=name, type=type(block).__name__
+                "module", parent=parent.number if parent else 0, name=name, type=type_of(block)
             )
             by_name[name] = _Module(
                 block, number, bool(parent and parent.is_captured) or self._trace.selects_module(name)
@@ -216,6 +195,8 @@ class Recorder:
         return self._arrays.find(array, self._captures, parameter)
 
     def _note_parameters(self, module: _Module) -> None:
+        if graph_of(module.block):
+            return  # they belong to its nodes
         for name, parameter in module.block._reg_params.items():
             for array in parameter._data or []:  # one for each device
                 self._owners.setdefault(id(array), (array, (module.number, name)))
@@ -223,14 +204,14 @@ class Recorder:
     def _computed(self, arrays: Sequence[Any]) -> list[Tensor]:
         return [self._arrays.add(array, self._captures, is_computed=True) for array in arrays]
 
-    def _rearranged(self, view: Tensor, array: Any) -> None:
+    def _rearranged(self, source: Tensor, view: Tensor, array: Any) -> None:
         """MXNet copies where PyTorch has a view."""
-        if self._arrays.is_whole(view):
-            self._arrays.alias(array, view)
-        else:
-            self._add_operator(
-                Aten("reshape", {"self": view, "shape": list(array.shape)}), self._computed([array])
-            )
+        if view != source:
+            place = {"size": view.shape, "stride": view.strides, "storage_offset": view.offset}
+            self._add_operator(Aten("as_strided", {"self": source, **place}), [view], is_view=True)
+        is_view = self._arrays.is_whole(view)
+        results = [self._arrays.alias(array, view)] if is_view else self._computed([array])
+        self._add_operator(Aten("reshape", {"self": view, "shape": array.shape}), results, is_view)
 
     def _as_indices(self, array: Any, floats: Tensor) -> Tensor:
         indices = self._arrays.cast_to_int64(array, self._captures)

@@ -77,9 +77,10 @@ class SubTrace:
             RecordingError,
         )
         self.add("property", key="program", value=os.path.basename(sys.executable))
-        for variable in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"):
-            if variable in os.environ:
+        for variable in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"):
+            if os.environ.get(variable):
                 self.add("property", key="rank", value=os.environ[variable])
+                break
 
     @property
     def is_open(self) -> bool:

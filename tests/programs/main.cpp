@@ -51,7 +51,9 @@ int main(int argc, char** argv) try {
                                                                     {"daemon", run_daemon},
                                                                     {"huge-tensor", run_huge_tensor},
                                                                     {"training", run_training},
-                                                                    {"tiny-operators", run_tiny_operators}};
+                                                                    {"tiny-operators", run_tiny_operators},
+                                                                    {"dump", run_dump},
+                                                                    {"gluon-port", run_gluon_port}};
   const Arguments arguments(argc - 2, argv + 2);
   if (arguments.has("no-onednn")) at::globalContext().setUserEnabledMkldnn(false);
   at::globalContext().setAllowTF32CuDNN(arguments.has("tf32"));

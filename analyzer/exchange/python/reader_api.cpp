@@ -7,6 +7,14 @@
 
 namespace layerdiff {
 
+namespace {
+
+const char* name_of(DType dtype) {
+  return info(dtype).name.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): it views a literal
+}
+
+}  // namespace
+
 struct OpenTensors {
   TensorSet set;
   std::vector<std::string> names;
@@ -51,7 +59,7 @@ void layerdiff_describe_tensor(const OpenTensors* opened, size_t index, TensorDe
                   tensor.run.value_or(-1),
                   tensor.rank.value_or(-1)};
   if (!tensor.geometry) return;
-  description->dtype = info(tensor.geometry->dtype).name.data();
+  description->dtype = name_of(tensor.geometry->dtype);
   description->dimensions = std::min(tensor.geometry->shape.size(), tensor.geometry->strides.size());
   description->shape = tensor.geometry->shape.data();
   description->strides = tensor.geometry->strides.data();
@@ -63,7 +71,7 @@ const char* layerdiff_read_tensor(OpenTensors* opened, size_t index, bool for_nu
   return failure_of([&] {
     const Array stored = opened->set.tensors[index].read().array;
     const Array& array = opened->array = for_numpy ? in_numpy_dtype(stored) : stored;
-    *description = {.dtype = info(array.dtype).name.data(),
+    *description = {.dtype = name_of(array.dtype),
                     .dimensions = array.shape.size(),
                     .shape = array.shape.data(),
                     .values = array.data.get(),
