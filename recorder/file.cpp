@@ -53,7 +53,7 @@ File File::open(const std::filesystem::path& path) { return {path, O_RDONLY | O_
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)),
       descriptor_(std::exchange(other.descriptor_, -1)),
-      created_(other.created_) {}
+      created_(std::move(other.created_)) {}
 
 File& File::operator=(File&& other) noexcept {
   std::swap(path_, other.path_);

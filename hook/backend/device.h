@@ -103,7 +103,8 @@ class StreamCopy final : public DeviceCopy {
  public:
   StreamCopy(const LiveStorage& storage, const Geometry& region, size_t width, std::byte* into,
              const StreamCopy* after)
-      : stream_(current_stream(device_of(storage))), event_(std::in_place, stream_.device_type()) {
+      : stream_(current_stream(device_of(storage))),
+        event_(std::make_unique<c10::Event>(stream_.device_type())) {
     const Unobserved unobserved;
     const RelaxedCaptureMode relaxed;
     const c10::Device device = stream_.device();
@@ -147,7 +148,7 @@ class StreamCopy final : public DeviceCopy {
 
  private:
   c10::Stream stream_;
-  std::optional<c10::Event> event_;
+  std::unique_ptr<c10::Event> event_;
 };
 
 }  // namespace layerdiff

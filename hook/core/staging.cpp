@@ -98,7 +98,7 @@ Staging::LateHash Staging::store(const LiveStorage& storage, const Geometry& reg
   return hash;
 }
 
-void Staging::add_piece(SnapshotId snapshot, int64_t index, LateHash hash) {
+void Staging::add_piece(SnapshotId snapshot, int64_t index, const LateHash& hash) {
   push([=, this] { forward(Piece{snapshot, index, *hash}); });
 }
 

@@ -31,7 +31,7 @@ class Staging {
   // stream and after `latest`. This copy then becomes `latest`.
   LateHash store(const LiveStorage& storage, const Geometry& region, DType dtype,
                  std::shared_ptr<DeviceCopy>& latest);
-  void add_piece(SnapshotId snapshot, int64_t index, LateHash hash);
+  void add_piece(SnapshotId snapshot, int64_t index, const LateHash& hash);
   // Adds snapshot `id`. If nothing turns out to have changed, later records name its base in its place.
   void add_if_changed(Snapshot snapshot, SnapshotId id, std::vector<Recheck> pieces);
 

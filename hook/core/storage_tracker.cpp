@@ -15,7 +15,10 @@ constexpr size_t kLineBytes = 64;
 // Up to here, hashing everything costs little more than a sample's cache misses.
 constexpr size_t kAlwaysHashedBytes = size_t{32} << 10;
 // Nothing tells when a tensor that is recorded as its dense value dies.
-constexpr uint64_t kSweepsKept = 8;
+constexpr uint64_t kStoragesUntilForgotten = 1024;
+// What a weak reference keeps of a dead storage is small, but it splits the hole that the storage has left in
+// the host's heap. So a sweep is also due after this many new bytes for each entry that it has to visit.
+constexpr uint64_t kBytesPerSweptEntry = uint64_t{16} << 10;
 
 uint64_t sample_of(Bytes piece) {
   if (piece.size() <= kAlwaysHashedBytes) return 0;
@@ -50,7 +53,11 @@ StorageTracker::Entry& StorageTracker::entry(const LiveStorage& storage) {
   const bool holds = storage.layout == nullptr;
   auto found = entries_.find(storage.identity);
   if (found == entries_.end() || (holds && !found->second.held)) {
-    if (entries_.size() > 2 * entries_after_release_ + 64) release_expired();
+    bytes_since_release_ += storage.bytes;
+    if (entries_.size() > 2 * entries_after_release_ + 64 ||
+        bytes_since_release_ > entries_.size() * kBytesPerSweptEntry) {
+      release_expired();
+    }
     found = entries_.insert_or_assign(storage.identity, Entry{}).first;
     if (holds) access_.hold_weakly(storage.identity);
     found->second.number = ++storage_count_;
@@ -65,19 +72,19 @@ StorageTracker::Entry& StorageTracker::entry(const LiveStorage& storage) {
     state.pieces.assign(piece_count(storage.bytes), {});
   }
   state.escaped |= !holds || (state.resizable && !storage.resizable);
-  state.last_sweep = sweep_count_;
+  state.last_used = storage_count_;
   return state;
 }
 
 void StorageTracker::release_expired() {
   std::erase_if(entries_, [this](const auto& item) {
-    if (!item.second.held) return item.second.last_sweep + kSweepsKept < sweep_count_;
+    if (!item.second.held) return item.second.last_used + kStoragesUntilForgotten < storage_count_;
     if (!access_.expired(item.first)) return false;
     access_.release(item.first);
     return true;
   });
   entries_after_release_ = entries_.size();
-  ++sweep_count_;
+  bytes_since_release_ = 0;
 }
 
 Snapshot StorageTracker::number_snapshot(Entry& state, const LiveStorage& storage, Snapshot snapshot) {

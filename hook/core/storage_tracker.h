@@ -71,7 +71,7 @@ class StorageTracker {
     bool awaits_wait = false;
     std::weak_ptr<const void> in_flight;
     std::shared_ptr<DeviceCopy> latest_copy;
-    uint64_t last_sweep = 0;  // when it was last used
+    uint64_t last_used = 0;  // the count of storages at the time
     std::vector<PieceState> pieces;
     StorageFacts facts;
 
@@ -100,7 +100,7 @@ class StorageTracker {
   size_t entries_after_release_ = 0;
   uint64_t storage_count_ = 0;
   SnapshotId snapshot_count_ = 0;
-  uint64_t sweep_count_ = 0;
+  uint64_t bytes_since_release_ = 0;
   bool unseen_kernels_ = false;
 };
 

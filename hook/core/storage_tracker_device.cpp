@@ -54,9 +54,9 @@ bool StorageTracker::patch_on_device(Entry& state, const LiveTensor& tensor, Sna
   if (state.escaped || unseen_kernels_ || region.numel() == 0 || region.shape.size() > kMaxPatchDimensions) {
     return false;
   }
-  auto hash = staging_.store(tensor.storage, region, region.dtype, state.latest_copy);
+  const auto hash = staging_.store(tensor.storage, region, region.dtype, state.latest_copy);
   start_snapshot(state, tensor.storage, std::move(snapshot));
-  staging_.add_piece(state.snapshot, kPatchPiece, std::move(hash));
+  staging_.add_piece(state.snapshot, kPatchPiece, hash);
   for (uint64_t index = pieces.begin; index < pieces.end; ++index) state.pieces[index].late_hash.reset();
   return true;
 }
