@@ -5,6 +5,7 @@ import warnings
 import networks
 import pytest
 import torch
+import torchscript  # noqa: F401
 from product import BUILD, Product
 
 sys.path.insert(0, str(BUILD / "lib" / "layerdiff" / "python"))

@@ -1,94 +1,126 @@
-"""A hand-written GPT-2 with no modules, no batch dimension and a preallocated cache, against `generate`."""
+"""Decoders written as plain tensor code in many idioms, against transformers' `generate`."""
 
+import functools
+
+import decoders
 import pytest
 import torch
-import transformers
 from product import faults
 
-PROMPT = [464, 3139, 286, 4881, 318]
-NEW_TOKENS = 2
-HEADS, HEAD_SIZE = 12, 64
-
-
-def normalise(x, gain, shift):
-    centred = x - x.mean(-1, keepdim=True)
-    return centred * torch.rsqrt(centred.square().mean(-1, keepdim=True) + 1e-5) * gain + shift
-
-
-class Decoder:
-    def __init__(self, model, mistake=None):
-        self.weights = {name: tensor.clone() for name, tensor in model.transformer.state_dict().items()}
-        self.keys, self.values = (torch.zeros(6, HEADS, 32, HEAD_SIZE) for _ in range(2))
-        self.mistake = mistake
-
-    def pair(self, name):
-        return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
-
-    def dense(self, x, name):
-        weight, bias = self.pair(name)
-        return x @ weight + bias
-
-    def attend(self, x, block, start):
-        end = start + len(x)
-        q, k, v = (
-            self.dense(x, f"h.{block}.attn.c_attn").view(len(x), 3, HEADS, HEAD_SIZE).permute(1, 2, 0, 3)
-        )
-        self.keys[block, :, start:end], self.values[block, :, start:end] = k, v
-        scale = 1 / 16 if (self.mistake, block) == ("scale", 2) else 1 / 8
-        scores = q @ self.keys[block, :, :end].transpose(1, 2) * scale
-        scores = scores + torch.full((len(x), end), -torch.inf).triu(start + 1)
-        mixed = scores.softmax(-1) @ self.values[block, :, :end]
-        return self.dense(mixed.transpose(0, 1).reshape(len(x), -1), f"h.{block}.attn.c_proj")
-
-    def step(self, tokens, start):
-        position = 0 if self.mistake == "position" else start
-        x = (
-            self.weights["wte.weight"][torch.tensor(tokens)]
-            + self.weights["wpe.weight"][position : position + len(tokens)]
-        )
-        for block in range(6):
-            x = x + self.attend(normalise(x, *self.pair(f"h.{block}.ln_1")), block, start)
-            hidden = self.dense(normalise(x, *self.pair(f"h.{block}.ln_2")), f"h.{block}.mlp.c_fc")
-            form = "none" if (self.mistake, block) == ("gelu", 4) else "tanh"
-            x = x + self.dense(torch.nn.functional.gelu(hidden, approximate=form), f"h.{block}.mlp.c_proj")
-        return int((normalise(x, *self.pair("ln_f"))[-1] @ self.weights["wte.weight"].t()).argmax())
-
-    def generate(self):
-        self.step([0], 0)
-        token = self.step(PROMPT, 0)
-        for made in range(NEW_TOKENS - 1):
-            token = self.step([token], len(PROMPT) + made)
+TOKENS = 4
+STYLES = [
+    "warm-up fused transposed last-token",
+    "builtin concatenate",
+    "rows einsum whole-cache tokens-first",
+    "fused interleaved columns",
+    "each-head warm-up rows",
+    "one-by-one rows",
+    "no-cache fused",
+]
+GPT2, LLAMA = "transformer.h.1", "model.layers.1"
 
 
 @pytest.fixture(scope="module")
-def model():
-    return transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+def reference(tmp_path_factory):
+    """A model's weights, and a trace of it."""
+    import layerdiff
+
+    @functools.cache
+    def recorded(family, attention="sdpa"):
+        model = decoders.seeded(family, attention)
+        with layerdiff.record(tmp_path_factory.mktemp(family) / "trace") as trace:
+            decoders.generate(model, TOKENS)
+        return model.state_dict(), trace
+
+    return recorded
 
 
 @pytest.fixture
-def report_for(judge, model):
-    def generate():
-        model.generate(torch.tensor([PROMPT]), max_new_tokens=NEW_TOKENS, do_sample=False, pad_token_id=0)
+def report_for(tool, record, reference):
+    def compare(family, style, mistake=None, block=None, attention="sdpa"):
+        state, trace = reference(family, attention)
+        return tool.compare(trace, record(lambda: decoders.PORTS[family](state, style, mistake, block).generate(TOKENS)))
 
-    return lambda mistake: judge(generate, Decoder(model, mistake).generate)
+    return compare
 
 
-def test_the_port_matches_at_every_step(report_for):
-    report = report_for(None)
-    assert (report["verdict"], report["findings"]) == ("match", [])
-    assert [output["run"] for output in report["outputs"]] == list(range(NEW_TOKENS))
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize(("family", "attention"), [("gpt2", "eager"), ("llama", "sdpa")])
+def test_a_correct_port_matches_at_every_step(report_for, family, attention, style):
+    report = report_for(family, style, attention=attention)
+    assert (report["verdict"], report["findings"], report["warnings"]) == ("match", [], [])
+    assert [output["run"] for output in report["outputs"]] == list(range(TOKENS))
     assert report["coverage"]["compared"] >= 0.9 * report["coverage"]["reference"]
+    assert any("skipped as warm-up" in note for note in report["notes"]) == ("warm-up" in style)
 
 
 @pytest.mark.parametrize(
-    ("mistake", "module", "run"),
+    ("family", "style", "mistake", "module", "cause", "step"),
     [
-        ("scale", "transformer.h.2.attn", 0),
-        ("gelu", "transformer.h.4.mlp.act", 0),
-        ("position", "transformer.wpe", 1),
+        ("gpt2", 0, "k-for-v", f"{GPT2}.attn.c_attn", "weights", "prefill"),
+        ("gpt2", 0, "skipped", GPT2, "operator", "prefill"),
+        ("gpt2", 1, "merge", f"{GPT2}.attn", "layout", "prefill"),
+        ("gpt2", 1, "activation", f"{GPT2}.mlp.act", "operator", "prefill"),
+        ("gpt2", 2, "mask", f"{GPT2}.attn", "argument", "prefill"),
+        ("gpt2", 3, "stale-k", f"{GPT2}.attn.c_attn", "weights", "prefill"),
+        ("gpt2", 4, "decode-slot", f"{GPT2}.attn", "argument", "decode step 1"),
+        ("gpt2", 6, "scale", f"{GPT2}.attn", "argument", "prefill"),
+        ("llama", 0, "no-gain", f"{LLAMA}.post_attention_layernorm", "weights", "prefill"),
+        ("llama", 0, "stale-k", f"{LLAMA}.self_attn.k_proj", "weights", "prefill"),
+        ("llama", 1, "gate-for-up", f"{LLAMA}.mlp.gate_proj", "weights", "prefill"),
+        ("llama", 2, "no-rotation", f"{LLAMA}.self_attn", "operator", "prefill"),
+        ("llama", 3, "pairing", f"{LLAMA}.self_attn.q_proj", "weights", "prefill"),
+        ("llama", 3, "decode-length", f"{LLAMA}.self_attn", "argument", "decode step 1"),
+        ("llama", 4, "exchanged", f"{LLAMA}.mlp.down_proj", "weights", "prefill"),
+        ("llama", 5, "scale", f"{LLAMA}.self_attn", "argument", "prefill"),
     ],
 )
-def test_a_mistake_is_found_at_its_module_and_step(report_for, mistake, module, run):
-    report = report_for(mistake)
-    assert faults(report) == [(module, "argument")]
-    assert report["findings"][0]["run"] == run
+def test_a_mistake_is_found_at_its_module_and_step(report_for, family, style, mistake, module, cause, step):
+    report = report_for(family, STYLES[style], mistake, 1)
+    assert faults(report) == [(module, cause)]
+    assert report["findings"][0]["step"] == step
+
+
+def test_a_mask_that_is_wrong_in_one_layer_is_blamed_there(report_for):
+    assert faults(report_for("gpt2", "", "mask", 1, "eager")) == [(f"{GPT2}.attn", "argument")]
+
+
+def test_a_mistake_in_every_block_is_one_finding(report_for):
+    (finding,) = report_for("gpt2", "", "scale", attention="eager")["findings"]
+    assert finding["layers"] == [f"transformer.h.{block}.attn" for block in range(decoders.BLOCKS)]
+
+
+def test_a_weight_that_is_used_twice_is_named(report_for):
+    (finding,) = report_for("llama", "fused", "twice", 1)["findings"]
+    assert "model.layers.0.self_attn.o_proj.weight, which is thus used twice" in finding["message"]
+
+
+@pytest.mark.parametrize("mistake", ["tokens", "decode-choice"])
+def test_other_tokens_are_a_fault_of_the_input(report_for, mistake):
+    assert faults(report_for("llama", "rows", mistake)) == [("<input>", "input-values")]
+
+
+def test_the_comparison_stops_where_the_tokens_fork(report_for):
+    report = report_for("llama", "", "softmax-dim", 1)
+    assert [output["run"] for output in report["outputs"]] == [0]
+    assert any(note.startswith("the tokens fork at decode step 1") for note in report["notes"])
+
+
+def test_sampled_tokens_are_no_fault_and_no_match(judge):
+    model = decoders.seeded("gpt2")
+    report = judge(
+        lambda: model.generate(torch.tensor([decoders.PROMPT]), max_new_tokens=TOKENS, do_sample=True, temperature=9.0),
+        lambda: decoders.Gpt2(model.state_dict()).generate(TOKENS),
+    )
+    assert (report["verdict"], [warning["cause"] for warning in report["warnings"]]) == ("inconclusive", ["random"])
+
+
+def test_a_reference_with_no_cache_matches_a_port_with_one(judge):
+    model = decoders.seeded("llama")
+
+    def report_for(mistake):
+        port = decoders.Llama(model.state_dict(), "", mistake, 1)
+        return judge(lambda: decoders.generate(model, TOKENS, use_cache=False), lambda: port.generate(TOKENS))
+
+    assert report_for(None)["verdict"] == "match"
+    assert [(f["module"], f["run"]) for f in report_for("decode-length")["findings"]] == [(f"{LLAMA}.self_attn", 1)]

@@ -86,8 +86,9 @@ std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(co
     offered = activations(pair.candidate, candidate, true);
 
   const auto affinity = [&](const Operand* a, const Operand* b) {
-    const StepId origin = pair.candidate.origin(b->node);
-    return 2 * int{origin != kNone && matching.result_of(pair.reference.origin(a->node)) == origin} +
+    const StepId writer = pair.reference.origin(a->node), origin = pair.candidate.origin(b->node);
+    const bool is_alike = writer != kNone && origin != kNone && is_same_kind(pair.reference.steps[writer], pair.candidate.steps[origin]);
+    return 2 * int{origin != kNone && matching.result_of(writer) == origin} + int{is_alike} +
            int{pair.reference.numel(a->node) == pair.candidate.numel(b->node)};
   };
   // Where the candidate's weights are undeclared, one of them can pass for an activation.

@@ -176,8 +176,16 @@ class LayerMatcher {
   bool is_spoken_for(NodeId candidate_weight) const {
     const WeightIndex::Entry* entry = weights_.entry_of(candidate_weight);
     if (!weights_.is_known(entry)) return false;
-    const auto first = std::ranges::lower_bound(entry->readers, run_pair_.begin);
+    const auto first = std::ranges::lower_bound(entry->readers, run_pair_.candidate_entry);
     return entry->copies == 1 && std::lower_bound(first, entry->readers.end(), run_pair_.end) - first == 1;
+  }
+
+  bool fuses_sibling(StepId id, NodeId candidate_weight) const {
+    const std::vector<StepId> siblings = siblings_of(pair_.reference, id);
+    return std::ranges::any_of(siblings, [&](StepId sibling) {
+      const auto blocks = blocks_.blocks_of(main_weight(pair_.reference, pair_.reference.steps[sibling]));
+      return std::ranges::count(blocks, weights_.entry_of(candidate_weight), &BlockIndex::Block::entry) > 0;
+    });
   }
 
   // Layers that the candidate runs next on the same data. One of the same kind and size will do even if its
@@ -190,20 +198,26 @@ class LayerMatcher {
       const Step& other = candidate.steps[step];
       return is_free(step) && (!other.has_weights() || other.kind->family != family);
     };
-    const bool is_held = !holders(weight).empty(), has_offers = !scores.empty();
+    // A tensor that is read only at start-up, to make another of it, is not held.
+    const bool is_held = std::ranges::any_of(holders(weight), [&](const WeightIndex::Entry* entry) {
+      return candidate.steps[entry->readers.back()].follows_layer; });
+    const bool has_offers = !scores.empty();
     for (const StepId next : reach(candidate, ancestors, &Step::children, passes)) {
       if (!is_open_to(id, next)) continue;
       const Step& offered = candidate.steps[next];
       const auto matrix = matrix_of(candidate, offered);
       const NodeId its_weight = matrix ? matrix->node : main_weight(candidate, offered);
       const auto is_alike = [&] {
-        if (offered.kind->family != family || its_weight == kNone || (!is_held && is_spoken_for(its_weight)))
+        if (offered.kind->family != family || its_weight == kNone || (!is_held && is_spoken_for(its_weight) && !fuses_sibling(id, its_weight)))
           return false;
         if (candidate.numel(its_weight) == pair_.reference.numel(weight)) return is_free(next);
-        return !has_offers && !weights_.is_known(weights_.entry_of(its_weight)) &&
-               !find_shares(pair_, weights_, blocks_, matching_, id, next).empty();
+        return !has_offers && !find_shares(pair_, weights_, blocks_, matching_, id, next).empty();
       };
-      if (scores.contains(next) || is_alike()) scores[next] += kFollowsInDataflow;
+      if (scores.contains(next)) {
+        scores[next] += kFollowsInDataflow;
+      } else if (is_alike()) {
+        scores[next] = kFollowsInDataflow - int{is_spoken_for(its_weight)};
+      }
     }
   }
 

@@ -108,6 +108,16 @@ void LinkBuilder::link_operands(StepId id, StepId counterpart, LinkRole role) {
   }
 }
 
+// A norm that is written out may apply its gain before it divides.
+bool LinkBuilder::is_midway(StepId id) const {
+  const Program& candidate = pair_.candidate;
+  const Step &step = pair_.reference.steps[id], &last = candidate.steps[alignment_.matching.result_of(id)];
+  if (!step.has_weights() || last.kind->family != "mul" || last.children.size() != 1) return false;
+  return is_one_of(candidate.steps[last.children[0]].kind->family, {"mul", "div"}) &&
+         alignment_.matching.reference_of(last.children[0]) == kNone &&
+         (step.kind->family != "mul" || is_in_rewrite(pair_, alignment_.matching, id));
+}
+
 void LinkBuilder::link_step(StepId id, LinkRole role) {
   const Matching& matching = alignment_.matching;
   const StepId counterpart = matching.candidate_of(id);
@@ -123,6 +133,7 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
   }
   if (!matching.shares_of(id).empty()) return;
 
+  if (is_midway(id)) return;
   link_operands(id, counterpart, role);
   const Step &step = pair_.reference.steps[id], &last = pair_.candidate.steps[matching.result_of(id)];
   const bool same_operator = step.schema->name == pair_.candidate.steps[counterpart].schema->name;

@@ -17,6 +17,7 @@ class LinkBuilder {
   Link& add(Link link);
   Link& add(const Arranged& tensors, LinkRole role, bool primary);
   void link_step(StepId id, LinkRole role);
+  bool is_midway(StepId id) const;
   void link_operands(StepId id, StepId counterpart, LinkRole role);
   std::optional<Arranged> arrange_for(StepId id, NodeId reference, NodeId candidate);
 
@@ -30,7 +31,7 @@ class LinkBuilder {
   void link_module_outputs();
   void link_state();
   bool link_by_value(NodeId wanted, const std::vector<NodeId>& offered, double within, LinkRole role);
-  bool link_by_view(NodeId wanted, std::vector<NodeId> offered);
+  Link* link_by_view(NodeId wanted, std::vector<NodeId> offered);
   std::vector<StepId> steps_downstream(NodeId wanted) const;
   std::vector<NodeId> tensors_downstream(NodeId wanted) const;
   std::vector<NodeId> tables_read() const;

@@ -87,10 +87,19 @@ void LinkBuilder::link_inputs() {
   }
   std::erase_if(wanted, [&](NodeId node) {
     if (is_linked(node) && announced == nullptr) return true;
-    if (!link_by_value(node, offered, kSameInput, LinkRole::kInput)) return is_linked(node);
+    // A single position equals many a mask by chance.
+    std::vector<NodeId> fitting = offered;
+    std::erase_if(fitting, [&](NodeId in) {
+      return announced == nullptr && (run_pair().part || reference.numel(node) == 1) && !is_inexact(reference.geometry(node).dtype) && is_inexact(candidate.geometry(in).dtype);
+    });
+    if (!link_by_value(node, fitting, kSameInput, LinkRole::kInput)) return is_linked(node);
     std::erase(offered, alignment_.links.back().candidate);
     return true;
   });
+  for (const Link& link : alignment_.links | std::views::reverse) {
+    if (link.run_pair != run_pair_ || announced != nullptr) break;
+    std::erase_if(offered, [&](NodeId in) { return same_source(candidate, in, link.candidate); });
+  }
   for (const NodeId node : wanted) {
     const auto similar = std::ranges::find_if(offered, [&](NodeId in) {
       const bool is_raw_integers = !is_inexact(reference.geometry(node).dtype) &&

@@ -17,22 +17,6 @@ SnapshotId input_of(const Program& program, StepId id) {
   return 0;
 }
 
-// The linear layers that read the same tensor as this one, itself included.
-std::vector<StepId> siblings_of(const Program& program, StepId id) {
-  std::vector<StepId> found;
-  const std::vector<StepId>& parents = program.steps[id].parents;
-  if (!parents.empty()) {
-    found = program.steps[parents[0]].children;
-  } else {
-    for (StepId near = std::max(0, id - kPeerDistance);
-         near < std::min<StepId>(id + kPeerDistance, static_cast<StepId>(program.steps.size())); ++near) {
-      if (program.steps[near].scope().run == program.steps[id].scope().run) found.push_back(near);
-    }
-  }
-  std::erase_if(found, [&](StepId other) { return !are_siblings(program, id, other); });
-  return found;
-}
-
 // The features of a fused layer that no block has yet.
 class Vacancies {
  public:
@@ -90,8 +74,10 @@ struct Layers {
     Vacancies vacancies(wanted.features);
     for (const StepId peer : siblings_of(pair.candidate, candidate)) {
       const Matrix other = matrix_of(pair.candidate, pair.candidate.steps[peer]).value_or(Matrix());
-      if (matching.reference_of(peer) != kNone || weights.is_known(weights.entry_of(other.node))) continue;
       const auto* block = block_in(wanted.node, other.node);
+      // Another layer's weight fills a vacancy only beside blocks of this one.
+      const bool is_foreign = block == nullptr && weights.is_known(weights.entry_of(other.node));
+      if (matching.reference_of(peer) != kNone || (is_foreign && blocks.blocks_of(wanted.node).empty())) continue;
       const auto is_same = [&](const Share& share) {
         return share.reference_features == block->reference_features;
       };
@@ -130,6 +116,21 @@ bool feeds_a_layer(const Program& program, StepId id) {
 bool are_siblings(const Program& program, StepId a, StepId b) {
   return a != kNone && b != kNone && input_of(program, a) != 0 &&
          input_of(program, a) == input_of(program, b);
+}
+
+std::vector<StepId> siblings_of(const Program& program, StepId id) {
+  std::vector<StepId> found;
+  const std::vector<StepId>& parents = program.steps[id].parents;
+  if (!parents.empty()) {
+    found = program.steps[parents[0]].children;
+  } else {
+    for (StepId near = std::max(0, id - kPeerDistance);
+         near < std::min<StepId>(id + kPeerDistance, static_cast<StepId>(program.steps.size())); ++near) {
+      if (program.steps[near].scope().run == program.steps[id].scope().run) found.push_back(near);
+    }
+  }
+  std::erase_if(found, [&](StepId other) { return !are_siblings(program, id, other); });
+  return found;
 }
 
 std::vector<Share> find_shares(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const Matching& matching,

@@ -37,7 +37,7 @@ bool LinkBuilder::link_by_value(NodeId wanted, const std::vector<NodeId>& offere
 }
 
 // The same values may lie in a larger tensor or a smaller one, in any layout.
-bool LinkBuilder::link_by_view(NodeId wanted, std::vector<NodeId> offered) {
+Link* LinkBuilder::link_by_view(NodeId wanted, std::vector<NodeId> offered) {
   Program& candidate = pair_.candidate;
   const DType dtype = pair_.reference.geometry(wanted).dtype;
   const auto is_real = [](DType type) { return is_inexact(type) && !is_complex(type); };
@@ -46,7 +46,7 @@ bool LinkBuilder::link_by_view(NodeId wanted, std::vector<NodeId> offered) {
   });
   const auto values =
       offered.empty() || !is_real(dtype) ? std::nullopt : readable_values(pair_.reference, wanted);
-  if (!values || numel(*values) < 2) return false;
+  if (!values || numel(*values) < 2) return nullptr;
   const Array numbers = to_doubles(*values);
   const auto count = static_cast<double>(numel(numbers));
   const double size = std::sqrt(moments(numbers).squares / count);
@@ -62,10 +62,9 @@ bool LinkBuilder::link_by_view(NodeId wanted, std::vector<NodeId> offered) {
                             : std::nullopt;
     if (!view) continue;
     tensor.geometry = *view;
-    add({wanted, candidate.node_for(tensor)}, LinkRole::kInside, true);
-    return true;
+    return &add({wanted, candidate.node_for(tensor)}, LinkRole::kInside, true);
   }
-  return false;
+  return nullptr;
 }
 
 // The counterparts of this tensor's nearest matched ancestors, and the unmatched steps that follow them.
@@ -146,8 +145,10 @@ void LinkBuilder::link_state() {
     const StepId origin = candidate.origin(node);
     if (origin == kNone || origin < run_pair().candidate_entry) return false;
     const Step& step = candidate.steps[origin];
+    const auto reads_it = [&](const Operand& operand) { return candidate.snapshot_id(operand.node) == candidate.snapshot_id(node); };
     return step.kind->copies || candidate.snapshot(node).patched ||
-           (!step.children.empty() && step.children.back() >= run_pair().end);
+           (!step.children.empty() && step.children.back() >= run_pair().end &&
+            std::ranges::any_of(candidate.steps[step.children.back()].operands, reads_it));
   };
   for (const StepId id : run_pair().run->steps) {
     const Step& step = reference.steps[id];
@@ -166,7 +167,7 @@ void LinkBuilder::link_state() {
           offered.push_back(operand.node);
       }
     }
-    link_by_view(step.outputs[0], offered);
+    if (Link* link = link_by_view(step.outputs[0], offered)) link->is_state = true;
   }
 }
 

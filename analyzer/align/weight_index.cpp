@@ -52,7 +52,7 @@ WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
   }
   for (const NodeId weight : weights) {
     for (const Entry* entry : with_contents(weight)) {
-      if (known_.insert(entry).second) declare(*entry);
+      declare(*entry);
     }
   }
   names_agree_ = check_names(main_weights);
@@ -94,6 +94,7 @@ const WeightIndex::Entry* WeightIndex::entry_of(NodeId candidate_weight) const {
 }
 
 void WeightIndex::declare(const Entry& entry) {
+  if (!known_.insert(&entry).second) return;
   for (const StepId reader : entry.readers) {
     for (const Operand& operand : pair_.candidate.steps[reader].operands) {
       if (!operand.is_weight && entry_of(operand.node) == &entry)

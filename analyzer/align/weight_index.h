@@ -29,7 +29,7 @@ class WeightIndex {
   // One entry for each distinct contents.
   const std::deque<Entry>& entries() const { return contents_; }
   const Entry* entry_of(NodeId candidate_weight) const;
-  // Whether these are the contents of any of the reference's weights.
+  // Whether these are the contents of one of the reference's weights, or share a block with one.
   bool is_known(const Entry* entry) const { return known_.contains(entry); }
   void declare(const Entry& entry);
 

@@ -16,10 +16,12 @@ struct Opened {
   Attention theirs;
   std::optional<Attention> mine;
 
-  bool has_scores() const { return mine && mine->query_count() >= theirs.query_count(); }
+  // NaN for a query that this call of the candidate does not have.
   double my_score(int64_t query, int64_t key) const {
-    return mine && key < mine->key_count() ? doubles(mine->scores)[query * mine->key_count() + key]
-                                           : -INFINITY;
+    if (const auto& part = trial.alignment.run_pairs[trial.link.run_pair].part; part && mine && mine->query_count() != theirs.query_count())
+      query += part->of_reference ? -part->first : part->first;
+    if (!mine || query < 0 || query >= mine->query_count()) return NAN;
+    return key < mine->key_count() ? doubles(mine->scores)[query * mine->key_count() + key] : -INFINITY;
   }
 
   std::optional<Explanation> prove(const Attention& changed, std::string_view change,
@@ -53,7 +55,7 @@ std::span<double> rows_of(const Array& array, int64_t head, int64_t first, int64
 LineFit fit_scores(const Opened& opened) {
   const Attention& theirs = opened.theirs;
   LineFit fit;
-  for (int64_t i = 0; opened.has_scores() && i < theirs.query_count() * theirs.key_count(); ++i) {
+  for (int64_t i = 0; i < theirs.query_count() * theirs.key_count(); ++i) {
     const double mine = opened.my_score(i / theirs.key_count(), i % theirs.key_count()),
                  bias = doubles(theirs.bias)[i];
     if (!is_masked(mine) && !is_masked(bias)) fit.add(doubles(theirs.scores)[i] - bias, mine - bias);
@@ -90,19 +92,20 @@ Attention with_key_count(Attention attention, int64_t count) {
 }
 
 std::optional<Explanation> wrong_mask(const Opened& opened) {
-  if (!opened.has_scores() || !opened.mine) return std::nullopt;
+  if (!opened.mine) return std::nullopt;
   const int64_t known = opened.theirs.key_count(), keys = std::max(known, opened.mine->key_count());
   const Attention changed = with_key_count(opened.theirs, keys);
   std::optional<std::pair<int64_t, int64_t>> first;
   bool masks_any = false;
   for (int64_t i = 0; i < numel(changed.bias); ++i) {
     const int64_t query = i / keys % changed.query_count(), key = i % keys;
-    const bool hidden = is_masked(opened.my_score(query, key));
     double& bias = doubles(changed.bias)[i];
-    masks_any |= hidden;
-    if (hidden == (is_masked(bias) || key >= known) && key < known) continue;
-    if (!first && hidden != (is_masked(bias) || key >= known)) first = {query, key};
-    bias = hidden ? -INFINITY : 0;
+    if (key >= known) bias = -INFINITY;
+    const double score = opened.my_score(query, key);
+    masks_any |= is_masked(score);
+    if (std::isnan(score) || is_masked(score) == is_masked(bias)) continue;
+    if (!first) first = {query, key};
+    bias = is_masked(score) ? -INFINITY : 0;
   }
   if (!first) return std::nullopt;
   const auto [query, key] = *first;
@@ -207,15 +210,31 @@ std::optional<Opened> open_both(Trial& trial) {
   return Opened{trial, *theirs, open_attention(trial, false)};
 }
 
-}  // namespace
+bool is_written_out(const Suspect& suspect) {
+  const auto has_softmax = [](const Program& program, const std::vector<StepId>& steps) {
+    return std::ranges::any_of(steps, [&](StepId id) { return program.steps[id].kind->family == "softmax"; });
+  };
+  return has_softmax(suspect.reference, suspect.trial.reference_steps) || has_softmax(suspect.candidate, suspect.trial.candidate_steps);
+}
 
-std::optional<Explanation> attention_fault(Suspect& suspect) {
+std::optional<Explanation> try_hypotheses(Suspect& suspect) {
   const auto opened = open_both(suspect.trial);
   if (!opened) return std::nullopt;
   for (const auto hypothesis : {wrong_mask, wrong_scale, wrong_grouping, wrong_cache_slot}) {
     if (auto explanation = hypothesis(*opened)) return explanation;
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+// Between two fused operators, their arguments say more and are tried first.
+std::optional<Explanation> written_out_attention_fault(Suspect& suspect) {
+  return is_written_out(suspect) ? try_hypotheses(suspect) : std::nullopt;
+}
+
+std::optional<Explanation> fused_attention_fault(Suspect& suspect) {
+  return is_written_out(suspect) ? std::nullopt : try_hypotheses(suspect);
 }
 
 std::string attention_stage(Suspect& suspect) {

@@ -48,6 +48,7 @@ class Folding {
     if (my_weight_.shape != weight_.shape ||
         !std::ranges::all_of(std::array{bias_, gain_, shift_, mean_, variance_, my_bias_}, has_channels))
       return std::nullopt;
+    if (deviation(weight_, my_weight_) == 0) return std::nullopt;  // the norm is missing, and not folded
     const Array expected =
         filled(channels_, [&](int64_t c) { return at(shift_, c) + centred(c) * factor(c); });
     return deviation(expected, my_bias_) <= kFoldingError ? wrong_convolution() : wrong_norm();

@@ -70,6 +70,17 @@ std::vector<Array> closest_constants(Suspect& suspect, NodeId weight, const Arra
   return closest;
 }
 
+// With those that the program has only filled, as it does before it loads a weight.
+std::set<NodeId> stored_tensors(const Suspect& suspect) {
+  const Region& region = suspect.trial.regions.candidate;
+  std::set<NodeId> nodes = region.weights;
+  nodes.insert(region.leaves.begin(), region.leaves.end());
+  for (const StepId id : region.steps) {
+    if (suspect.candidate.steps[id].operands.empty()) nodes.insert(suspect.candidate.steps[id].outputs[0]);
+  }
+  return nodes;
+}
+
 std::vector<Difference> find_differences(Suspect& suspect) {
   Trial& trial = suspect.trial;
   const auto pairs = paired_steps(trial);
@@ -94,12 +105,10 @@ std::vector<Difference> find_differences(Suspect& suspect) {
           difference.substitutes = {reshaped(is_transposed ? transposed(*offered) : *offered, values->shape)};
         }
       } else {
-        for (const auto* nodes : {&trial.regions.candidate.weights, &trial.regions.candidate.leaves}) {
-          for (const NodeId node : *nodes) {
+        for (const NodeId node : stored_tensors(suspect)) {
             const auto offered = trial.candidate_value(node);
             if (offered && offered->dtype == values->dtype)
               add_readings(*offered, values->shape, difference.substitutes);
-          }
         }
       }
       const auto is_equal = [&](const Array& offered) { return deviation(*values, offered) == 0; };

@@ -29,8 +29,9 @@ Array in_storage_order(const Array& values, const Geometry& geometry, size_t fir
   return permuted(reshaped(values, geometry.shape), order);
 }
 
-// What either side's region reads of this call's linear layers, as tensors of the reference.
-std::vector<LayerResult> layer_results(Suspect& suspect) {
+// What the regions read of this call's linear layers, as tensors of the reference: in the views that its
+// region takes, or else whole where it reads them whole.
+std::vector<LayerResult> layer_results(Suspect& suspect, bool as_viewed) {
   Trial& trial = suspect.trial;
   const Run& run = *trial.alignment.run_pairs[trial.link.run_pair].run;
   std::vector<LayerResult> results;
@@ -42,13 +43,16 @@ std::vector<LayerResult> layer_results(Suspect& suspect) {
       results.push_back({node, layer, reshaped(*values, suspect.reference.geometry(node).shape)});
     }
   };
-  std::set<size_t> read;
-  for (const auto& [node, link] : trial.regions.reference.frontier) read.insert(link);
-  for (const NodeId node : trial.whole_frontier()) add(node, trial.reference_value(node));
-  for (const auto& [node, index] : trial.regions.candidate.frontier) {
+  std::set<size_t> viewed;
+  for (const NodeId node : trial.whole_frontier()) {
+    const size_t index = trial.regions.reference.frontier.at(node);
+    if (!as_viewed && suspect.reference.numel(node) == suspect.reference.numel(trial.alignment.links[index].reference)) continue;
+    viewed.insert(index);
+    add(node, trial.reference_value(node));
+  }
+  for (const size_t index : as_viewed ? LinkSet() : trial.regions.frontier_links()) {
     const Link& link = trial.alignment.links[index];
-    const auto values =
-        read.insert(index).second ? readable_values(suspect.candidate, link.candidate) : std::nullopt;
+    const auto values = viewed.contains(index) ? std::nullopt : readable_values(suspect.candidate, link.candidate);
     if (values) add(link.reference, widened(*values));
   }
   std::ranges::sort(results, {}, [&](const LayerResult& result) {
@@ -70,7 +74,7 @@ std::string name_of(const Program& program, const LayerResult& result) {
 }  // namespace
 
 std::optional<Explanation> exchanged_layers(Suspect& suspect) {
-  const std::vector<LayerResult> results = layer_results(suspect);
+  const std::vector<LayerResult> results = layer_results(suspect, false);
   for (auto a = results.begin(); a != results.end(); ++a) {
     for (auto b = std::next(a); b != results.end(); ++b) {
       if (numel(a->values) != numel(b->values) || !are_siblings(suspect.reference, a->layer, b->layer))
@@ -146,7 +150,7 @@ std::optional<Explanation> reordered_rows(Suspect& suspect) {
 std::optional<Explanation> view_for_permute(Suspect& suspect) {
   Changes all;
   std::vector<Changes> options;
-  for (const LayerResult& result : layer_results(suspect)) {
+  for (const LayerResult& result : layer_results(suspect, true)) {
     const Geometry& geometry = suspect.reference.geometry(result.node);
     const Array unmoved = reshaped(in_storage_order(result.values, geometry, 0), geometry.shape);
     if (deviation(unmoved, result.values) == 0) continue;

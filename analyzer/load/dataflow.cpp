@@ -32,6 +32,7 @@ class Connector {
         (only_moves(step) && std::ranges::all_of(step.operands, [&](const Operand& operand) {
            return program_.is_stored(operand.node) || !is_inexact(program_.geometry(operand.node).dtype);
          }));
+    step.is_stored |= scales_matrix(step);
     if (step.kind->copies) return;
     for (Operand& operand : step.operands) {
       operand.is_weight = is_weight(step, operand);
@@ -47,6 +48,15 @@ class Connector {
   }
 
  private:
+  // As a port folds a constant factor into a weight at start-up.
+  bool scales_matrix(const Step& step) const {
+    if (step.scope().run != kNoRun || !is_one_of(step.kind->family, {"mul", "div"}) || step.operands.empty()) return false;
+    const NodeId matrix = step.operands[0].node;
+    return program_.geometry(matrix).shape.size() == 2 && program_.origin(matrix) == kNone &&
+           program_.geometry(matrix).dense_bytes() == program_.snapshot(matrix).bytes &&
+           (step.operands.size() == 1 || program_.geometry(step.operands[1].node).shape.empty());
+  }
+
   bool is_weight(const Step& step, const Operand& operand) const {
     const Geometry& layout = program_.geometry(operand.node);
     if (!is_inexact(layout.dtype)) return false;

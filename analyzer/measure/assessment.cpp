@@ -143,7 +143,8 @@ void Assessment::settle(size_t link) {
     return;
   }
   const Link& judged = links_[link];
-  const bool is_final =
+  if (judged.is_state && judged.role == LinkRole::kInside) return drop({link});
+  const bool is_final = bench_.alignment.run_pairs[judged.run_pair].forks ||
       judged.role == LinkRole::kOutput || (judged.role == LinkRole::kAfterwards && dependents_[link].empty());
   if (!is_final) {
     const StepId origin = bench_.pair.reference.origin(judged.reference);

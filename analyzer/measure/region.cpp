@@ -92,6 +92,7 @@ class RegionFinder::Growth {
         is_reference() ? all->second.begin() : last - std::min(kLatestLinks, last - all->second.begin());
     std::vector<size_t> found;
     std::copy_if(first, last, std::back_inserter(found), [&](size_t index) {
+      if (links_[index].is_state && links_[index].run_pair == judged.run_pair) return false;
       return index != link_ && !ignored_.contains(index) &&
              (!at_result || (links_[index].primary && (!judged.primary || index < link_)));
     });

@@ -19,6 +19,8 @@ class Evaluation {
     std::vector<Array> outputs;
     if (const auto skipped = changes_.skipped.find(id); skipped != changes_.skipped.end()) {
       outputs = {value(skipped->second)};
+    } else if (step.kind->family == "to_mkldnn" && !step.operands.empty()) {
+      outputs = {value(step.operands[0].node)};  // oneDNN has no float64
     } else if (step.is_random() && !has_changed_arguments(id)) {
       for (const NodeId output : step.outputs) outputs.push_back(widened(program_.values(output)));
     } else {
@@ -82,6 +84,9 @@ class Evaluation {
     const Step& step = program_.steps[id];
     const std::string& name = step.schema->name;
     if (!step.kind->replayable) throw Error(name + " is not known to be a pure tensor operator");
+    // Such a tensor is recorded by its dense values, on which the operator does something else.
+    if (const std::string& device = program_.snapshot(step.outputs[0]).device; device.ends_with(")") && !device.ends_with("(mkldnn)"))
+      throw Error(name + " gives a tensor on " + device);
     std::vector<Argument> arguments;
     for (size_t index = 0; index < step.op->arguments.size(); ++index) {
       const auto changed = changes_.arguments.find({id, index});

@@ -44,6 +44,20 @@ ModuleId with_code(const Program& program, ModuleId module, ModuleId inside) {
   return inside;
 }
 
+// Where a tensor got the order of its elements. The next layer may only flatten it again.
+const Scope* where_ordered(const Program& program, NodeId node, const Region& region) {
+  const bool is_flat = program.geometry(node).is_contiguous();
+  const Scope* view = program.nodes[node].viewed_in;
+  if (!region.steps.empty() && (view == nullptr || is_flat)) return &program.steps[region.steps.back()].scope();
+  for (const NodeId earlier : program.nodes_on(program.snapshot_id(node))) {
+    if (is_flat && program.nodes[earlier].viewed_in != nullptr && program.geometry(earlier).is_contiguous() &&
+        program.numel(earlier) == program.numel(node)) {
+      return program.nodes[earlier].viewed_in;
+    }
+  }
+  return view;
+}
+
 // For steps that only the candidate has, and for views.
 ModuleId module_between(const Trial& trial, StepId extra, ModuleId root) {
   const Program &reference = trial.pair.reference, &candidate = trial.pair.candidate;
@@ -54,9 +68,7 @@ ModuleId module_between(const Trial& trial, StepId extra, ModuleId root) {
       link.reference_reader != kNone ? reference.steps[link.reference_reader].scope().module : root;
   const ModuleId common = before == 0 ? root : reference.common_ancestor(before, after);
   if (extra == kNone) {
-    const Scope* view = reference.nodes[link.reference].viewed_in;
-    if (view == nullptr && !trial.regions.reference.steps.empty())
-      view = &reference.steps[trial.regions.reference.steps.back()].scope();
+    const Scope* view = where_ordered(reference, link.reference, trial.regions.reference);
     return view != nullptr && view->module != 0 ? view->module : with_code(reference, common, before);
   }
   const Step& step = candidate.steps[extra];
@@ -109,6 +121,8 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   const bool reaches_into_run = std::ranges::any_of(suspects, is_in_run);
   if (reaches_into_run) std::erase_if(suspects, std::not_fn(is_in_run));
   // A mask or a table that feeds the region from elsewhere is rarely the fault, and would widen the blame.
+  const auto is_activation = [&](StepId id) { return reference.steps[id].follows_layer; };
+  if (std::ranges::any_of(suspects, is_activation)) std::erase_if(suspects, std::not_fn(is_activation));
   const auto is_side_branch = [&](StepId id) { return reference.steps[id].scope().module == run.module; };
   if (!suspects.empty() && !is_side_branch(suspects.back())) std::erase_if(suspects, is_side_branch);
 

@@ -15,6 +15,7 @@ namespace {
 
 // The same slip in this many layers is one mistake, however the layers are named.
 constexpr size_t kManyLayers = 4;
+constexpr size_t kManyBlocks = 3;
 constexpr size_t kSpanListed = 8;
 
 std::string without_indices(const std::string& name) {
@@ -63,6 +64,17 @@ bool follows_near_tie(const Assessment& assessment, size_t run_pair) {
     if (best[0] - best[1] <= 2 * metrics->max_abs) return true;
   }
   return false;
+}
+
+// Whether the step is in the region of another link of this call, and that one agrees.
+bool serves_others(const Assessment& assessment, size_t link, StepId step) {
+  const auto& links = assessment.bench().alignment.links;
+  const auto call = std::ranges::equal_range(links, links[link].run_pair, {}, &Link::run_pair);
+  return std::ranges::any_of(call, [&](const Link& other) {
+    const auto index = static_cast<size_t>(&other - links.data());
+    return assessment.judgement(index).status == Status::kAgrees && !other.is_state &&
+           std::ranges::binary_search(assessment.regions(index).reference.steps, step);
+  });
 }
 
 Explanation chance(const std::string& steps, bool is_random) {
@@ -118,13 +130,18 @@ void FindingCollector::add_difference(const Assessment& assessment, size_t index
     const int64_t call = pair_.candidate.steps[run_pair.candidate_entry].scope().run;
     explanation.message += fmt::format(" (in your program's run {}, which repeats an earlier input)", call);
   }
+  // A mask that is right for other layers is not the mistake; this layer's use of it is.
+  if (const StepId culprit = explanation.reference_step;
+      culprit != kNone && !pair_.reference.steps[culprit].follows_layer && serves_others(assessment, index, culprit)) {
+    explanation.reference_step = explanation.candidate_step = kNone;
+  }
   add(trial, std::move(explanation), false);
 }
 
 // The token may have left LibTorch as a number, so that no replay shows how it follows from the logits.
 void FindingCollector::add_fork(const Assessment& assessment, size_t index) {
   Trial trial(assessment.bench(), index, assessment.regions(index));
-  if (trial.regions.reference.frontier.empty()) {
+  if (trial.regions.reference.frontier.empty() || trial.link.misshapen) {
     if (std::ranges::any_of(occurrences_, std::not_fn(&Occurrence::is_warning))) return;
     if (follows_near_tie(assessment, trial.link.run_pair))
       return add(trial, chance("the choice of the next token", false), true);
@@ -200,31 +217,40 @@ void FindingCollector::add_raw_reads(const Alignment& alignment) {
   }
 }
 
-// A mistake in a block's code shows in that layer of every block.
-bool FindingCollector::is_one_mistake(const Group& group) const {
+std::set<ModuleId> FindingCollector::modules_of(const Group& group) {
   std::set<ModuleId> modules;
-  std::set<std::string> patterns, types;
-  for (const Occurrence* occurrence : group) {
-    modules.insert(occurrence->blame.module);
-    patterns.insert(without_indices(occurrence->blame.place.module));
-    types.insert(occurrence->blame.place.type);
-  }
+  for (const Occurrence* occurrence : group) modules.insert(occurrence->blame.module);
+  return modules;
+}
+
+// A mistake in a block's code shows in that layer of every block.
+bool FindingCollector::spares_no_block(const Group& group) const {
+  const std::set<ModuleId> modules = modules_of(group);
+  const Place& place = group[0]->blame.place;
+  const std::string pattern = without_indices(place.module);
+  const Program& reference = pair_.reference;
+  const auto is_spared = [&](const Call& call) {
+    return call.run == place.run && !modules.contains(call.module) && reference.trace.modules[call.module].type == place.type &&
+           without_indices(reference.module_name(call.module)) == pattern;
+  };
+  return group[0]->explanation.cause != "unknown" &&
+         std::ranges::all_of(modules, [&](ModuleId module) { return module == group[0]->blame.module || without_indices(reference.module_name(module)) == pattern; }) &&
+         std::ranges::none_of(reference.calls, is_spared);
+}
+
+bool FindingCollector::is_one_mistake(const Group& group) const {
+  const size_t modules = modules_of(group).size();
   const Explanation& first = group[0]->explanation;
-  if (first.spreads || modules.size() >= kManyLayers) return true;
-  if (first.cause == "weights" && first.signature == "misplaced" && modules.size() == 2) {
+  if (first.spreads || modules >= kManyLayers) return true;
+  if (first.cause == "weights" && first.signature == "misplaced" && modules == 2) {
     // Two layers that hold each other's weights.
     const auto names = [](const Occurrence* a, const Occurrence* b) {
       return a->explanation.message.find("reference's " + b->blame.place.module + ".") != std::string::npos;
     };
-    return names(group.front(), group.back()) && names(group.back(), group.front());
+    const Occurrence* other = *std::ranges::find_if(group, [&](const Occurrence* occurrence) { return occurrence->blame.module != group[0]->blame.module; });
+    return names(group[0], other) && names(other, group[0]);
   }
-  const Program& reference = pair_.reference;
-  const auto is_spared = [&](const Call& call) {
-    return call.run == group[0]->blame.place.run && !modules.contains(call.module) &&
-           types.contains(reference.trace.modules[call.module].type) &&
-           patterns.contains(without_indices(reference.module_name(call.module)));
-  };
-  return patterns.size() == 1 && first.cause != "unknown" && std::ranges::none_of(reference.calls, is_spared);
+  return spares_no_block(group);
 }
 
 Finding FindingCollector::to_finding(const Group& group) const {
@@ -262,14 +288,21 @@ Finding FindingCollector::to_finding(const Group& group) const {
 }
 
 void FindingCollector::finish(const std::set<std::string>& allowed_causes, Report& report) const {
-  std::map<std::tuple<bool, std::string, std::string>, Group> alike;
-  for (const Occurrence& occurrence : occurrences_) {
-    alike[{occurrence.is_warning, occurrence.explanation.cause, occurrence.explanation.signature}].push_back(
-        &occurrence);
+  using Key = std::tuple<bool, std::string, std::string>;
+  std::map<Key, Group> by_pattern, alike;
+  for (const Occurrence& occurrence : occurrences_)
+    by_pattern[{occurrence.is_warning, occurrence.explanation.cause, without_indices(occurrence.blame.place.module)}].push_back(&occurrence);
+  for (const auto& [key, group] : by_pattern) {
+    // One mistake in every block can be proved in other words where a block's regions are cut otherwise.
+    const bool is_in_every_block = !group[0]->explanation.spreads && spares_no_block(group) && modules_of(group).size() >= kManyBlocks;
+    for (const Occurrence* occurrence : group) {
+      const Explanation& explanation = occurrence->explanation;
+      alike[{occurrence->is_warning, explanation.cause, (is_in_every_block ? group[0]->explanation : explanation).signature}].push_back(occurrence);
+    }
   }
   std::vector<Group> groups;
   for (auto& [key, group] : alike) {
-    std::ranges::stable_sort(group, {}, &Occurrence::order);
+    std::ranges::sort(group, {}, [](const Occurrence* occurrence) { return std::pair(occurrence->order, occurrence); });
     std::map<std::pair<std::string, std::optional<std::string>>, Group> by_module;
     for (const Occurrence* occurrence : group)
       by_module[{occurrence->blame.place.module, occurrence->blame.place.model}].push_back(occurrence);

@@ -29,6 +29,8 @@ class FindingCollector {
   void add_difference(const Assessment& assessment, size_t index);
   void add_fork(const Assessment& assessment, size_t index);
   void add_raw_reads(const Alignment& alignment);
+  static std::set<ModuleId> modules_of(const Group& group);
+  bool spares_no_block(const Group& group) const;
   bool is_one_mistake(const Group& group) const;
   Finding to_finding(const Group& group) const;
 
