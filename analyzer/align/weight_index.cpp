@@ -19,6 +19,18 @@ bool may_be_weight(const Program& program, const Operand& operand) {
            (program.steps[origin].scope().run == kNoRun && !program.steps[origin].operands.empty())));
 }
 
+// Equal for the same elements of one stored tensor, although a cast on every call gives a new tensor each time
+// and the program may overwrite it between calls.
+std::vector<int64_t> place_of(const Program& program, NodeId node) {
+  std::vector<int64_t> place;
+  for (const NodeId source = program.source(node);; node = program.steps[program.writes(node).back().step].operands[0].node) {
+    place.insert(place.end(), {program.geometry(node).offset, program.numel(node)});
+    if (node == source || program.writes(node).empty()) break;
+  }
+  place.push_back(static_cast<int64_t>(program.snapshot(node).storage));
+  return place;
+}
+
 }  // namespace
 
 NodeId main_weight(const Program& program, const Step& step) {
@@ -61,9 +73,7 @@ WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
 void WeightIndex::add_reader(StepId step, NodeId node) {
   const Program& program = pair_.candidate;
   const Geometry& geometry = program.geometry(node);
-  const auto hash = program.storage_hash(node);
-  auto& [tensor, contents] =
-      by_place_[{program.snapshot(program.source(node)).storage, geometry.offset, geometry.numel(), hash}];
+  auto& [tensor, contents] = by_place_[place_of(program, node)];
   if (tensor == nullptr) {
     tensor = &tensors_.emplace_back(node);
     if (const Parameter* parameter = program.parameter(node)) {
@@ -71,6 +81,7 @@ void WeightIndex::add_reader(StepId step, NodeId node) {
       tensor->is_mapped = program.given_names.contains(parameter);
       by_name_.emplace(tensor->name, tensor);
     }
+    const auto hash = program.storage_hash(node);
     Entry*& equal = hash ? by_hash_[*hash] : contents;
     if (equal == nullptr) {
       equal = &contents_.emplace_back(node, std::vector<StepId>(), tensor->name);

@@ -47,8 +47,7 @@ class WeightIndex {
 
   Pair& pair_;
   std::deque<Entry> tensors_, contents_;
-  // A cast on every call gives a new tensor each time, so tensors go by the stored one and their contents.
-  std::map<std::tuple<uint64_t, int64_t, int64_t, std::optional<Hash>>, std::pair<Entry*, Entry*>> by_place_;
+  std::map<std::vector<int64_t>, std::pair<Entry*, Entry*>> by_place_;
   std::unordered_map<NodeId, const Entry*> by_node_;
   std::map<int64_t, SizeGroup> by_size_;
   std::unordered_map<Hash, Entry*> by_hash_;

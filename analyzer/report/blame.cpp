@@ -39,9 +39,9 @@ ModuleId module_around(const Program& program, const std::vector<StepId>& steps)
 
 ModuleId with_code(const Program& program, ModuleId module, ModuleId inside) {
   if (module == 0 || !is_container(program, module)) return module;
-  while (inside != module && program.trace.modules[inside].parent != module)
+  while (inside != 0 && inside != module && program.trace.modules[inside].parent != module)
     inside = program.trace.modules[inside].parent;
-  return inside;
+  return inside != 0 ? inside : module;
 }
 
 // Where a tensor got the order of its elements. The next layer may only flatten it again.
