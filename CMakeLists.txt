@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(layerdiff VERSION 0.1.0 LANGUAGES CXX)
 
 option(LAYERDIFF_TESTS "Build the tests and examples, which need LibTorch and GoogleTest" OFF)
+option(LAYERDIFF_UNITY "Compile a directory as one unit: faster from scratch, slower after a small change" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

@@ -21,5 +21,8 @@ target_link_options(layerdiff_core PRIVATE
   LINKER:-z,defs "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map")
 set_target_properties(layerdiff_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${LAYERDIFF_HOME}")
 
+set_target_properties(layerdiff_capture layerdiff_core PROPERTIES
+  UNITY_BUILD ${LAYERDIFF_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+
 install(TARGETS layerdiff_shim LIBRARY DESTINATION lib)
 install(TARGETS layerdiff_core LIBRARY DESTINATION lib/layerdiff)

@@ -4,6 +4,8 @@ include(GoogleTest)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE layerdiff_analyzer layerdiff_capture GTest::gtest_main)
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD ${LAYERDIFF_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(unit_tests PRIVATE -O1)
 gtest_discover_tests(unit_tests)
 
 file(GLOB scenario_sources CONFIGURE_DEPENDS programs/*.cpp)

@@ -43,12 +43,12 @@ def do_main_job(tool, python, archives, directory, package_path=""):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_pip(archives, tmp_path, source):
     python = new_environment(tmp_path / "environment")
-    # With ccache and without precompiled headers, one build serves both sources and later runs.
+    # Relative to the sources the paths are those of the tests' own build, so ccache has its objects.
     build = {
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
-        "CCACHE_BASEDIR": "/",
-        "CMAKE_ARGS": "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON",
-        "SKBUILD_BUILD_DIR": "build/wheel",
+        "CCACHE_BASEDIR": CHECKOUT if source == "wheel" else tmp_path,
+        "TMPDIR": tmp_path,
+        "SKBUILD_BUILD_DIR": "build-wheel",
     }
     requirement = f"git+file://{CHECKOUT}"
     if source == "wheel":

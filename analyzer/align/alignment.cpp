@@ -87,7 +87,8 @@ std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(co
 
   const auto affinity = [&](const Operand* a, const Operand* b) {
     const StepId writer = pair.reference.origin(a->node), origin = pair.candidate.origin(b->node);
-    const bool is_alike = writer != kNone && origin != kNone && is_same_kind(pair.reference.steps[writer], pair.candidate.steps[origin]);
+    const bool is_alike = writer != kNone && origin != kNone &&
+                          is_same_kind(pair.reference.steps[writer], pair.candidate.steps[origin]);
     return 2 * int{origin != kNone && matching.result_of(writer) == origin} + int{is_alike} +
            int{pair.reference.numel(a->node) == pair.candidate.numel(b->node)};
   };

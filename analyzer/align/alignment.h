@@ -43,7 +43,7 @@ struct Link {
   StepId reference_reader = kNone;
   StepId candidate_reader = kNone;
   bool misshapen = false;  // the shapes differ in a way that matters, so no elements correspond
-  bool is_part = false;  // of the reference's tensor, whose other positions the candidate does not have here
+  bool is_part = false;   // of the reference's tensor, whose other positions the candidate does not have here
   bool is_state = false;  // a cache, which only shortens the regions of later calls
   bool is_reordered = false;  // the candidate's layer lists its features in another order
 };

@@ -200,7 +200,8 @@ class LayerMatcher {
     };
     // A tensor that is read only at start-up, to make another of it, is not held.
     const bool is_held = std::ranges::any_of(holders(weight), [&](const WeightIndex::Entry* entry) {
-      return candidate.steps[entry->readers.back()].follows_layer; });
+      return candidate.steps[entry->readers.back()].follows_layer;
+    });
     const bool has_offers = !scores.empty();
     for (const StepId next : reach(candidate, ancestors, &Step::children, passes)) {
       if (!is_open_to(id, next)) continue;
@@ -208,7 +209,8 @@ class LayerMatcher {
       const auto matrix = matrix_of(candidate, offered);
       const NodeId its_weight = matrix ? matrix->node : main_weight(candidate, offered);
       const auto is_alike = [&] {
-        if (offered.kind->family != family || its_weight == kNone || (!is_held && is_spoken_for(its_weight) && !fuses_sibling(id, its_weight)))
+        if (offered.kind->family != family || its_weight == kNone ||
+            (!is_held && is_spoken_for(its_weight) && !fuses_sibling(id, its_weight)))
           return false;
         if (candidate.numel(its_weight) == pair_.reference.numel(weight)) return is_free(next);
         return !has_offers && !find_shares(pair_, weights_, blocks_, matching_, id, next).empty();

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "analyzer/load/program.h"
+#include "analyzer/system/words.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -13,19 +14,6 @@ namespace {
 
 constexpr uintmax_t kMaxBytes = 1 << 20;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t")));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (size_t end = 0; (end = text.find(separator)) != std::string_view::npos; text.remove_prefix(end + 1))
-    parts.push_back(text.substr(0, end));
-  parts.push_back(text);
-  return parts;
-}
 
 // What each * stands for, if the pattern's components begin the name's.
 std::optional<std::vector<std::string_view>> match(const std::vector<std::string_view>& pattern,
@@ -75,13 +63,13 @@ NameMap::NameMap(const std::filesystem::path& file) : file_(file) {
   size_t number = 0;
   for (const std::string_view line : split(text, '\n')) {
     ++number;
-    const std::string_view rule = trimmed(line.substr(0, line.find('#')));
+    const std::string_view rule = without_blanks(line.substr(0, line.find('#')));
     if (rule.empty()) continue;
     const auto sides = split(rule, '=');
     const char* defect = sides.size() != 2 ? "a rule has the form REFERENCE = CANDIDATE"
-                                           : defect_of(trimmed(sides[0]), trimmed(sides[1]));
+                                           : defect_of(without_blanks(sides[0]), without_blanks(sides[1]));
     if (defect != nullptr) throw Error(fmt::format("{}, line {}: {}", file.string(), number, defect));
-    rules_.push_back({std::string(trimmed(sides[0])), std::string(trimmed(sides[1])), number});
+    rules_.push_back({std::string(without_blanks(sides[0])), std::string(without_blanks(sides[1])), number});
   }
 }
 

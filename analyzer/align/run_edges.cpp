@@ -7,7 +7,7 @@
 namespace layerdiff {
 namespace {
 
-constexpr double kSameInput = 1e-4;
+constexpr double kEqualInput = 1e-4;
 
 }  // namespace
 
@@ -90,9 +90,10 @@ void LinkBuilder::link_inputs() {
     // A single position equals many a mask by chance.
     std::vector<NodeId> fitting = offered;
     std::erase_if(fitting, [&](NodeId in) {
-      return announced == nullptr && (run_pair().part || reference.numel(node) == 1) && !is_inexact(reference.geometry(node).dtype) && is_inexact(candidate.geometry(in).dtype);
+      return announced == nullptr && (run_pair().part || reference.numel(node) == 1) &&
+             !is_inexact(reference.geometry(node).dtype) && is_inexact(candidate.geometry(in).dtype);
     });
-    if (!link_by_value(node, fitting, kSameInput, LinkRole::kInput)) return is_linked(node);
+    if (!link_by_value(node, fitting, kEqualInput, LinkRole::kInput)) return is_linked(node);
     std::erase(offered, alignment_.links.back().candidate);
     return true;
   });

@@ -77,7 +77,8 @@ struct Layers {
       const auto* block = block_in(wanted.node, other.node);
       // Another layer's weight fills a vacancy only beside blocks of this one.
       const bool is_foreign = block == nullptr && weights.is_known(weights.entry_of(other.node));
-      if (matching.reference_of(peer) != kNone || (is_foreign && blocks.blocks_of(wanted.node).empty())) continue;
+      if (matching.reference_of(peer) != kNone || (is_foreign && blocks.blocks_of(wanted.node).empty()))
+        continue;
       const auto is_same = [&](const Share& share) {
         return share.reference_features == block->reference_features;
       };

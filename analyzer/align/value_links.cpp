@@ -145,7 +145,9 @@ void LinkBuilder::link_state() {
     const StepId origin = candidate.origin(node);
     if (origin == kNone || origin < run_pair().candidate_entry) return false;
     const Step& step = candidate.steps[origin];
-    const auto reads_it = [&](const Operand& operand) { return candidate.snapshot_id(operand.node) == candidate.snapshot_id(node); };
+    const auto reads_it = [&](const Operand& operand) {
+      return candidate.snapshot_id(operand.node) == candidate.snapshot_id(node);
+    };
     return step.kind->copies || candidate.snapshot(node).patched ||
            (!step.children.empty() && step.children.back() >= run_pair().end &&
             std::ranges::any_of(candidate.steps[step.children.back()].operands, reads_it));

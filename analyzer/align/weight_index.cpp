@@ -19,11 +19,12 @@ bool may_be_weight(const Program& program, const Operand& operand) {
            (program.steps[origin].scope().run == kNoRun && !program.steps[origin].operands.empty())));
 }
 
-// Equal for the same elements of one stored tensor, although a cast on every call gives a new tensor each time
-// and the program may overwrite it between calls.
+// Equal for the same elements of one stored tensor, although a cast on every call gives a new tensor each
+// time and the program may overwrite it between calls.
 std::vector<int64_t> place_of(const Program& program, NodeId node) {
   std::vector<int64_t> place;
-  for (const NodeId source = program.source(node);; node = program.steps[program.writes(node).back().step].operands[0].node) {
+  for (const NodeId source = program.source(node);;
+       node = program.steps[program.writes(node).back().step].operands[0].node) {
     place.insert(place.end(), {program.geometry(node).offset, program.numel(node)});
     if (node == source || program.writes(node).empty()) break;
   }

@@ -14,7 +14,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 constexpr std::string_view kTypeEnd = "Type{";  // as in "[ CPUFloatType{2,3} ]"
 constexpr std::string_view kMatrixEnd = ".,.) =";
 constexpr std::string_view kColumns = "Columns ";
@@ -23,7 +22,7 @@ class PrintoutReader {
  public:
   explicit PrintoutReader(std::string_view text) {
     const size_t type_end = text.find(kTypeEnd);
-    if (type_end == npos)
+    if (type_end == std::string_view::npos)
       throw Error("it is a LibTorch printout that lacks its last line, such as [ CPUFloatType{2,3} ]");
     const size_t trailer = text.rfind('\n', type_end) + 1;
     body_ = text.substr(0, trailer);
@@ -47,11 +46,11 @@ class PrintoutReader {
  private:
   void read_trailer(std::string_view text) {
     const size_t sizes = text.find(kTypeEnd) + kTypeEnd.size();
-    if (const size_t next = text.find(kTypeEnd, sizes); next != npos) {
+    if (const size_t next = text.find(kTypeEnd, sizes); next != std::string_view::npos) {
       refuse_line(last_line_ + std::ranges::count(text.substr(0, next), '\n'),
                   "a second tensor ends here; put each tensor in a file of its own");
     }
-    if (text.substr(0, sizes).find("Complex") != npos)
+    if (text.substr(0, sizes).find("Complex") != std::string_view::npos)
       refuse_line(last_line_,
                   "LibTorch prints only the real part of a complex tensor; save it with torch::save");
     split(text.substr(sizes, text.find('}', sizes) - sizes), ", ", words_);
@@ -67,8 +66,9 @@ class PrintoutReader {
   }
 
   void read_line(std::string_view line) {
-    if (const size_t end = line.find(kMatrixEnd); end != npos) return start_matrix(line.substr(0, end));
-    if (const size_t start = line.find(kColumns); start != npos)
+    if (const size_t end = line.find(kMatrixEnd); end != std::string_view::npos)
+      return start_matrix(line.substr(0, end));
+    if (const size_t start = line.find(kColumns); start != std::string_view::npos)
       line = start_block(line.substr(start + kColumns.size()));
     if (line.empty()) return;
     split(line, kBlanks, words_);
@@ -113,7 +113,7 @@ class PrintoutReader {
   std::string_view start_block(std::string_view range) {
     const size_t to = range.find(" to ");
     const int64_t first = parse_integer(range.substr(0, to)).value_or(0);
-    const std::string_view rest = to == npos ? "" : range.substr(to + 4);
+    const std::string_view rest = to == std::string_view::npos ? "" : range.substr(to + 4);
     for (size_t digits = 1; first >= 1 && digits <= rest.size(); ++digits) {
       const std::optional<int64_t> last = parse_integer(rest.substr(0, digits));
       if (!last || *last > columns_) break;
@@ -174,7 +174,8 @@ class PrintoutReader {
 }  // namespace
 
 bool is_libtorch_printout(std::string_view text) {
-  return text.find(kTypeEnd) != npos || text.find(kMatrixEnd) != npos || text.find("Columns 1 to ") != npos;
+  return text.find(kTypeEnd) != std::string_view::npos || text.find(kMatrixEnd) != std::string_view::npos ||
+         text.find("Columns 1 to ") != std::string_view::npos;
 }
 
 TensorData parse_libtorch_printout(std::string_view text) { return PrintoutReader(text).read(); }

@@ -30,8 +30,8 @@ std::string member_of(const std::string& name) {
   return loosely(name.starts_with("<model>:") || name.starts_with("<input>:") ? name.substr(8) : name);
 }
 
-struct Side {
-  explicit Side(const TensorSet& set) : exact(set.distinct_names()), is_paired(exact.size()) {
+struct SideNames {
+  explicit SideNames(const TensorSet& set) : exact(set.distinct_names()), is_paired(exact.size()) {
     for (size_t i = 0; i < exact.size(); ++i) {
       loose.push_back(loosely(exact[i]));
       alias.push_back(loosely(set.tensors[i].alias));
@@ -40,7 +40,7 @@ struct Side {
     }
   }
 
-  std::map<std::string_view, std::vector<size_t>> unpaired_by(Keys Side::* keys) const {
+  std::map<std::string_view, std::vector<size_t>> unpaired_by(Keys SideNames::* keys) const {
     std::map<std::string_view, std::vector<size_t>> groups;
     for (size_t i = 0; i < exact.size(); ++i) {
       if (!is_paired[i] && !(this->*keys)[i].empty()) groups[(this->*keys)[i]].push_back(i);
@@ -77,14 +77,14 @@ std::optional<size_t> counterpart_of_lone(const TensorSet& lone, const TensorSet
 
 std::vector<std::optional<size_t>> pair_by_name(const TensorSet& reference, const TensorSet& candidate) {
   std::vector<std::optional<size_t>> counterparts(reference.tensors.size());
-  Side theirs(reference), mine(candidate);
-  for (const auto& [their_key, my_key] : {std::pair(&Side::exact, &Side::exact),
-                                          {&Side::loose, &Side::loose},
-                                          {&Side::alias, &Side::alias},
-                                          {&Side::alias, &Side::loose},
-                                          {&Side::loose, &Side::alias},
-                                          {&Side::role, &Side::role},
-                                          {&Side::member, &Side::member}}) {
+  SideNames theirs(reference), mine(candidate);
+  for (const auto& [their_key, my_key] : {std::pair(&SideNames::exact, &SideNames::exact),
+                                          {&SideNames::loose, &SideNames::loose},
+                                          {&SideNames::alias, &SideNames::alias},
+                                          {&SideNames::alias, &SideNames::loose},
+                                          {&SideNames::loose, &SideNames::alias},
+                                          {&SideNames::role, &SideNames::role},
+                                          {&SideNames::member, &SideNames::member}}) {
     const auto my_groups = mine.unpaired_by(my_key);
     for (const auto& [key, group] : theirs.unpaired_by(their_key)) {
       const auto found = my_groups.find(key);

@@ -20,7 +20,7 @@ constexpr std::pair<std::string_view, DType> kTypeCodes[]{
     {"b1", kBool},    {"u1", kUInt8},   {"u2", kUInt16},    {"u4", kUInt32},     {"u8", kUInt64},
     {"i1", kInt8},    {"i2", kInt16},   {"i4", kInt32},     {"i8", kInt64},      {"f2", kFloat16},
     {"f4", kFloat32}, {"f8", kFloat64}, {"c8", kComplex64}, {"c16", kComplex128}};
-constexpr size_t kMaxHeaderBytes = 16384;
+constexpr size_t kMaxNumpyHeaderBytes = 16384;
 constexpr size_t kAlignment = 64;
 
 struct Header {
@@ -97,7 +97,8 @@ const std::pair<std::string_view, DType>* find_code(DType dtype) {
 }  // namespace
 
 TensorSet open_npy(const std::filesystem::path& path) {
-  const Header header = parse_header(read_part(path, 0, kMaxHeaderBytes), std::filesystem::file_size(path));
+  const Header header =
+      parse_header(read_part(path, 0, kMaxNumpyHeaderBytes), std::filesystem::file_size(path));
   const auto read = [=] { return in_native_order(read_array(path, header.bytes, header.geometry), header); };
   return {{{"", read, header.geometry}}};
 }

@@ -9,9 +9,8 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 constexpr std::string_view kGaps = " \t\r\n,";
-constexpr size_t kMaxDepth = 64;
+constexpr size_t kMaxBrackets = 64;
 constexpr int kMaxHeadingLines = 50;
 
 bool starts_with_number(std::string_view line) {
@@ -31,10 +30,11 @@ size_t find_start(std::string_view text) {
     if (line.empty() || line.starts_with('#')) continue;
     const auto offset = static_cast<size_t>(line.data() - text.data());
     for (const std::string_view call : {"tensor(", "array("}) {
-      if (const size_t at = line.find(call); at != npos) return offset + at + call.size();
+      if (const size_t at = line.find(call); at != std::string_view::npos) return offset + at + call.size();
     }
     const size_t bracket = line.find('[');
-    const std::string_view first = bracket == npos ? "" : trimmed(line.substr(bracket), "[ ");
+    const std::string_view first =
+        bracket == std::string_view::npos ? "" : trimmed(line.substr(bracket), "[ ");
     const std::string_view word = first.substr(0, first.find_first_of(" ,]"));
     // A header may well give the shape in brackets.
     const bool is_fraction = is_number(word) && !parse_integer(word);
@@ -42,12 +42,12 @@ size_t find_start(std::string_view text) {
     if (is_fraction || (opens_line && !(line.ends_with(']') && values_follow(rest)))) return offset + bracket;
     if (starts_with_number(line)) break;
   }
-  return npos;
+  return std::string_view::npos;
 }
 
-class PrintoutReader {
+class PythonPrintoutReader {
  public:
-  PrintoutReader(std::string_view text, size_t start)
+  PythonPrintoutReader(std::string_view text, size_t start)
       : text_(text), at_(start), line_(1 + std::ranges::count(text.substr(0, start), '\n')) {}
 
   TensorData read() && {
@@ -56,7 +56,7 @@ class PrintoutReader {
     data.has_shape = true;
     data.array.shape = shape_;
     const std::string_view rest = text_.substr(at_);
-    if (const size_t size = rest.find("size=("); size != npos && numbers_.count() == 0)
+    if (const size_t size = rest.find("size=("); size != std::string_view::npos && numbers_.count() == 0)
       data.array.shape = empty_shape(rest.substr(size + 6));
     check_remainder(rest);
     return data;
@@ -64,7 +64,7 @@ class PrintoutReader {
 
  private:
   char peek() {
-    for (; at_ < text_.size() && kGaps.find(text_[at_]) != npos; ++at_)
+    for (; at_ < text_.size() && kGaps.find(text_[at_]) != std::string_view::npos; ++at_)
       line_ += static_cast<size_t>(text_[at_] == '\n');
     if (at_ == text_.size()) refuse_line(line_, "the printout ends before its brackets close");
     return text_[at_];
@@ -76,9 +76,9 @@ class PrintoutReader {
     };
     size_t end = text_[at_] == '(' ? std::min(text_.find(')', at_), text_.size() - 1) + 1 : word_end(at_ + 1);
     // NumPy pads inside a complex number: "1.5 +2.j".
-    if (const size_t next = text_.find_first_not_of(' ', end); next != npos && text_[end - 1] != 'j' &&
-                                                               (text_[next] == '+' || text_[next] == '-') &&
-                                                               text_[word_end(next) - 1] == 'j') {
+    if (const size_t next = text_.find_first_not_of(' ', end);
+        next != std::string_view::npos && text_[end - 1] != 'j' &&
+        (text_[next] == '+' || text_[next] == '-') && text_[word_end(next) - 1] == 'j') {
       end = word_end(next);
     }
     numbers_.add(text_.substr(at_, end - at_), line_);
@@ -92,7 +92,7 @@ class PrintoutReader {
         refuse_line(line_, "a number stands where the rows before it have a bracket");
       return;
     }
-    if (depth == kMaxDepth) refuse_line(line_, "the brackets nest more than 64 deep");
+    if (depth == kMaxBrackets) refuse_line(line_, "the brackets nest more than 64 deep");
     if (depth == shape_.size() && numbers_.count() > 0)
       refuse_line(line_, "a bracket stands where the rows before it have a number");
     if (depth == shape_.size()) shape_.push_back(-1);
@@ -118,9 +118,10 @@ class PrintoutReader {
   void check_remainder(std::string_view rest) {
     for (; !rest.empty(); ++line_) {
       const std::string_view line = trimmed(take_line(rest), " ,");
-      const bool has_values = line.find("tensor(") != npos || line.find("array(") != npos ||
-                              (line.find('[') != npos && line.find("Size([") == npos) ||
-                              starts_with_number(line);
+      const bool has_values =
+          line.find("tensor(") != std::string_view::npos || line.find("array(") != std::string_view::npos ||
+          (line.find('[') != std::string_view::npos && line.find("Size([") == std::string_view::npos) ||
+          starts_with_number(line);
       if (has_values)
         refuse_line(line_, "more values follow the first tensor; put each tensor in a file of its own");
     }
@@ -134,10 +135,10 @@ class PrintoutReader {
 
 }  // namespace
 
-bool is_python_printout(std::string_view text) { return find_start(text) != npos; }
+bool is_python_printout(std::string_view text) { return find_start(text) != std::string_view::npos; }
 
 TensorData parse_python_printout(std::string_view text) {
-  return PrintoutReader(text, find_start(text)).read();
+  return PythonPrintoutReader(text, find_start(text)).read();
 }
 
 }  // namespace layerdiff

@@ -11,7 +11,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 constexpr std::string_view kSeparators = " \t,;|\"";
 constexpr std::string_view kAroundCell = " \t\"";
 constexpr std::string_view kShapeComment = "# shape:";
@@ -32,16 +31,16 @@ bool has_quoted_comma(std::string_view line) {
 // A spreadsheet's "#DIV/0!" and old Visual C++'s "1.#INF" stand where a value does, and begin no comment.
 std::string_view without_comment(std::string_view line) {
   const size_t mark = line.find('#');
-  if (mark == npos) return line.starts_with("```") ? "" : line;
+  if (mark == std::string_view::npos) return line.starts_with("```") ? "" : line;
   const std::string_view word = line.substr(mark, line.find_first_of(kSeparators, mark) - mark);
   const bool is_value = word.ends_with('!') || word.ends_with('?') || word == "#N/A" ||
-                        (mark > 0 && kBlanks.find(line[mark - 1]) == npos);
+                        (mark > 0 && kBlanks.find(line[mark - 1]) == std::string_view::npos);
   return is_value ? line : trimmed(line.substr(0, mark));
 }
 
 bool names_a_shape(std::string_view line) {
   return std::ranges::any_of(std::array{"shape", "Shape", "size", "Size"},
-                             [&](const char* word) { return line.find(word) != npos; });
+                             [&](const char* word) { return line.find(word) != std::string_view::npos; });
 }
 
 // Whether the line is a title or a row of column names. Throws Error if values would be lost with it.
@@ -59,8 +58,8 @@ bool is_heading(std::string_view line, size_t number, bool among_integers) {
                                   first == '(' || (first == '-' && !words[0].starts_with("--")) ||
                                   words[0].starts_with("−");
   if (is_number(words[0]) || begins_like_number) return false;
-  const bool labels_integers =
-      among_integers && is_number(words.back()) && line.find_first_of(":=") != npos && !names_a_shape(line);
+  const bool labels_integers = among_integers && is_number(words.back()) &&
+                               line.find_first_of(":=") != std::string_view::npos && !names_a_shape(line);
   if (labels_integers || std::ranges::any_of(words, is_fraction)) {
     refuse_line(number,
                 in_quotes(words[0]) +
@@ -71,14 +70,15 @@ bool is_heading(std::string_view line, size_t number, bool among_integers) {
 
 class TableReader {
  public:
-  explicit TableReader(std::string_view text) : text_(text), has_points_(text.find('.') != npos) {}
+  explicit TableReader(std::string_view text)
+      : text_(text), has_points_(text.find('.') != std::string_view::npos) {}
 
   TensorData read() && {
     while (!text_.empty()) {
       ++line_;
       const std::string_view line = take_line(text_), content = without_comment(line);
       if (line.starts_with(kShapeComment)) stated_shape_ = parse_shape(line.substr(kShapeComment.size()));
-      if (content.find_first_not_of(kSeparators) == npos) continue;
+      if (content.find_first_not_of(kSeparators) == std::string_view::npos) continue;
       if (rows_ == 0 && is_heading(content, line_, !has_points_)) {
         has_index_column_ =
             content.starts_with(',') || content.starts_with(';') || content.starts_with("\"\",");
@@ -114,20 +114,20 @@ class TableReader {
   }
 
   void split_row(std::string_view line) {
-    if (line.find(';') != npos) {
+    if (line.find(';') != std::string_view::npos) {
       // Semicolons are what separates cells where the comma is the decimal sign.
       with_points_ = line;
       std::ranges::replace(with_points_, ',', '.');
       return split_cells(with_points_, ';');
     }
-    if (line.find('|') != npos) return split_cells(trimmed(line, "|"), '|');
-    if (line.find(',') == npos) {
-      if (line.find("\t\t") != npos) refuse_line(line_, "a cell between two tabs is empty");
+    if (line.find('|') != std::string_view::npos) return split_cells(trimmed(line, "|"), '|');
+    if (line.find(',') == std::string_view::npos) {
+      if (line.find("\t\t") != std::string_view::npos) refuse_line(line_, "a cell between two tabs is empty");
       return split(line, " \t\"", cells_);
     }
     split_cells(line, ',');
     const auto is_in_doubt = [&](std::string_view cell) {
-      return cell.find_first_of(" \t") != npos ||
+      return cell.find_first_of(" \t") != std::string_view::npos ||
              (cells_.size() == 2 && !has_points_ && is_odd_integer(cell));
     };
     const size_t width = std::exchange(comma_width_, cells_.size());

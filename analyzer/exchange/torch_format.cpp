@@ -21,7 +21,7 @@ using StorageReader = std::function<const std::string&(const std::string& key)>;
 constexpr size_t kMaxDepth = 200;
 constexpr size_t kMaxVisits = 8'000'000;
 constexpr size_t kMaxTensors = 200'000;
-constexpr size_t kMaxNameBytes = 1024;
+constexpr size_t kMaxKeyBytes = 1024;
 constexpr uint64_t kMaxLegacyPickleBytes = uint64_t{64} << 20;
 
 std::string_view last_part(std::string_view dotted) { return dotted.substr(dotted.rfind('.') + 1); }
@@ -74,7 +74,7 @@ class TensorFinder {
     const auto child = [&](const std::string& key) {
       // So that a whole nn.Module has the names of its state_dict().
       if (is_one_of(key, {"_modules", "_parameters", "_buffers"})) return name;
-      return ((name.empty() ? name : name + ".") + key.substr(0, kMaxNameBytes)).substr(0, kMaxNameBytes);
+      return ((name.empty() ? name : name + ".") + key.substr(0, kMaxKeyBytes)).substr(0, kMaxKeyBytes);
     };
     for (size_t i = 0; i < object.items.size(); ++i) visit(object.items[i], child(std::to_string(i)));
     for (size_t i = 0; i + 1 < object.entries.size(); i += 2) {
@@ -150,7 +150,7 @@ class TensorFinder {
     geometry.offset = item(pickle_, call, 1).integer;
     geometry.strides = integers(item(pickle_, call, 3));
     const auto read = [geometry, read_storage = storage_,
-                       key = item(pickle_, storage, 2).text.substr(0, kMaxNameBytes),
+                       key = item(pickle_, storage, 2).text.substr(0, kMaxKeyBytes),
                        conjugated = has_flag(call, "conj"), negated = has_flag(call, "neg")] {
       const Array array = make_array(geometry.dtype, geometry.shape);
       if (numel(array) == 0) return TensorData{array};
@@ -160,7 +160,7 @@ class TensorFinder {
       flip_signs(array, conjugated, negated);
       return TensorData{array};
     };
-    set_.tensors.push_back({name, read, geometry, item(pickle_, storage, 3).text.substr(0, kMaxNameBytes)});
+    set_.tensors.push_back({name, read, geometry, item(pickle_, storage, 3).text.substr(0, kMaxKeyBytes)});
   }
 
   const Pickle& pickle_;

@@ -24,7 +24,8 @@ std::string spelled(const Value& value) {
   return value.kind == ValueKind::kNone ? "the default" : to_string(value);
 }
 
-Explanation describe(const std::vector<std::tuple<std::string, Value, Value>>& arguments, std::string proof) {
+Explanation describe_arguments(const std::vector<std::tuple<std::string, Value, Value>>& arguments,
+                               std::string proof) {
   std::vector<std::string> sentences, fixes;
   for (const auto& [name, mine, theirs] : arguments) {
     sentences.push_back(
@@ -35,7 +36,7 @@ Explanation describe(const std::vector<std::tuple<std::string, Value, Value>>& a
   return {"argument", message, std::move(proof), fmt::format("set {}", fmt::join(fixes, " and ")), message};
 }
 
-Changes changes_for(const std::vector<ArgumentDifference>& differences) {
+Changes with_arguments(const std::vector<ArgumentDifference>& differences) {
   Changes changes;
   for (const auto& difference : differences)
     changes.arguments[{difference.reference_step, difference.argument}] = difference.candidate;
@@ -94,13 +95,14 @@ std::optional<Explanation> wrong_argument(Suspect& suspect) {
         argument_differences(trial.pair, step, other), std::back_inserter(differences),
         [](const auto& found) { return !holds_tensor(found.reference) && !holds_tensor(found.candidate); });
   }
-  auto residual = differences.empty() ? std::nullopt : trial.reference_reproduces(changes_for(differences));
+  auto residual =
+      differences.empty() ? std::nullopt : trial.reference_reproduces(with_arguments(differences));
   if (!residual) return std::nullopt;
   // An argument that moves no value is no part of the finding.
   for (size_t index = differences.size(); index-- > 0 && differences.size() > 1;) {
     std::vector<ArgumentDifference> fewer = differences;
     fewer.erase(fewer.begin() + static_cast<ptrdiff_t>(index));
-    if (const auto still = trial.reference_reproduces(changes_for(fewer)))
+    if (const auto still = trial.reference_reproduces(with_arguments(fewer)))
       std::tie(differences, residual) = std::pair(fewer, still);
   }
   std::vector<std::tuple<std::string, Value, Value>> arguments;
@@ -110,7 +112,7 @@ std::optional<Explanation> wrong_argument(Suspect& suspect) {
     arguments.emplace_back(name, difference.candidate, difference.reference);
     settings.push_back(name + "=" + to_string(difference.candidate));
   }
-  Explanation explanation = describe(
+  Explanation explanation = describe_arguments(
       arguments, reproduced(fmt::format("with {}", fmt::join(settings, ", ")), residual.value_or(0)));
   explanation.reference_step = differences[0].reference_step;
   explanation.candidate_step = differences[0].candidate_step;
@@ -137,9 +139,9 @@ std::optional<Explanation> guessed_argument(Suspect& suspect) {
           if (!residual) continue;
           const std::string name = label(step, index), change = "with " + name + "=" + to_string(guess);
           const Value actual = plain_value(program, step, index);
-          Explanation explanation = on_reference
-                                        ? describe({{name, guess, actual}}, reproduced(change, *residual))
-                                        : describe({{name, actual, guess}}, repaired(change, *residual));
+          Explanation explanation =
+              on_reference ? describe_arguments({{name, guess, actual}}, reproduced(change, *residual))
+                           : describe_arguments({{name, actual, guess}}, repaired(change, *residual));
           (on_reference ? explanation.reference_step : explanation.candidate_step) = id;
           return explanation;
         }

@@ -18,7 +18,8 @@ struct Opened {
 
   // NaN for a query that this call of the candidate does not have.
   double my_score(int64_t query, int64_t key) const {
-    if (const auto& part = trial.alignment.run_pairs[trial.link.run_pair].part; part && mine && mine->query_count() != theirs.query_count())
+    if (const auto& part = trial.alignment.run_pairs[trial.link.run_pair].part;
+        part && mine && mine->query_count() != theirs.query_count())
       query += part->of_reference ? -part->first : part->first;
     if (!mine || query < 0 || query >= mine->query_count()) return NAN;
     return key < mine->key_count() ? doubles(mine->scores)[query * mine->key_count() + key] : -INFINITY;
@@ -63,7 +64,7 @@ LineFit fit_scores(const Opened& opened) {
   return fit;
 }
 
-std::optional<Explanation> wrong_scale(const Opened& opened) {
+std::optional<Explanation> wrong_score_scale(const Opened& opened) {
   const LineFit fit = fit_scores(opened);
   if (fit.count() < 2) return std::nullopt;
   Attention changed = opened.theirs;
@@ -214,13 +215,14 @@ bool is_written_out(const Suspect& suspect) {
   const auto has_softmax = [](const Program& program, const std::vector<StepId>& steps) {
     return std::ranges::any_of(steps, [&](StepId id) { return program.steps[id].kind->family == "softmax"; });
   };
-  return has_softmax(suspect.reference, suspect.trial.reference_steps) || has_softmax(suspect.candidate, suspect.trial.candidate_steps);
+  return has_softmax(suspect.reference, suspect.trial.reference_steps) ||
+         has_softmax(suspect.candidate, suspect.trial.candidate_steps);
 }
 
 std::optional<Explanation> try_hypotheses(Suspect& suspect) {
   const auto opened = open_both(suspect.trial);
   if (!opened) return std::nullopt;
-  for (const auto hypothesis : {wrong_mask, wrong_scale, wrong_grouping, wrong_cache_slot}) {
+  for (const auto hypothesis : {wrong_mask, wrong_score_scale, wrong_grouping, wrong_cache_slot}) {
     if (auto explanation = hypothesis(*opened)) return explanation;
   }
   return std::nullopt;

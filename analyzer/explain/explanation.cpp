@@ -16,26 +16,17 @@ constexpr size_t kStepsListed = 12;
 // The most specific come first: a transposed weight is also a rearrangement, and any mistake is "other
 // steps".
 constexpr Hypothesis kHypotheses[] = {
-    received_from_ranks,
-    wrong_token,
-    input_fault,
-    training_mode,
-    non_finite,
-    kernel_fault,
-    position_offset,
-    wrong_folded_norm,
-    wrong_weights, written_out_attention_fault, wrong_argument,
-    exchanged_layers,
-    reordered_rows,
-    fused_attention_fault,
-    rotary_fault,
-    view_for_permute,
-    wrong_layout,
-    missing_batch_dimension,
-    guessed_argument,
-    missing_or_extra_step,
-    missing_span,
-    different_steps,
+    received_from_ranks, wrong_token,
+    input_fault,         training_mode,
+    non_finite,          kernel_fault,
+    position_offset,     wrong_folded_norm,
+    wrong_weights,       written_out_attention_fault,
+    wrong_argument,      exchanged_layers,
+    reordered_rows,      fused_attention_fault,
+    rotary_fault,        view_for_permute,
+    wrong_layout,        missing_batch_dimension,
+    guessed_argument,    missing_or_extra_step,
+    missing_span,        different_steps,
 };
 
 }  // namespace

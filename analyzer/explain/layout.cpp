@@ -11,8 +11,8 @@ namespace {
 
 constexpr double kSameValues = 1e-9;  // both sides read the candidate's tensors, so nothing is rounded
 
-Explanation describe(Suspect& suspect, const Array& wanted, const Array& got, double allowed,
-                     std::string proof) {
+Explanation describe_layout(Suspect& suspect, const Array& wanted, const Array& got, double allowed,
+                            std::string proof) {
   Trial& trial = suspect.trial;
   Explanation explanation{.cause = "layout", .proof = std::move(proof), .signature = "rearranged"};
   explanation.message = describe_rearrangement(wanted, got, allowed)
@@ -78,8 +78,8 @@ std::optional<Explanation> rearranged_operands(Suspect& suspect) {
     }
     if (const auto residual = example ? trial.reference_reproduces(changes) : std::nullopt;
         residual && example) {
-      Explanation explanation = describe(suspect, example->first, example->second, kSameValues,
-                                         reproduced("with its inputs in your order", *residual));
+      Explanation explanation = describe_layout(suspect, example->first, example->second, kSameValues,
+                                                reproduced("with its inputs in your order", *residual));
       explanation.message =
           fmt::format("at the input of {}, {}", short_name(suspect.reference.steps[id]), explanation.message);
       explanation.reference_step = id;
@@ -99,7 +99,7 @@ std::optional<Explanation> wrong_layout(Suspect& suspect) {
   const double allowed =
       std::min(trial.allowance(), 1e-3 * trial.deviation_between(*trial.wanted(), *trial.got()));
   if (residual >= allowed) return rearranged_operands(suspect);
-  return describe(
+  return describe_layout(
       suspect, *trial.wanted(), *trial.got(), trial.allowance(),
       fmt::format("on your inputs both sides give the same values once sorted (rel {:.0e})", residual));
 }

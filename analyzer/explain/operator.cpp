@@ -124,12 +124,14 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
   // One operator against a function that the other side writes out, such as an activation.
   const auto is_one_function = [](const Program& program, const std::vector<StepId>& steps) {
     return std::ranges::all_of(steps, [&](StepId id) {
-      return !program.steps[id].has_weights() && program.numel(program.steps[id].outputs[0]) == program.numel(program.steps[steps[0]].outputs[0]);
+      return !program.steps[id].has_weights() &&
+             program.numel(program.steps[id].outputs[0]) == program.numel(program.steps[steps[0]].outputs[0]);
     });
   };
-  const bool is_short = theirs.empty() || mine.empty() || std::max(theirs.size(), mine.size()) <= limit ||
-                        (std::min(theirs.size(), mine.size()) == 1 && trial.regions.reference.frontier.size() == 1 &&
-                         is_one_function(suspect.reference, theirs) && is_one_function(suspect.candidate, mine));
+  const bool is_short =
+      theirs.empty() || mine.empty() || std::max(theirs.size(), mine.size()) <= limit ||
+      (std::min(theirs.size(), mine.size()) == 1 && trial.regions.reference.frontier.size() == 1 &&
+       is_one_function(suspect.reference, theirs) && is_one_function(suspect.candidate, mine));
   // With no step and no link behind it, the candidate's value came from code that the hook cannot see.
   const bool is_opaque = mine.empty() && trial.regions.candidate.frontier.empty();
   if (their_names == my_names || !is_short || is_opaque || trial.said() == nullptr ||

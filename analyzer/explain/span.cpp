@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMaxBypasses = 48;
 constexpr size_t kMaxCompared = 256;
 constexpr size_t kWeightsNamed = 3;
-constexpr double kSameValues = 1e-7;
+constexpr double kSameResult = 1e-7;
 
 // The step, and the activations before it in the region.
 std::vector<StepId> with_ancestors(const Suspect& suspect, StepId id) {
@@ -85,7 +85,7 @@ std::vector<StepId> unexplained_steps(Suspect& suspect) {
         offered.empty() || steps.empty() ? std::nullopt : trial.reference_value(step.outputs[0]);
     const Moments wanted = values ? moments(*values) : Moments();
     if (wanted.magnitude > 0 && std::ranges::any_of(offered, [&](const Moments& other) {
-          return distance(wanted, other) <= kSameValues;
+          return distance(wanted, other) <= kSameResult;
         })) {
       std::ranges::copy(with_ancestors(suspect, id), std::inserter(explained, explained.end()));
     } else {

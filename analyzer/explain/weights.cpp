@@ -106,9 +106,9 @@ std::vector<Difference> find_differences(Suspect& suspect) {
         }
       } else {
         for (const NodeId node : stored_tensors(suspect)) {
-            const auto offered = trial.candidate_value(node);
-            if (offered && offered->dtype == values->dtype)
-              add_readings(*offered, values->shape, difference.substitutes);
+          const auto offered = trial.candidate_value(node);
+          if (offered && offered->dtype == values->dtype)
+            add_readings(*offered, values->shape, difference.substitutes);
         }
       }
       const auto is_equal = [&](const Array& offered) { return deviation(*values, offered) == 0; };
@@ -121,7 +121,7 @@ std::vector<Difference> find_differences(Suspect& suspect) {
 
 using Choice = std::vector<std::pair<const Difference*, const Array*>>;
 
-Changes changes_for(const Choice& choice) {
+Changes with_weights(const Choice& choice) {
   Changes changes;
   for (const auto& [difference, substitute] : choice) {
     changes.values[difference->weight->node] =
@@ -130,7 +130,7 @@ Changes changes_for(const Choice& choice) {
   return changes;
 }
 
-Explanation describe(Suspect& suspect, const Choice& choice, double residual) {
+Explanation describe_weights(Suspect& suspect, const Choice& choice, double residual) {
   Explanation explanation{.cause = "weights", .proof = reproduced("with your weights", residual)};
   std::vector<std::string> sentences;
   for (const auto& [difference, substitute] : choice) {
@@ -177,8 +177,8 @@ std::optional<Explanation> wrong_weights(Suspect& suspect) {
   }
   if (all.size() > 1) choices.push_back(all);
   for (const Choice& choice : choices) {
-    if (const auto residual = trial.reference_reproduces(changes_for(choice)))
-      return describe(suspect, choice, *residual);
+    if (const auto residual = trial.reference_reproduces(with_weights(choice)))
+      return describe_weights(suspect, choice, *residual);
   }
   return std::nullopt;
 }

@@ -46,13 +46,16 @@ std::vector<LayerResult> layer_results(Suspect& suspect, bool as_viewed) {
   std::set<size_t> viewed;
   for (const NodeId node : trial.whole_frontier()) {
     const size_t index = trial.regions.reference.frontier.at(node);
-    if (!as_viewed && suspect.reference.numel(node) == suspect.reference.numel(trial.alignment.links[index].reference)) continue;
+    if (!as_viewed &&
+        suspect.reference.numel(node) == suspect.reference.numel(trial.alignment.links[index].reference))
+      continue;
     viewed.insert(index);
     add(node, trial.reference_value(node));
   }
   for (const size_t index : as_viewed ? LinkSet() : trial.regions.frontier_links()) {
     const Link& link = trial.alignment.links[index];
-    const auto values = viewed.contains(index) ? std::nullopt : readable_values(suspect.candidate, link.candidate);
+    const auto values =
+        viewed.contains(index) ? std::nullopt : readable_values(suspect.candidate, link.candidate);
     if (values) add(link.reference, widened(*values));
   }
   std::ranges::sort(results, {}, [&](const LayerResult& result) {

@@ -50,7 +50,8 @@ class Connector {
  private:
   // As a port folds a constant factor into a weight at start-up.
   bool scales_matrix(const Step& step) const {
-    if (step.scope().run != kNoRun || !is_one_of(step.kind->family, {"mul", "div"}) || step.operands.empty()) return false;
+    if (step.scope().run != kNoRun || !is_one_of(step.kind->family, {"mul", "div"}) || step.operands.empty())
+      return false;
     const NodeId matrix = step.operands[0].node;
     return program_.geometry(matrix).shape.size() == 2 && program_.origin(matrix) == kNone &&
            program_.geometry(matrix).dense_bytes() == program_.snapshot(matrix).bytes &&

@@ -79,9 +79,9 @@ bool is_positive(const Value* value) { return value != nullptr && (value->intege
 OperatorKind kind_of(const Schema& schema) {
   const std::string_view name = base_name(schema.name);
   OperatorKind kind{family_of(name)};
-  kind.copies =
-      is_one_of(name, {"clone", "contiguous", "copy", "flatten", "lift_fresh_copy", "pin_memory", "ravel",
-                       "reshape", "reshape_as", "resolve_conj", "resolve_neg", "to", "to_copy", "to_dense", "to_mkldnn", "type_as"});
+  kind.copies = is_one_of(name, {"clone", "contiguous", "copy", "flatten", "lift_fresh_copy", "pin_memory",
+                                 "ravel", "reshape", "reshape_as", "resolve_conj", "resolve_neg", "to",
+                                 "to_copy", "to_dense", "to_mkldnn", "type_as"});
   kind.commutes = is_one_of(kind.family, {"add", "mul", "maximum", "minimum", "bitwise_and", "bitwise_or"});
   kind.discontinuous =
       contains(name, "nms") || name.starts_with("unique") || name.starts_with("fake_quantize") ||

@@ -145,7 +145,8 @@ void Assessment::settle(size_t link) {
   const Link& judged = links_[link];
   if (judged.is_state && judged.role == LinkRole::kInside) return drop({link});
   const bool is_final = bench_.alignment.run_pairs[judged.run_pair].forks ||
-      judged.role == LinkRole::kOutput || (judged.role == LinkRole::kAfterwards && dependents_[link].empty());
+                        judged.role == LinkRole::kOutput ||
+                        (judged.role == LinkRole::kAfterwards && dependents_[link].empty());
   if (!is_final) {
     const StepId origin = bench_.pair.reference.origin(judged.reference);
     int& confirmed =

@@ -85,7 +85,8 @@ class Evaluation {
     const std::string& name = step.schema->name;
     if (!step.kind->replayable) throw Error(name + " is not known to be a pure tensor operator");
     // Such a tensor is recorded by its dense values, on which the operator does something else.
-    if (const std::string& device = program_.snapshot(step.outputs[0]).device; device.ends_with(")") && !device.ends_with("(mkldnn)"))
+    if (const std::string& device = program_.snapshot(step.outputs[0]).device;
+        device.ends_with(")") && !device.ends_with("(mkldnn)"))
       throw Error(name + " gives a tensor on " + device);
     std::vector<Argument> arguments;
     for (size_t index = 0; index < step.op->arguments.size(); ++index) {

@@ -48,7 +48,8 @@ ModuleId with_code(const Program& program, ModuleId module, ModuleId inside) {
 const Scope* where_ordered(const Program& program, NodeId node, const Region& region) {
   const bool is_flat = program.geometry(node).is_contiguous();
   const Scope* view = program.nodes[node].viewed_in;
-  if (!region.steps.empty() && (view == nullptr || is_flat)) return &program.steps[region.steps.back()].scope();
+  if (!region.steps.empty() && (view == nullptr || is_flat))
+    return &program.steps[region.steps.back()].scope();
   for (const NodeId earlier : program.nodes_on(program.snapshot_id(node))) {
     if (is_flat && program.nodes[earlier].viewed_in != nullptr && program.geometry(earlier).is_contiguous() &&
         program.numel(earlier) == program.numel(node)) {

@@ -109,11 +109,16 @@ void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, Repor
   }
   // Calls that were not even recognised as the model's may be the counterparts of those that were skipped.
   const auto is_like_paired = [&](int64_t number) {
-    const auto type = [&](int64_t run) { return pair.candidate.trace.modules[pair.candidate.runs.at(run).module].type; };
-    return std::ranges::any_of(candidate_paired, [&](int64_t other) { return pair.candidate.runs.contains(other) && type(other) == type(number); });
+    const auto type = [&](int64_t run) {
+      return pair.candidate.trace.modules[pair.candidate.runs.at(run).module].type;
+    };
+    return std::ranges::any_of(candidate_paired, [&](int64_t other) {
+      return pair.candidate.runs.contains(other) && type(other) == type(number);
+    });
   };
   if (!skipped.empty() && alignments[0].after_fork.empty() &&
-      std::ranges::count_if(candidate_skipped, is_like_paired) > static_cast<ptrdiff_t>(alignments[0].unpaired_calls)) {
+      std::ranges::count_if(candidate_skipped, is_like_paired) >
+          static_cast<ptrdiff_t>(alignments[0].unpaired_calls)) {
     add_remark(report.doubts, "each side has calls that could not be paired with the other's");
   }
   if (const size_t calls = alignments[0].unpaired_calls;

@@ -131,8 +131,9 @@ void FindingCollector::add_difference(const Assessment& assessment, size_t index
     explanation.message += fmt::format(" (in your program's run {}, which repeats an earlier input)", call);
   }
   // A mask that is right for other layers is not the mistake; this layer's use of it is.
-  if (const StepId culprit = explanation.reference_step;
-      culprit != kNone && !pair_.reference.steps[culprit].follows_layer && serves_others(assessment, index, culprit)) {
+  if (const StepId culprit = explanation.reference_step; culprit != kNone &&
+                                                         !pair_.reference.steps[culprit].follows_layer &&
+                                                         serves_others(assessment, index, culprit)) {
     explanation.reference_step = explanation.candidate_step = kNone;
   }
   add(trial, std::move(explanation), false);
@@ -230,11 +231,16 @@ bool FindingCollector::spares_no_block(const Group& group) const {
   const std::string pattern = without_indices(place.module);
   const Program& reference = pair_.reference;
   const auto is_spared = [&](const Call& call) {
-    return call.run == place.run && !modules.contains(call.module) && reference.trace.modules[call.module].type == place.type &&
+    return call.run == place.run && !modules.contains(call.module) &&
+           reference.trace.modules[call.module].type == place.type &&
            without_indices(reference.module_name(call.module)) == pattern;
   };
   return group[0]->explanation.cause != "unknown" &&
-         std::ranges::all_of(modules, [&](ModuleId module) { return module == group[0]->blame.module || without_indices(reference.module_name(module)) == pattern; }) &&
+         std::ranges::all_of(modules,
+                             [&](ModuleId module) {
+                               return module == group[0]->blame.module ||
+                                      without_indices(reference.module_name(module)) == pattern;
+                             }) &&
          std::ranges::none_of(reference.calls, is_spared);
 }
 
@@ -247,7 +253,9 @@ bool FindingCollector::is_one_mistake(const Group& group) const {
     const auto names = [](const Occurrence* a, const Occurrence* b) {
       return a->explanation.message.find("reference's " + b->blame.place.module + ".") != std::string::npos;
     };
-    const Occurrence* other = *std::ranges::find_if(group, [&](const Occurrence* occurrence) { return occurrence->blame.module != group[0]->blame.module; });
+    const Occurrence* other = *std::ranges::find_if(group, [&](const Occurrence* occurrence) {
+      return occurrence->blame.module != group[0]->blame.module;
+    });
     return names(group[0], other) && names(other, group[0]);
   }
   return spares_no_block(group);
@@ -291,18 +299,24 @@ void FindingCollector::finish(const std::set<std::string>& allowed_causes, Repor
   using Key = std::tuple<bool, std::string, std::string>;
   std::map<Key, Group> by_pattern, alike;
   for (const Occurrence& occurrence : occurrences_)
-    by_pattern[{occurrence.is_warning, occurrence.explanation.cause, without_indices(occurrence.blame.place.module)}].push_back(&occurrence);
+    by_pattern[{occurrence.is_warning, occurrence.explanation.cause,
+                without_indices(occurrence.blame.place.module)}]
+        .push_back(&occurrence);
   for (const auto& [key, group] : by_pattern) {
     // One mistake in every block can be proved in other words where a block's regions are cut otherwise.
-    const bool is_in_every_block = !group[0]->explanation.spreads && spares_no_block(group) && modules_of(group).size() >= kManyBlocks;
+    const bool is_in_every_block =
+        !group[0]->explanation.spreads && spares_no_block(group) && modules_of(group).size() >= kManyBlocks;
     for (const Occurrence* occurrence : group) {
       const Explanation& explanation = occurrence->explanation;
-      alike[{occurrence->is_warning, explanation.cause, (is_in_every_block ? group[0]->explanation : explanation).signature}].push_back(occurrence);
+      alike[{occurrence->is_warning, explanation.cause,
+             (is_in_every_block ? group[0]->explanation : explanation).signature}]
+          .push_back(occurrence);
     }
   }
   std::vector<Group> groups;
   for (auto& [key, group] : alike) {
-    std::ranges::sort(group, {}, [](const Occurrence* occurrence) { return std::pair(occurrence->order, occurrence); });
+    std::ranges::sort(group, {},
+                      [](const Occurrence* occurrence) { return std::pair(occurrence->order, occurrence); });
     std::map<std::pair<std::string, std::optional<std::string>>, Group> by_module;
     for (const Occurrence* occurrence : group)
       by_module[{occurrence->blame.place.module, occurrence->blame.place.model}].push_back(occurrence);

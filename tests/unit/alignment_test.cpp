@@ -22,7 +22,7 @@ std::vector<int64_t> offsets_of(const Geometry& view) {
 }
 
 // A slice of `whole` with its dimensions in another order.
-Geometry random_view(const Geometry& whole, std::mt19937& random) {
+Geometry random_slice(const Geometry& whole, std::mt19937& random) {
   std::vector<size_t> order(whole.shape.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, random);
@@ -43,7 +43,7 @@ TEST(Overlap, IsTheNumberOfElementsInBothOrUnknown) {
   std::mt19937 random(1);
   int known = 0;
   for (int trial = 0; trial < 500; ++trial) {
-    const Geometry a = random_view(kWhole, random), b = random_view(kWhole, random);
+    const Geometry a = random_slice(kWhole, random), b = random_view(kWhole, random);
     const std::vector<int64_t> in_a = offsets_of(a);
     const auto expected =
         std::ranges::count_if(offsets_of(b), [&](int64_t at) { return std::ranges::count(in_a, at) > 0; });
@@ -67,7 +67,7 @@ TEST(StridedSearch, FindsAnySlicedPermutedAndRepeatedView) {
   std::vector<double> offered(kWhole.numel());
   std::ranges::generate(offered, [&] { return std::normal_distribution()(random); });
   for (int trial = 0; trial < 200; ++trial) {
-    Geometry view = random_view(kWhole, random);
+    Geometry view = random_slice(kWhole, random);
     view.shape.insert(view.shape.begin() + 1, 1 + trial % 3);
     view.strides.insert(view.strides.begin() + 1, 0);
     std::vector<double> wanted;
