@@ -30,7 +30,7 @@ enum Opcode : uint8_t {
   kBinInt = 'J',
   kBinInt1 = 'K',
   kBinInt2 = 'M',
-  kNone = 'N',
+  kPythonNone = 'N',
   kBinPersId = 'Q',
   kReduce = 'R',
   kBinString = 'T',
@@ -97,7 +97,7 @@ class Machine {
         return void(pop());
       case kPopMark:
         return void(pop_to_mark());
-      case kNone:
+      case kPythonNone:
         return push({});
       case kBinFloat:
         skip(8);

@@ -32,7 +32,8 @@ class Folding {
       : suspect_(suspect),
         convolution_(convolution),
         norm_(norm),
-        weight_(read(suspect.reference, suspect.reference.steps[convolution], "weight", 0)),
+        weight_(to_doubles(
+            suspect.reference.values(operand_named(suspect.reference.steps[convolution], "weight")))),
         channels_(weight_.shape[0]),
         bias_(read(suspect.reference, suspect.reference.steps[convolution], "bias", 0)),
         gain_(of_norm("weight", 1)),

@@ -78,7 +78,7 @@ std::string first_values(const Inspection& side) {
   return fmt::format("[{}]", fmt::join(values, ", "));
 }
 
-std::string describe(const Inspection& side) {
+std::string describe_in_words(const Inspection& side) {
   std::vector<Row> rows = properties({&side});
   if (side.statistics && !side.excerpt) rows.push_back({"first", first_values(side)});
   return to_table(std::move(rows)) + (side.excerpt ? "\n" + value_lines(*side.excerpt) : "");
@@ -113,7 +113,7 @@ std::string summary(const Metrics& metrics) {
       metrics.worst_reference, metrics.worst_candidate);
 }
 
-std::string describe(const ShownPairs& shown, const SideBySide& pair, bool in_colour) {
+std::string describe_in_words(const ShownPairs& shown, const SideBySide& pair, bool in_colour) {
   const Inspection* reference = pair.reference ? &*pair.reference : nullptr;
   const Inspection* candidate = pair.candidate ? &*pair.candidate : nullptr;
   std::vector<Row> rows = properties({reference, candidate});
@@ -185,7 +185,8 @@ std::string to_text(const std::vector<Shown>& processes, bool in_colour) {
     const bool is_headed = processes.size() > 1 || (!is_inspection && !shown.operators);
     std::string start = is_headed && shown.program != nullptr ? heading(*shown.program) : "";
     if (!is_inspection) parts.push_back(start + listing(shown, in_colour));
-    for (const Inspection& side : shown.inspected) parts.push_back(std::exchange(start, {}) + describe(side));
+    for (const Inspection& side : shown.inspected)
+      parts.push_back(std::exchange(start, {}) + describe_in_words(side));
   }
   return fmt::format("{}", fmt::join(parts, "\n"));
 }
@@ -194,7 +195,7 @@ std::string to_text(const ShownPairs& pairs, bool in_colour) {
   if (pairs.inspected.empty()) return listing(pairs, in_colour);
   std::string text;
   for (const SideBySide& pair : pairs.inspected)
-    text += (text.empty() ? "" : "\n") + describe(pairs, pair, in_colour);
+    text += (text.empty() ? "" : "\n") + describe_in_words(pairs, pair, in_colour);
   return text;
 }
 
