@@ -3,10 +3,11 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+# A script may set extra_packages before it sources this one.
 install_system_packages() {
   local missing=() package
   for package in g++ cmake ninja-build ccache git python3-venv libzstd-dev libxxhash-dev nlohmann-json3-dev \
-                 libcli11-dev libfmt-dev libgtest-dev; do
+                 libcli11-dev libfmt-dev libgtest-dev libzip-dev "${extra_packages[@]}"; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
   done
   [ ${#missing[@]} -gt 0 ] || return 0

@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Builds everything and runs every test. Arguments go to pytest.
+extra_packages=(chromium)
 source "$(dirname "$0")/setup.sh"
 cmake --build build
 ctest --test-dir build --output-on-failure
-python -m pytest "$@"
+# The workers share the cores, so OpenMP must not spin.
+OMP_WAIT_POLICY=passive python -m pytest --numprocesses "$CMAKE_BUILD_PARALLEL_LEVEL" --dist loadfile "$@"

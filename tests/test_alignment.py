@@ -102,7 +102,7 @@ def test_a_map_says_which_layer_is_which(tool, record, tmp_path, text):
         return stack("h", seed=seed).h
 
     model = Heads({"left": head(1), "right": head(2)}, ["left", "right"])
-    # Neither head was loaded, and the port runs the right one first.
+    # Both heads have wrong weights, and the port runs the right one first.
     port = Heads({"blocks": nn.ModuleDict({"a": head(3), "b": head(2)})}, ["blocks.b", "blocks.a"])
     port.blocks.a[0].weight.data.copy_(head(2)[0].weight * 2)
     port.blocks.b[0].weight.data.fill_(0.5)

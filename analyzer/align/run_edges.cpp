@@ -91,7 +91,8 @@ void LinkBuilder::link_inputs() {
     std::vector<NodeId> fitting = offered;
     std::erase_if(fitting, [&](NodeId in) {
       return announced == nullptr && (run_pair().part || reference.numel(node) == 1) &&
-             !is_inexact(reference.geometry(node).dtype) && is_inexact(candidate.geometry(in).dtype);
+             !is_inexact(reference.geometry(node).dtype) &&
+             reference.geometry(node).dtype != candidate.geometry(in).dtype;
     });
     if (!link_by_value(node, fitting, kEqualInput, LinkRole::kInput)) return is_linked(node);
     std::erase(offered, alignment_.links.back().candidate);

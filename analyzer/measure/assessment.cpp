@@ -159,7 +159,13 @@ void Assessment::settle(size_t link) {
       return drop(pursuit.passed);
     }
     // Where the programs take different steps, a pair of tensors in between may be no pair at all.
-    if (pursuit.twin) return drop(pursuit.before_twin);
+    if (pursuit.twin) {
+      const Pursuit later = pursue(*pursuit.twin, kPursuitBudget);
+      const LinkRole role = links_[*pursuit.twin].role;
+      return drop(later.heals && role == LinkRole::kInside && !dependents_[*pursuit.twin].empty()
+                      ? later.passed
+                      : pursuit.before_twin);
+    }
     ++confirmed;
   }
   confirmed_.insert(link);
