@@ -76,6 +76,8 @@ class Port:
             weights["out"] = (weights["out"][0].t().contiguous(), weights["out"][1])
 
     def pack(self, weights):
+        if "folded-scale" in self.style:
+            weights["q"] = tuple(None if part is None else part * HEAD**-0.5 for part in weights["q"])
         for group in ("q", "k", "v"), ("gate", "up"):
             if "fused" in self.style and group[0] in weights:
                 matrices, biases = zip(*(weights[name] for name in group))
@@ -115,7 +117,9 @@ class Port:
         return self.cache[block, :, :, : end - self.slips("decode-length", block)]
 
     def mix(self, q, k, v, block):
-        scale = WIDTH**-0.5 if self.slips("scale", block) else HEAD**-0.5
+        scale = (
+            WIDTH**-0.5 if self.slips("scale", block) else 1 if "folded-scale" in self.style else HEAD**-0.5
+        )
         queries = torch.arange(q.shape[1])[:, None] + self.start
         future = torch.arange(k.shape[1]) > queries + self.slips("mask", block)
         if "builtin" in self.style:

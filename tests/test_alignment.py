@@ -11,6 +11,7 @@ import pytest
 import torch
 from product import faults
 from torch import nn
+from torch.nn import functional
 
 BATCH = torch.linspace(-2, 2, 3 * 5 * 8).view(3, 5, 8).sin()
 
@@ -160,3 +161,42 @@ def test_a_fault_is_reported_on_the_rank_where_it_starts(tool, tmp_path):
         "no trace of rank" in doubt
         for doubt in tool.compare(tmp_path / "reference", tmp_path / "port")["doubts"]
     )
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_encoder_layer_is_opened(judge, norm_first):
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first)
+    model = nn.TransformerEncoder(layer, 3, enable_nested_tensor=False).eval()
+    for weight in model.parameters():
+        weight.data += 0.2 * torch.randn_like(weight)
+
+    def port(wrong_scale_in=None):
+        x = BATCH
+        for index, layer in enumerate(model.layers):
+            state = {name: weight.clone() for name, weight in layer.state_dict().items()}
+
+            def apply(function, x, name, *arguments, state=state):
+                return function(x, *arguments, state[f"{name}weight"], state[f"{name}bias"])
+
+            def attend(x, scale=0.25 if index == wrong_scale_in else 0.5):
+                q, k, v = (
+                    apply(functional.linear, x, "self_attn.in_proj_")
+                    .view(3, 5, 3, 2, 4)
+                    .permute(2, 0, 3, 1, 4)
+                )
+                mixed = (q @ k.transpose(2, 3) * scale).softmax(-1) @ v
+                return apply(functional.linear, mixed.transpose(1, 2).flatten(2), "self_attn.out_proj.")
+
+            def feed(x):
+                return apply(functional.linear, apply(functional.linear, x, "linear1.").relu(), "linear2.")
+
+            for block, norm in (attend, "norm1."), (feed, "norm2."):
+                if norm_first:
+                    x = x + block(apply(functional.layer_norm, x, norm, [8]))
+                else:
+                    x = apply(functional.layer_norm, x + block(x), norm, [8])
+
+    assert judge(lambda: model(BATCH), port)["verdict"] == "match"
+    findings = judge(lambda: model(BATCH), lambda: port(1))["findings"]
+    assert [finding["module"] for finding in findings] == ["layers.1.self_attn"]

@@ -39,7 +39,9 @@ def reference(tmp_path_factory):
 def report_for(tool, record, reference):
     def compare(family, style, mistake=None, block=None, attention="sdpa"):
         state, trace = reference(family, attention)
-        return tool.compare(trace, record(lambda: decoders.PORTS[family](state, style, mistake, block).generate(TOKENS)))
+        return tool.compare(
+            trace, record(lambda: decoders.PORTS[family](state, style, mistake, block).generate(TOKENS))
+        )
 
     return compare
 
@@ -81,6 +83,14 @@ def test_a_mistake_is_found_at_its_module_and_step(report_for, family, style, mi
     assert report["findings"][0]["step"] == step
 
 
+def test_a_scale_folded_into_the_first_layer_hides_no_step(report_for):
+    report = report_for("llama", "folded-scale")
+    assert (report["verdict"], [output["run"] for output in report["outputs"]]) == (
+        "match",
+        list(range(TOKENS)),
+    )
+
+
 def test_a_mask_that_is_wrong_in_one_layer_is_blamed_there(report_for):
     assert faults(report_for("gpt2", "", "mask", 1, "eager")) == [(f"{GPT2}.attn", "argument")]
 
@@ -109,10 +119,15 @@ def test_the_comparison_stops_where_the_tokens_fork(report_for):
 def test_sampled_tokens_are_no_fault_and_no_match(judge):
     model = decoders.seeded("gpt2")
     report = judge(
-        lambda: model.generate(torch.tensor([decoders.PROMPT]), max_new_tokens=TOKENS, do_sample=True, temperature=9.0),
+        lambda: model.generate(
+            torch.tensor([decoders.PROMPT]), max_new_tokens=TOKENS, do_sample=True, temperature=9.0
+        ),
         lambda: decoders.Gpt2(model.state_dict()).generate(TOKENS),
     )
-    assert (report["verdict"], [warning["cause"] for warning in report["warnings"]]) == ("inconclusive", ["random"])
+    assert (report["verdict"], [warning["cause"] for warning in report["warnings"]]) == (
+        "inconclusive",
+        ["random"],
+    )
 
 
 def test_a_reference_with_no_cache_matches_a_port_with_one(judge):
@@ -123,4 +138,6 @@ def test_a_reference_with_no_cache_matches_a_port_with_one(judge):
         return judge(lambda: decoders.generate(model, TOKENS, use_cache=False), lambda: port.generate(TOKENS))
 
     assert report_for(None)["verdict"] == "match"
-    assert [(f["module"], f["run"]) for f in report_for("decode-length")["findings"]] == [(f"{LLAMA}.self_attn", 1)]
+    assert [(f["module"], f["run"]) for f in report_for("decode-length")["findings"]] == [
+        (f"{LLAMA}.self_attn", 1)
+    ]

@@ -58,6 +58,8 @@ class StartFinder {
     for (const auto* other : entries) found.insert(found.end(), other->readers.begin(), other->readers.end());
     // A tied embedding is read by the last layer too.
     const auto is_like = [&](StepId other) { return is_same_kind(entry, candidate_.steps[other]); };
+    // Making another weight of it at start-up is no call.
+    std::erase_if(found, [&](StepId other) { return candidate_.steps[other].is_stored && !is_like(other); });
     if (is_lookup(entry) || std::ranges::any_of(found, is_like)) std::erase_if(found, std::not_fn(is_like));
     std::ranges::sort(found);
     return found;
@@ -141,11 +143,10 @@ std::vector<ModelCalls> find_model_calls(Pair& pair, WeightIndex& weights, const
     if (is_new) {
       std::vector<StepId> starts = finder.certain(entry);
       if (linear != kNone) {
-        // table[token] is a view and no step. An encoder and a decoder may share one table.
+        // table[token] is a view and no step.
         std::vector<StepId> later = finder.certain(linear);
         if (later.empty() && starts.empty()) later = finder.guessed(linear);
-        skips_lookup = !later.empty() &&
-                       later.size() * count_uses(reference, run, entry) !=
+        skips_lookup = later.size() * count_uses(reference, run, entry) >
                            starts.size() * count_uses(reference, run, linear) &&
                        (starts.empty() || count_uses(reference, run, linear) == 1);
         if (skips_lookup) starts = std::move(later);

@@ -134,6 +134,11 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
   if (!matching.shares_of(id).empty()) return;
 
   if (is_midway(id)) return;
+  if (is_one_of(pair_.reference.steps[id].kind->family,
+                {"transformer_encoder_layer_fwd", "native_multi_head_attention"}) &&
+      !is_same_kind(pair_.reference.steps[id], pair_.candidate.steps[counterpart])) {
+    return link_written_out(id, role);
+  }
   link_operands(id, counterpart, role);
   const Step &step = pair_.reference.steps[id], &last = pair_.candidate.steps[matching.result_of(id)];
   const bool same_operator = step.schema->name == pair_.candidate.steps[counterpart].schema->name;

@@ -28,6 +28,7 @@ class LinkBuilder {
   bool is_cut_short() const;
   const Run* candidate_run_at(StepId step) const;
 
+  void link_written_out(StepId id, LinkRole role);
   void link_module_outputs();
   void link_state();
   bool link_by_value(NodeId wanted, const std::vector<NodeId>& offered, double within, LinkRole role);

@@ -117,6 +117,21 @@ std::vector<NodeId> LinkBuilder::tables_read() const {
   return tables;
 }
 
+// One operator of the reference is many layers of the candidate, and is matched to the last product among
+// them.
+void LinkBuilder::link_written_out(StepId id, LinkRole role) {
+  const Program& candidate = pair_.candidate;
+  const StepId last = alignment_.matching.candidate_of(id);
+  const auto is_before_next = [&](StepId step) {
+    return admits(candidate, run_pair(), step) && candidate.steps[step].kind->family != "product";
+  };
+  std::vector<NodeId> offered{candidate.steps[last].outputs[0]};
+  for (const StepId step : reach(candidate, {last}, &Step::children, is_before_next)) {
+    if (is_before_next(step)) offered.push_back(candidate.steps[step].outputs[0]);
+  }
+  link_by_value(pair_.reference.steps[id].outputs[0], offered, INFINITY, role);
+}
+
 void LinkBuilder::link_module_outputs() {
   const Program& reference = pair_.reference;
   std::optional<std::vector<NodeId>> tables;

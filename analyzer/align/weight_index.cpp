@@ -19,6 +19,13 @@ bool may_be_weight(const Program& program, const Operand& operand) {
            (program.steps[origin].scope().run == kNoRun && !program.steps[origin].operands.empty())));
 }
 
+// A port that writes such an operator out ends it soon after this weight.
+bool is_last_of_several(const Step& step, const Operand& weight) {
+  return (step.kind->family == "transformer_encoder_layer_fwd" &&
+          step.argument_name(weight) == "ffn_weight_2") ||
+         (step.kind->family == "native_multi_head_attention" && step.argument_name(weight) == "proj_weight");
+}
+
 // Equal for the same elements of one stored tensor, although a cast on every call gives a new tensor each
 // time and the program may overwrite it between calls.
 std::vector<int64_t> place_of(const Program& program, NodeId node) {
@@ -37,6 +44,7 @@ std::vector<int64_t> place_of(const Program& program, NodeId node) {
 NodeId main_weight(const Program& program, const Step& step) {
   NodeId largest = kNone;
   for (const Operand& operand : step.operands) {
+    if (operand.is_weight && is_last_of_several(step, operand)) return operand.node;
     if (operand.is_weight && (largest == kNone || program.numel(operand.node) > program.numel(largest))) {
       largest = operand.node;
     }

@@ -72,7 +72,9 @@ std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial) {
   return pairs;
 }
 
-Explanation explain(Suspect& suspect) {
+namespace {
+
+Explanation first_that_fits(Suspect& suspect) {
   for (const Hypothesis hypothesis : kHypotheses) {
     try {
       if (auto explanation = hypothesis(suspect)) return with_non_finite_sequel(suspect, *explanation);
@@ -95,6 +97,14 @@ Explanation explain(Suspect& suspect) {
   }
   unknown.fix = "compare these steps by hand; `layerdiff show --operators` lists their arguments";
   return unknown;
+}
+
+}  // namespace
+
+Explanation explain(Suspect& suspect) {
+  Explanation explanation = first_that_fits(suspect);
+  if (explanation.module == 0 && !explanation.at_input) explanation.module = part_of_encoder_layer(suspect);
+  return explanation;
 }
 
 }  // namespace layerdiff

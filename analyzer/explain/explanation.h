@@ -58,6 +58,8 @@ std::optional<Explanation> different_steps(Suspect& suspect);
 
 // The reference's steps from the last results that the candidate's region computes too.
 std::vector<StepId> unexplained_steps(Suspect& suspect);
+// The first submodule of a fused encoder layer whose result the candidate does not compute. 0 if none.
+ModuleId part_of_encoder_layer(Suspect& suspect);
 // How far into attention the two sides agree, as a clause to append. Empty if that cannot be told.
 std::string attention_stage(Suspect& suspect);
 Explanation shifted_positions(double first, double offset, std::string proof);

@@ -35,6 +35,24 @@ void note_how_paired(const RunPair& run_pair, Report& report) {
   }
 }
 
+// Whether the candidate runs more layers than its known calls account for, by half a call or more.
+bool has_unrecognised_calls(const Program& candidate, const std::vector<Alignment>& alignments) {
+  std::set<StepId> calls;
+  for (const Alignment& alignment : alignments) {
+    for (const RunPair& run_pair : alignment.run_pairs) calls.insert(run_pair.candidate_entry);
+  }
+  size_t layers = 0, matched = 0;
+  for (StepId id = 0; id < std::ssize(candidate.steps); ++id) {
+    const Step& step = candidate.steps[id];
+    if (!step.has_weights() || !is_one_of(step.kind->family, {"product", "convolution"})) continue;
+    ++layers;
+    matched += std::ranges::any_of(
+        alignments, [&](const Alignment& alignment) { return alignment.matching.reference_of(id) != kNone; });
+  }
+  return matched > 0 &&
+         2 * (layers - matched) * calls.size() > (2 * alignments[0].unpaired_calls + 1) * matched;
+}
+
 Precision coarsest(const Program& program) {
   Precision precision;
   for (const Step& step : program.steps) precision = coarser(precision, precision_of(program, step));
@@ -107,20 +125,9 @@ void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, Repor
   for (const auto& [number, run] : pair.candidate.runs) {
     if (!candidate_paired.contains(number) && run.module != 0) candidate_skipped.push_back(number);
   }
-  // Calls that were not even recognised as the model's may be the counterparts of those that were skipped.
-  const auto is_like_paired = [&](int64_t number) {
-    const auto type = [&](int64_t run) {
-      return pair.candidate.trace.modules[pair.candidate.runs.at(run).module].type;
-    };
-    return std::ranges::any_of(candidate_paired, [&](int64_t other) {
-      return pair.candidate.runs.contains(other) && type(other) == type(number);
-    });
-  };
   if (!skipped.empty() && alignments[0].after_fork.empty() &&
-      std::ranges::count_if(candidate_skipped, is_like_paired) >
-          static_cast<ptrdiff_t>(alignments[0].unpaired_calls)) {
+      has_unrecognised_calls(pair.candidate, alignments))
     add_remark(report.doubts, "each side has calls that could not be paired with the other's");
-  }
   if (const size_t calls = alignments[0].unpaired_calls;
       calls < candidate_skipped.size() && !alignments[0].after_fork.empty()) {
     candidate_skipped.resize(calls);  // the rest follow the fork

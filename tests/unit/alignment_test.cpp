@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <numeric>
 #include <random>
 
@@ -43,7 +44,7 @@ TEST(Overlap, IsTheNumberOfElementsInBothOrUnknown) {
   std::mt19937 random(1);
   int known = 0;
   for (int trial = 0; trial < 500; ++trial) {
-    const Geometry a = random_slice(kWhole, random), b = random_view(kWhole, random);
+    const Geometry a = random_slice(kWhole, random), b = random_slice(kWhole, random);
     const std::vector<int64_t> in_a = offsets_of(a);
     const auto expected =
         std::ranges::count_if(offsets_of(b), [&](int64_t at) { return std::ranges::count(in_a, at) > 0; });

@@ -51,8 +51,8 @@ TEST(Format1, OpensWholeWithTheRightValues) {
     }
     EXPECT_EQ(outputs, expected_outputs()) << side;
     // Reading checks each piece against its hash.
-    for (const Node& node : program.nodes) {
-      if (program.has_values(static_cast<NodeId>(&node - program.nodes.data()))) program.values(node.tensor);
+    for (NodeId node = 0; node < std::ssize(program.nodes); ++node) {
+      if (program.has_values(node)) program.values(node);
     }
   }
 }
