@@ -168,7 +168,8 @@ Codec Compressor::append(Bytes raw, DType dtype, std::vector<std::byte>& out) {
   } else if (raw.size() >= kSmallestCompressed) {
     const bool is_one_plane =
         is_inexact(dtype) && sample_of(raw).collisions <= kMostlyOneByte && !has_repeats(raw);
-    const Bytes stored = is_one_plane ? with_entropy_coding(raw) : with_matches(raw);
+    const Bytes stored =
+        compress_frames((is_one_plane ? entropy_only_ : general_).get(), raw, raw.size(), compressed_);
     if (stored.size() < raw.size()) {
       append_bytes(stored, out);
       return Codec::kZstd;

@@ -8,7 +8,7 @@ configure() {
     -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$2" --log-level=WARNING
 }
 
-configure thread "-O1 -g1 -fsanitize=thread"
+configure thread "-g1 -fsanitize=thread"
 cmake --build build/thread --target recorder_tests
 setarch -R build/thread/tests/unit/recorder_tests --gtest_brief=1  # TSan needs a fixed address layout
 
