@@ -91,7 +91,7 @@ def activations(workload: Workload) -> list[torch.Tensor]:
 def pieces_of(tensors: list[torch.Tensor], dtype: torch.dtype) -> list[bytes]:
     """Cut as a trace cuts them, and thinned out evenly."""
     size = PIECE_BYTES // dtype.itemsize
-    pieces = [piece for tensor in tensors for piece in tensor.flatten().split(size)]
+    pieces = [piece for tensor in tensors for piece in torch.split(tensor.flatten(), size)]
     step = 1 + sum(piece.numel() for piece in pieces) * dtype.itemsize // SAMPLE_BYTES
     return [piece.to(dtype).view(torch.uint8).numpy().tobytes() for piece in pieces[::step]]
 

@@ -129,7 +129,7 @@ def with_nudged_inputs(model: nn.Module, inputs: torch.Tensor, side: str) -> Non
 def run(scratch: Path) -> Iterator[Table]:
     torch.manual_seed(0)
     tiny = nn.Sequential(*(layer for _ in range(500) for layer in (nn.Linear(16, 16), nn.Tanh())))
-    for linear in tiny[::2]:
+    for linear in (layer for layer in tiny if isinstance(layer, nn.Linear)):
         nn.init.orthogonal_(linear.weight)
         nn.init.zeros_(linear.bias)
     (vision, images), (text, tokens) = resnet50(), bert()

@@ -23,6 +23,9 @@ Numbers numbers(const std::vector<float>& values) {
   return {DType::kFloat32, std::as_bytes(std::span(values)).data()};
 }
 
+// Fails every expectation.
+const Measurement kUnmeasured{.outside_tolerance = -1};
+
 // Stands for a device, and tells how much work was done.
 struct CountingEngine final : Engine {
   std::vector<Array> run(std::string_view, std::string_view, std::span<const Argument>) override {
@@ -76,16 +79,19 @@ TEST_F(StoreTest, TheWorstElementIsFoundInAnyPieceAndLayoutAndNoPairIsMeasuredTw
   for (Engine* engine : std::initializer_list<Engine*>{nullptr, &device}) {
     Meter meter(store, store, {engine, Tolerance{0.5, 0}});
     reference.geometry = candidate.geometry = Geometry::contiguous(DType::kFloat32, {700, 1000});
-    const Measurement plain = meter.measure_all({{reference, candidate}}).at(0).value();
+    const Measurement plain = meter.measure_all({{reference, candidate}}).at(0).value_or(kUnmeasured);
     EXPECT_EQ(plain.metrics.worst_index, (Shape{600, 123}));
     EXPECT_EQ(plain.metrics.worst_candidate, b[600'123]);
     EXPECT_EQ(plain.outside_tolerance, 2);
     EXPECT_DOUBLE_EQ(plain.metrics.rel_l2,
                      measure(read_array(store, reference), read_array(store, candidate)).rel_l2);
-    EXPECT_EQ(meter.measure(reference, copy).value().metrics.worst_index, (Shape{600, 123}));
+    EXPECT_EQ(meter.measure(reference, copy).value_or(kUnmeasured).metrics.worst_index, (Shape{600, 123}));
     reference.geometry = candidate.geometry = {DType::kFloat32, {1000, 700}, {1, 1000}};
-    EXPECT_EQ(meter.measure(reference, candidate).value().metrics.worst_index, (Shape{123, 600}));
-    EXPECT_GT(meter.measure(reference, {reference.snapshot, copy.geometry}).value().metrics.rel_l2, 1);
+    EXPECT_EQ(meter.measure(reference, candidate).value_or(kUnmeasured).metrics.worst_index,
+              (Shape{123, 600}));
+    EXPECT_GT(
+        meter.measure(reference, {reference.snapshot, copy.geometry}).value_or(kUnmeasured).metrics.rel_l2,
+        1);
   }
   EXPECT_EQ(device.elements, 2 * std::ssize(a));
 }
@@ -97,8 +103,8 @@ TEST_F(StoreTest, EqualContentsAreDecompressedOnlyToCountTheirInfinities) {
   const Tensor masked = builder.add_floats(values);
   const TensorStore& store = open();
   Meter meter(store, store);
-  const Metrics unread = meter.measure(finite, finite).value().metrics,
-                read = meter.measure(masked, masked).value().metrics;
+  const Metrics unread = meter.measure(finite, finite).value_or(kUnmeasured).metrics,
+                read = meter.measure(masked, masked).value_or(kUnmeasured).metrics;
   EXPECT_TRUE(unread.identical && read.identical);
   EXPECT_EQ(unread.tally.all.reference_squared, 0);
   EXPECT_EQ(read.tally.candidate_inf, 1);
