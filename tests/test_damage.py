@@ -173,3 +173,6 @@ def test_the_format_1_pair_still_matches(tool):
     report = compare(tool, CHECKOUT / "tests/format1/reference", CHECKOUT / "tests/format1/port")
     assert_full_match(report)
     assert report["coverage"]["compared"] == 7
+    # The first element of `fc`, by the formulas in that directory's README.
+    first = sum((i * 7 % 13 - 6) / 4 * (i * 5 % 11 - 5) / 8 for i in range(32)) - 2
+    assert report["layers"][0]["worst"] == {"index": [0, 0], "reference": first, "candidate": first}

@@ -115,6 +115,7 @@ struct CompareCommand : Command {
     if (!(atol.value_or(0) >= 0 && rtol.value_or(0) >= 0)) throw Error("--atol and --rtol must be 0 or more");
     CompareOptions options{device, {allowed.begin(), allowed.end()}};
     options.name_map = map;
+    options.quotes_equal_tensors = json || html;
     if (atol || rtol) options.tolerance = {atol.value_or(0), rtol.value_or(0)};
     std::optional<ReproWriter> repro_writer;
     if (repro) repro_writer.emplace(*repro);

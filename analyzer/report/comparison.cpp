@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include <deque>
 
 #include "analyzer/align/name_map.h"
@@ -11,6 +13,7 @@
 #include "analyzer/report/findings.h"
 #include "analyzer/report/layers.h"
 #include "analyzer/report/processes.h"
+#include "recorder/error.h"
 
 namespace layerdiff {
 namespace {
@@ -35,6 +38,19 @@ void apply_tolerance(Tolerance tolerance, const std::set<std::string>& allowed_c
   }
 }
 
+// The meter leaves equal tensors compressed, and so without a value to quote.
+void quote_first_element(const Program& reference, Layer& layer) {
+  if (!layer.metrics || !layer.metrics->identical || !std::isnan(layer.metrics->worst_reference)) return;
+  Tensor first = reference.nodes[layer.node].tensor;
+  first.geometry.shape = first.geometry.strides = {};
+  try {
+    const Array value = to_doubles(reference.values(first));
+    layer.metrics->worst_reference = layer.metrics->worst_candidate = doubles(value)[0];
+  } catch (const DamagedTrace&) {
+    return;  // the store remembers it for the report
+  }
+}
+
 void add_layers(const Assessment& assessment, const CompareOptions& options, Report& report) {
   const Program& reference = assessment.bench().pair.reference;
   const LayerMeter meter(assessment, options.tolerance);
@@ -52,6 +68,10 @@ void add_layers(const Assessment& assessment, const CompareOptions& options, Rep
       if (reference.numel(output.node) > 0)
         report.outputs.push_back(meter.measure_output(run.module, run.number, output));
     }
+  }
+  if (!options.quotes_equal_tensors) return;
+  for (auto* layers : {&report.layers, &report.outputs}) {
+    for (Layer& layer : *layers) quote_first_element(reference, layer);
   }
 }
 

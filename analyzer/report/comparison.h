@@ -18,6 +18,7 @@ struct CompareOptions {
   // Called for each pair of processes, with its finished part of the report, while its tensors are at hand.
   std::function<void(const Assessment&, const Report&)> inspect;
   std::function<void(size_t done, size_t total)> progress;
+  bool quotes_equal_tensors = true;  // their first element, which costs a piece of each its decompression
 };
 
 // load -> align -> measure -> explain. Throws Error if a trace cannot be used at all.
