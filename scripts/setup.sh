@@ -21,8 +21,9 @@ install_system_packages() {
 # The environment lives outside the checkout, and borrows the PyTorch of python3 if that has one.
 activate_python_environment() {
   local found torch_version torch_site environment
-  found=$(python3 -c 'import os, torch; print(torch.__version__, os.path.dirname(torch.__path__[0]))' 2>/dev/null) ||
-    found="2.13.0"
+  # pip knows PyPI's wheel as 2.13.0, and torch.__version__ as 2.13.0+cu130.
+  found=$(python3 -c 'import importlib.metadata as m; t = m.distribution("torch"); print(t.version, t.locate_file(""))' \
+    2>/dev/null) || found="2.13.0"
   read -r torch_version torch_site <<<"$found"
   environment="${XDG_CACHE_HOME:-$HOME/.cache}/layerdiff-dev/$( (python3 -VV && echo "$found") | cksum | cut -d' ' -f1)"
   if ! cmp -s scripts/requirements.txt "$environment/requirements.txt"; then
