@@ -200,3 +200,17 @@ def test_the_fused_encoder_layer_is_opened(judge, norm_first):
     assert judge(lambda: model(BATCH), port)["verdict"] == "match"
     findings = judge(lambda: model(BATCH), lambda: port(1))["findings"]
     assert [finding["module"] for finding in findings] == ["layers.1.self_attn"]
+
+
+def test_branches_that_share_weights_may_run_and_be_summed_in_another_order(judge):
+    class Branches(nn.Module):
+        def __init__(self, order):
+            super().__init__()
+            self.shared, self.last, self.order = stack("a"), stack("b", seed=1), order
+
+        def forward(self, x):
+            inputs = [x, x.flip(0), x * x]
+            return self.last(sum(self.shared(inputs[index]) for index in self.order))
+
+    model, port = Branches([0, 1, 2]), Branches([2, 0, 1])
+    assert judge(lambda: model(BATCH), lambda: port(BATCH))["verdict"] == "match"

@@ -46,6 +46,7 @@ def test_pip(archives, tmp_path, source):
     # Relative to the sources the paths are those of the tests' own build, so ccache has its objects.
     build = {
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+        "CXX": "c++",
         "CCACHE_BASEDIR": CHECKOUT if source == "wheel" else tmp_path,
         "TMPDIR": tmp_path,
         "SKBUILD_BUILD_DIR": "build-wheel",

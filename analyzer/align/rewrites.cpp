@@ -22,6 +22,24 @@ bool is_sole_reader(const Pair& pair, const Matching& matching, StepId reference
          });
 }
 
+// One addition of a sum of three terms or more.
+bool is_in_sum(const Program& program, StepId id) {
+  const auto adds = [&](StepId step) { return program.steps[step].kind->family == "add"; };
+  const auto is_partial = [&](StepId step) {
+    return adds(step) && program.steps[step].children.size() == 1 && adds(program.steps[step].children[0]);
+  };
+  return is_partial(id) || (adds(id) && std::ranges::any_of(program.steps[id].parents, is_partial));
+}
+
+bool sums_in_other_order(const Pair& pair, const Matching& matching, StepId reference) {
+  const StepId counterpart = matching.candidate_of(reference);
+  if (!is_in_sum(pair.reference, reference) || !is_in_sum(pair.candidate, counterpart)) return false;
+  std::vector<StepId> terms;
+  for (const StepId parent : pair.reference.steps[reference].parents)
+    terms.push_back(matching.result_of(parent));
+  return !std::ranges::is_permutation(terms, pair.candidate.steps[counterpart].parents);
+}
+
 // `counterpart` gives the reference's step for one of this side's, or kNone.
 ptrdiff_t unmatched_around(const Pair& pair, const Matching& matching, const Program& program, StepId id,
                            const auto& counterpart) {
@@ -67,8 +85,9 @@ void drop_chance_matches(Pair& pair, const RunPair& run_pair, Matching& matching
     const Step& step = pair.reference.steps[id];
     const StepId counterpart = matching.candidate_of(id);
     if (counterpart == kNone || step.has_weights() || id == run_pair.reference_entry ||
-        pair.candidate.steps[counterpart].follows_unseen_code || is_sole_reader(pair, matching, id) ||
-        !is_in_rewrite(pair, matching, id)) {
+        pair.candidate.steps[counterpart].follows_unseen_code ||
+        (!sums_in_other_order(pair, matching, id) &&
+         (is_sole_reader(pair, matching, id) || !is_in_rewrite(pair, matching, id)))) {
       continue;
     }
     const NodeId wanted = step.outputs[0], offered = pair.candidate.steps[counterpart].outputs[0];

@@ -17,6 +17,15 @@ constexpr double kSameElement = 1e-3;
 constexpr double kSameElementEpsilons = 16;
 constexpr size_t kViewsTried = 8;
 
+// Soon after it was written, and within the call.
+bool is_overwritten(const Program& program, NodeId node, StepId writer, StepId end) {
+  const auto first = program.steps.begin() + writer + 1;
+  return std::any_of(first, first + std::min<StepId>(end - writer - 1, kSearchLimit), [&](const Step& step) {
+    return program.snapshot(step.outputs[0]).storage == program.snapshot(node).storage &&
+           may_overlap(program.geometry(step.outputs[0]), program.geometry(node));
+  });
+}
+
 }  // namespace
 
 bool LinkBuilder::link_by_value(NodeId wanted, const std::vector<NodeId>& offered, double within,
@@ -158,11 +167,12 @@ void LinkBuilder::link_state() {
   const Program &reference = pair_.reference, &candidate = pair_.candidate;
   const auto outlives_call = [&](NodeId node) {
     const StepId origin = candidate.origin(node);
-    if (origin == kNone || origin < run_pair().candidate_entry) return false;
+    if (origin < run_pair().candidate_entry || origin >= run_pair().end) return false;
     const Step& step = candidate.steps[origin];
     const auto reads_it = [&](const Operand& operand) {
       return candidate.snapshot_id(operand.node) == candidate.snapshot_id(node);
     };
+    if (is_overwritten(candidate, node, origin, run_pair().end)) return false;
     return step.kind->copies || candidate.snapshot(node).patched ||
            (!step.children.empty() && step.children.back() >= run_pair().end &&
             std::ranges::any_of(candidate.steps[step.children.back()].operands, reads_it));

@@ -13,6 +13,7 @@ namespace {
 // Constants and folded weights are rounded to float32, and a region amplifies that as it does any rounding.
 constexpr double kConstantRounding = 4 * kFloat32Epsilon;
 constexpr double kMaxAmplifiedConstant = 64 * kFloat32Epsilon;
+constexpr double kIllConditioned = 1024 * kFloat32Epsilon;
 // Times the effect of rounding at random.
 constexpr double kConditioningMargin = 32;
 constexpr double kReducedConditioningMargin = 8;
@@ -155,6 +156,10 @@ double Trial::allowance() {
     return *(allowance_ = rounding_allowance());
   }
   const double rounding = has_discontinuity() ? 0 : deviation(*said(), *recorded());
+  // One input may be another after rounding, which a region that cancels amplifies.
+  if (!precision.is_reduced() && rounding > kIllConditioned && regions.candidate.frontier.size() > 1 &&
+      has_unmatched_steps())
+    return *(allowance_ = rounding_allowance());
   if (!precision.is_reduced() ||
       (shares_weights() && regions.candidate.leaves.empty() && regions.reference.leaves.empty())) {
     return *(allowance_ = kConstantRounding + std::min(2 * rounding, kMaxAmplifiedConstant));
