@@ -39,7 +39,7 @@ def _in_cpp(program: Path, scratch: Path) -> list[str]:
 
 def tiny_operators(scratch: Path) -> Table:
     with warnings.catch_warnings(action="ignore"):
-        traced = torch.jit.trace(_tiny.in_modules(10), _tiny.new_input())
+        traced = torch.jit.trace(_tiny.in_modules(10), _tiny.new_input())  # type: ignore[no-untyped-call]
     models = {
         "Python, in 10 modules": _tiny.in_modules(10),
         "Python, a module each": _tiny.as_layers(),

@@ -99,7 +99,9 @@ std::optional<Explanation> missing_span(Suspect& suspect) {
   Trial& trial = suspect.trial;
   const Program& reference = suspect.reference;
   size_t tried = 0;
-  for (const StepId id : unexplained_steps(suspect)) {
+  const StepId first = trial.alignment.run_pairs[trial.link.run_pair].run->steps.front();
+  for (const StepId id : trial.reference_steps | std::views::take(kMaxCompared)) {
+    if (id < first || !reference.steps[id].follows_layer) continue;
     const std::vector<StepId> span = with_ancestors(suspect, id);
     const auto own = span.size() > 1 ? bypass(suspect, id) : std::nullopt;
     if (!own) continue;

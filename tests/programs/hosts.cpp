@@ -108,11 +108,11 @@ void run_forks(const Arguments&) {
   for (int round = 0; round < 12; ++round) {
     const pid_t child = fork();
     if (child == 0) {
-      std::cout << work(round) << std::endl;
+      std::cout << work(round) << '\n' << std::flush;
       if (round % 2 == 0) _exit(0);
       execl("/bin/true", "true", nullptr);
     }
-    std::cout << status_of(child) << std::endl;
+    std::cout << status_of(child) << '\n' << std::flush;
   }
 }
 

@@ -39,8 +39,8 @@ std::map<std::string, std::vector<double>> expected_outputs() {
   return outputs;
 }
 
-TEST(Format1, OpensWholeWithTheRightValues) {
-  for (const char* side : {"reference", "port"}) {
+TEST(ReleasedFormats, OpenWholeWithTheRightValues) {
+  for (const char* side : {"reference", "port", "../format2/reference"}) {
     const auto programs = load_programs(kTraces / side);
     const Program& program = *programs.at(0);
     EXPECT_EQ(program.trace.incomplete, "");
