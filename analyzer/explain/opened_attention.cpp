@@ -54,7 +54,7 @@ class Opener {
   bool is_in_region(StepId id) const { return std::ranges::binary_search(steps_, id); }
 
   static bool fits(const Attention& parts) {
-    return parts.is_whole() && parts.queries->shape[2] == parts.keys->shape[2] &&
+    return parts.queries && parts.keys && parts.values && parts.queries->shape[2] == parts.keys->shape[2] &&
            parts.keys->shape[1] == parts.values->shape[1] &&
            numel(*parts.queries) * parts.keys->shape[1] <= kMaxMultiplications;
   }
@@ -120,7 +120,7 @@ class Opener {
     const Step& softmax = program_.steps[id];
     const auto scores = softmax.operands.empty() ? std::nullopt : as_heads(value(softmax.operands[0].node));
     if (!scores) return std::nullopt;
-    const Attention scores_alone{id, kNone, *scores};
+    Attention scores_alone{id, kNone, *scores};
     Attention parts = scores_alone;
     const StepId before = scores_product(id, parts.scale),
                  after = softmax.children.empty() ? kNone : softmax.children[0];

@@ -68,7 +68,7 @@ std::string name_of(const Program& program, const LayerResult& result) {
   const Step& step = program.steps[result.layer];
   const Geometry &whole = program.geometry(step.outputs[0]), &part = program.geometry(result.node);
   const std::string& module = program.module_name(step.scope().module);
-  const std::string name = module.empty() ? short_name(step) : module;
+  std::string name = module.empty() ? short_name(step) : module;
   if (part.numel() == whole.numel()) return name;
   const int64_t first = (part.offset - whole.offset) % whole.shape.back();
   return fmt::format("{}[{}:{}]", name, first, first + whole.shape.back() * part.numel() / whole.numel());
@@ -135,6 +135,7 @@ std::optional<Explanation> reordered_rows(Suspect& suspect) {
     const auto residual = trial.reference_reproduces(changes);
     if (!residual) continue;
     std::vector<std::string> names;
+    names.reserve(changes.values.size());
     for (const auto& [node, values] : changes.values)
       names.push_back(name_of(suspect.reference, {node, suspect.reference.origin(node)}));
     return Explanation{

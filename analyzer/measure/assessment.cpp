@@ -24,14 +24,15 @@ Assessment::Assessment(const Bench& bench, Progress progress)
       dependents_(links_.size()),
       has_unmatched_steps_(links_.size()) {
   std::vector<std::pair<Tensor, Tensor>> tensors;
+  tensors.reserve(links_.size());
   for (const Link& link : links_)
     tensors.emplace_back(bench.pair.reference.nodes[link.reference].tensor,
                          bench.pair.candidate.nodes[link.candidate].tensor);
   const auto measured = bench.pair.meter.measure_all(tensors);
   for (size_t index = 0; index < links_.size(); ++index) {
     if (progress_) progress_(index, 2 * links_.size());
-    metrics_.push_back(measured[index] && !links_[index].misshapen ? std::optional(measured[index]->metrics)
-                                                                   : std::nullopt);
+    const auto& own = measured[index];
+    metrics_.push_back(own && !links_[index].misshapen ? std::optional(own->metrics) : std::nullopt);
     if (links_[index].misshapen) {
       first_misshapen_.try_emplace(links_[index].run_pair, index);
     } else if (!metrics_.back()) {

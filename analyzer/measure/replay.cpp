@@ -86,7 +86,7 @@ class Evaluation {
     if (!step.kind->replayable) throw Error(name + " is not known to be a pure tensor operator");
     // Such a tensor is recorded by its dense values, on which the operator does something else.
     if (const std::string& device = program_.snapshot(step.outputs[0]).device;
-        device.ends_with(")") && !device.ends_with("(mkldnn)"))
+        device.ends_with(')') && !device.ends_with("(mkldnn)"))
       throw Error(name + " gives a tensor on " + device);
     std::vector<Argument> arguments;
     for (size_t index = 0; index < step.op->arguments.size(); ++index) {
