@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import multiprocessing
+import json
 import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -141,6 +142,11 @@ def tables(cases: list[Case], device: str, torchlens: dict[Case, float], scratch
 
 
 def run(scratch: Path) -> Iterator[Table]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-        torchlens = apart.submit(_added_by_torchlens, scratch).result()
+    # TorchLens refuses to run in a child of multiprocessing.
+    printed = subprocess.check_output([sys.executable, "-m", __name__, scratch], text=True)
+    torchlens = {Case(*case): seconds for case, seconds in json.loads(printed.splitlines()[-1])}
     yield from tables(CASES, "cpu", torchlens, scratch)
+
+
+if __name__ == "__main__":
+    print(json.dumps(list(_added_by_torchlens(Path(sys.argv[1])).items())))

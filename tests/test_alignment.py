@@ -202,6 +202,21 @@ def test_the_fused_encoder_layer_is_opened(judge, norm_first):
     assert [finding["module"] for finding in findings] == ["layers.1.self_attn"]
 
 
+def test_equal_norms_are_told_apart_by_their_place(judge):
+    model = nn.Sequential(
+        *(nn.Sequential(nn.LayerNorm(8), stack("a", seed=seed)) for seed in range(3))
+    ).eval()
+
+    def port():
+        x = BATCH
+        for _, ((linear, _),) in model:
+            x = functional.layer_norm(x, [8], torch.tensor([1.0] * 8), torch.tensor([0.0] * 8))
+            x = (x @ linear.weight.clone().t() + linear.bias.clone()).tanh()
+
+    report = judge(lambda: model(BATCH), port)
+    assert (report["verdict"], report["coverage"]["missing"]) == ("match", [])
+
+
 def test_branches_that_share_weights_may_run_and_be_summed_in_another_order(judge):
     class Branches(nn.Module):
         def __init__(self, order):

@@ -32,7 +32,9 @@ StepId entry_of(const Program& program, const Run& run) {
 
 StepId first_linear_layer(const Program& program, const Run& run, StepId after) {
   const auto found = std::ranges::find_if(run.steps, [&](StepId id) {
-    return id > after && program.steps[id].has_weights() && matrix_of(program, program.steps[id]);
+    const Step& step = program.steps[id];
+    return id > after && step.has_weights() &&
+           (matrix_of(program, step) || step.kind->family == "convolution");
   });
   return found == run.steps.end() ? kNone : *found;
 }
@@ -127,7 +129,7 @@ std::vector<ModelCalls> find_model_calls(Pair& pair, WeightIndex& weights, const
   StartFinder finder(pair, weights, blocks);
   struct Choice {
     size_t model = 0;
-    bool skips_lookup = false;
+    bool enters_later = false;
   };
   std::vector<ModelCalls> models;
   std::map<std::tuple<NodeId, std::string, NodeId>, Choice> choices;
@@ -135,21 +137,28 @@ std::vector<ModelCalls> find_model_calls(Pair& pair, WeightIndex& weights, const
     const StepId entry = run.threw ? kNone : entry_of(reference, run);
     if (entry == kNone) continue;
     const Step& step = reference.steps[entry];
-    const StepId linear = is_lookup(step) ? first_linear_layer(reference, run, entry) : kNone;
+    const bool is_norm = step.has_weights() && step.kind->family.ends_with("norm");
+    const StepId linear = is_lookup(step) || is_norm ? first_linear_layer(reference, run, entry) : kNone;
     const auto [choice, is_new] =
         choices.try_emplace({main_weight(reference, step), step.kind->family,
                              linear == kNone ? kNone : main_weight(reference, reference.steps[linear])});
-    auto& [model, skips_lookup] = choice->second;
+    auto& [model, enters_later] = choice->second;
     if (is_new) {
       std::vector<StepId> starts = finder.certain(entry);
-      if (linear != kNone) {
+      if (linear != kNone && is_norm) {
+        // A gain of ones is in many a layer.
+        std::vector<StepId> later = finder.certain(linear);
+        enters_later = !later.empty() && later.size() * count_uses(reference, run, entry) <
+                                             starts.size() * count_uses(reference, run, linear);
+        if (enters_later) starts = std::move(later);
+      } else if (linear != kNone) {
         // table[token] is a view and no step.
         std::vector<StepId> later = finder.certain(linear);
         if (later.empty() && starts.empty()) later = finder.guessed(linear);
-        skips_lookup = later.size() * count_uses(reference, run, entry) >
+        enters_later = later.size() * count_uses(reference, run, entry) >
                            starts.size() * count_uses(reference, run, linear) &&
                        (starts.empty() || count_uses(reference, run, linear) == 1);
-        if (skips_lookup) starts = std::move(later);
+        if (enters_later) starts = std::move(later);
       }
       if (starts.empty()) starts = finder.guessed(entry);
       const auto same =
@@ -157,7 +166,7 @@ std::vector<ModelCalls> find_model_calls(Pair& pair, WeightIndex& weights, const
       model = same - models.begin();
       if (same == models.end()) models.push_back({{}, std::move(starts)});
     }
-    models[model].runs.push_back({&run, skips_lookup ? linear : entry});
+    models[model].runs.push_back({&run, enters_later ? linear : entry});
   }
   for (ModelCalls& model : models) {
     if (!model.starts.empty()) continue;
