@@ -1,5 +1,5 @@
-file(GLOB stages CONFIGURE_DEPENDS */*.cpp)
-list(FILTER stages EXCLUDE REGEX "/analyzer/(cli|engine)/[^/]*$")
+file(GLOB_RECURSE stages CONFIGURE_DEPENDS *.cpp)
+list(FILTER stages EXCLUDE REGEX "/analyzer/(capi|cli|engine)/[^/]*$")
 add_library(layerdiff_analyzer STATIC ${stages})
 target_link_libraries(layerdiff_analyzer
   PUBLIC layerdiff_common layerdiff::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS}
@@ -13,7 +13,7 @@ foreach(source IN LISTS stages)
   set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${stage})
 endforeach()
 
-include(html/EmbedPage.cmake)
+include(render/page/EmbedPage.cmake)
 embed_page("${CMAKE_CURRENT_BINARY_DIR}/embedded")
 target_include_directories(layerdiff_analyzer PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/embedded")
 
@@ -24,4 +24,4 @@ set_target_properties(layerdiff PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin" UNITY_BUILD ${LAYERDIFF_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 install(TARGETS layerdiff RUNTIME DESTINATION bin)
 
-add_subdirectory(exchange/python)
+add_subdirectory(capi)

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "analyzer/align/generation.h"
 #include "analyzer/align/layers.h"
 #include "analyzer/align/links.h"
 #include "analyzer/align/rewrites.h"
-#include "analyzer/align/runs.h"
 #include "analyzer/align/steps.h"
+#include "analyzer/contract/generation.h"
+#include "analyzer/contract/runs.h"
 
 namespace layerdiff {
 namespace {

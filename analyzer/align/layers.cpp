@@ -3,8 +3,8 @@
 #include <ranges>
 
 #include "analyzer/align/neighbourhood.h"
-#include "analyzer/align/runs.h"
 #include "analyzer/align/shares.h"
+#include "analyzer/contract/runs.h"
 
 namespace layerdiff {
 namespace {

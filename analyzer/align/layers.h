@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analyzer/align/alignment.h"
-#include "analyzer/align/block_index.h"
+#include "analyzer/weights/block_index.h"
 
 namespace layerdiff {
 

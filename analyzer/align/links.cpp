@@ -1,9 +1,9 @@
 #include "analyzer/align/links.h"
 
-#include "analyzer/align/generation.h"
-#include "analyzer/align/matrix.h"
 #include "analyzer/align/results.h"
 #include "analyzer/align/rewrites.h"
+#include "analyzer/contract/generation.h"
+#include "analyzer/weights/matrix.h"
 
 namespace layerdiff {
 namespace {

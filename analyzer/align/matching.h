@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "analyzer/align/pair.h"
+#include "analyzer/weights/pair.h"
 
 namespace layerdiff {
 

@@ -1,7 +1,7 @@
 #include "analyzer/align/results.h"
 
 #include "analyzer/align/neighbourhood.h"
-#include "analyzer/align/runs.h"
+#include "analyzer/contract/runs.h"
 
 namespace layerdiff {
 namespace {

@@ -1,7 +1,7 @@
 #include "analyzer/align/rewrites.h"
 
 #include "analyzer/align/neighbourhood.h"
-#include "analyzer/align/weight_index.h"
+#include "analyzer/weights/weight_index.h"
 
 namespace layerdiff {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/align/block_index.h"
+#include "analyzer/weights/block_index.h"
 
 namespace layerdiff {
 

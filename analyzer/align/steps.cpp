@@ -5,7 +5,7 @@
 #include "analyzer/align/arrangement.h"
 #include "analyzer/align/neighbourhood.h"
 #include "analyzer/align/rewrites.h"
-#include "analyzer/align/runs.h"
+#include "analyzer/contract/runs.h"
 
 namespace layerdiff {
 namespace {

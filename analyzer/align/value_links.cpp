@@ -1,11 +1,11 @@
 #include <cmath>
 #include <ranges>
 
-#include "analyzer/align/generation.h"
 #include "analyzer/align/links.h"
 #include "analyzer/align/neighbourhood.h"
-#include "analyzer/align/runs.h"
-#include "analyzer/align/strided_search.h"
+#include "analyzer/contract/generation.h"
+#include "analyzer/contract/runs.h"
+#include "analyzer/tensor/strided_search.h"
 
 namespace layerdiff {
 namespace {

@@ -2,9 +2,9 @@
 #include <fstream>
 
 #include "analyzer/cli/commands.h"
-#include "analyzer/exchange/file_comparison.h"
-#include "analyzer/exchange/repro.h"
-#include "analyzer/html/html_report.h"
+#include "analyzer/compare/file_comparison.h"
+#include "analyzer/render/page/html_report.h"
+#include "analyzer/render/repro.h"
 #include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 #include "recorder/file.h"

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "analyzer/cli/commands.h"
-#include "analyzer/exchange/file_access.h"
-#include "analyzer/exchange/formats.h"
-#include "analyzer/load/lookup.h"
+#include "analyzer/formats/file_access.h"
+#include "analyzer/formats/formats.h"
+#include "analyzer/formats/lookup.h"
 #include "analyzer/system/terminal.h"
 #include "common/one_of.h"
 #include "recorder/error.h"

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "analyzer/cli/commands.h"
-#include "analyzer/load/lookup.h"
-#include "analyzer/measure/recipe.h"
-#include "analyzer/show/output.h"
+#include "analyzer/formats/lookup.h"
+#include "analyzer/judge/recipe.h"
+#include "analyzer/show/shown.h"
 #include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/explain/opened_attention.h"
-#include "analyzer/explain/relation.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/measure/judgement.h"
+#include "analyzer/judge/judgement.h"
 
 namespace layerdiff {
 

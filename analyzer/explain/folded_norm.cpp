@@ -6,7 +6,7 @@
 
 #include "analyzer/explain/explanation.h"
 #include "analyzer/explain/weight_relation.h"
-#include "analyzer/measure/recipe.h"
+#include "analyzer/judge/recipe.h"
 
 namespace layerdiff {
 namespace {

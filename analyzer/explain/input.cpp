@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analyzer/explain/relation.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

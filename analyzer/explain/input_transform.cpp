@@ -7,7 +7,7 @@
 
 #include "analyzer/align/arrangement.h"
 #include "analyzer/explain/input.h"
-#include "analyzer/explain/relation.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

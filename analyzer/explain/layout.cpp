@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "analyzer/explain/explanation.h"
-#include "analyzer/explain/relation.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

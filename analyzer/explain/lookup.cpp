@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "analyzer/align/generation.h"
+#include "analyzer/contract/generation.h"
 #include "analyzer/explain/explanation.h"
-#include "analyzer/explain/relation.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analyzer/measure/recipe.h"
+#include "analyzer/judge/recipe.h"
 
 namespace layerdiff {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "analyzer/explain/explanation.h"
-#include "analyzer/explain/relation.h"
-#include "analyzer/measure/recipe.h"
+#include "analyzer/judge/recipe.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

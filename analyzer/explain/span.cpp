@@ -6,9 +6,9 @@
 #include <ranges>
 
 #include "analyzer/align/neighbourhood.h"
-#include "analyzer/align/weight_index.h"
 #include "analyzer/explain/explanation.h"
 #include "analyzer/explain/weight_relation.h"
+#include "analyzer/weights/weight_index.h"
 
 namespace layerdiff {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/explain/explanation.h"
-#include "analyzer/measure/recipe.h"
+#include "analyzer/judge/recipe.h"
 
 namespace layerdiff {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "analyzer/explain/relation.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <ranges>
 
-#include "analyzer/align/matrix.h"
 #include "analyzer/explain/explanation.h"
 #include "analyzer/explain/weight_relation.h"
-#include "analyzer/load/stored_values.h"
-#include "analyzer/measure/recipe.h"
+#include "analyzer/judge/recipe.h"
+#include "analyzer/tensor/stored_values.h"
+#include "analyzer/weights/matrix.h"
 
 namespace layerdiff {
 namespace {
@@ -17,7 +17,7 @@ constexpr size_t kClosestConstants = 3;
 constexpr int64_t kMaxBlocks = 16;
 
 // A weight of the reference that the candidate lacks, and what it may have in its place.
-struct Difference {
+struct WeightDifference {
   StepId step = kNone;
   const Operand* weight = nullptr;
   Array values;
@@ -81,16 +81,16 @@ std::set<NodeId> stored_tensors(const Suspect& suspect) {
   return nodes;
 }
 
-std::vector<Difference> find_differences(Suspect& suspect) {
+std::vector<WeightDifference> find_differences(Suspect& suspect) {
   Trial& trial = suspect.trial;
   const auto pairs = paired_steps(trial);
-  std::vector<Difference> differences;
+  std::vector<WeightDifference> differences;
   for (const StepId id : trial.reference_steps) {
     const auto paired = std::ranges::find(pairs, id, &std::pair<StepId, StepId>::first);
     for (const Operand& weight : suspect.reference.steps[id].operands) {
       const auto values = weight.is_weight ? trial.reference_value(weight.node) : std::nullopt;
       if (!values) continue;
-      Difference difference{id, &weight, *values, {}};
+      WeightDifference difference{id, &weight, *values, {}};
       const auto [counterpart, is_transposed] =
           paired == pairs.end()
               ? std::pair<const Operand*, bool>()
@@ -119,7 +119,7 @@ std::vector<Difference> find_differences(Suspect& suspect) {
   return differences;
 }
 
-using Choice = std::vector<std::pair<const Difference*, const Array*>>;
+using Choice = std::vector<std::pair<const WeightDifference*, const Array*>>;
 
 Changes with_weights(const Choice& choice) {
   Changes changes;
@@ -160,14 +160,14 @@ Explanation describe_weights(Suspect& suspect, const Choice& choice, double resi
 
 std::optional<Explanation> wrong_weights(Suspect& suspect) {
   Trial& trial = suspect.trial;
-  const std::vector<Difference> differences = find_differences(suspect);
+  const std::vector<WeightDifference> differences = find_differences(suspect);
   // With no substitute the weight counts as zero, which is right only for a bias that was left out.
-  const auto may_be_absent = [&](const Difference& difference) {
+  const auto may_be_absent = [&](const WeightDifference& difference) {
     return difference.weight == find_bias(suspect.reference.steps[difference.step]);
   };
   Choice all;
   std::vector<Choice> choices;
-  for (const Difference& difference : differences) {
+  for (const WeightDifference& difference : differences) {
     for (const Array& substitute : difference.substitutes) choices.push_back({{&difference, &substitute}});
     if (may_be_absent(difference)) choices.push_back({{&difference, nullptr}});
     const auto closest = std::ranges::min_element(difference.substitutes, {}, [&](const Array& offered) {

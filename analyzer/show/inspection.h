@@ -1,9 +1,9 @@
 // A close look at one tensor, or at two side by side.
 #pragma once
 
-#include "analyzer/load/metrics.h"
-#include "analyzer/report/elements.h"
 #include "analyzer/show/source.h"
+#include "analyzer/tensor/elements.h"
+#include "analyzer/tensor/metrics.h"
 
 namespace layerdiff {
 

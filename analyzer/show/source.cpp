@@ -1,8 +1,8 @@
 #include "analyzer/show/source.h"
 
 #include "analyzer/align/alignment.h"
-#include "analyzer/exchange/trace_tensors.h"
-#include "analyzer/load/load.h"
+#include "analyzer/formats/trace_tensors.h"
+#include "analyzer/graph/load.h"
 
 namespace layerdiff {
 namespace {

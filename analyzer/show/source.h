@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "analyzer/exchange/tensor_set.h"
-#include "analyzer/load/catalogue.h"
+#include "analyzer/formats/tensor_set.h"
+#include "analyzer/graph/catalogue.h"
 
 namespace layerdiff {
 

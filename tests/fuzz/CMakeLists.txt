@@ -6,7 +6,7 @@ target_link_libraries(fuzz_reader PRIVATE layerdiff_recorder)
 
 # The analyzer's other stages would take most of a sanitized build's time.
 if(CMAKE_CXX_FLAGS MATCHES sanitize)
-  file(GLOB loading CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/analyzer/load/*.cpp")
+  file(GLOB loading CONFIGURE_DEPENDS ../../analyzer/tensor/*.cpp ../../analyzer/graph/*.cpp)
   add_library(layerdiff_loading STATIC EXCLUDE_FROM_ALL ${loading})
   target_link_libraries(layerdiff_loading PUBLIC layerdiff_common layerdiff::fmt)
   target_link_libraries(fuzz_reader PRIVATE layerdiff_loading -fsanitize=fuzzer)

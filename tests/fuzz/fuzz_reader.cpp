@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
-#include "analyzer/load/meter.h"
-#include "analyzer/load/program.h"
+#include "analyzer/graph/program.h"
+#include "analyzer/tensor/meter.h"
 #include "recorder/directory.h"
 #include "recorder/frame.h"
 #include "recorder/payload.h"

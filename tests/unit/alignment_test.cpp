@@ -4,8 +4,8 @@
 #include <numeric>
 #include <random>
 
-#include "analyzer/align/strided_search.h"
-#include "analyzer/load/overlap.h"
+#include "analyzer/tensor/overlap.h"
+#include "analyzer/tensor/strided_search.h"
 
 namespace layerdiff {
 namespace {

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "analyzer/load/nn_scopes.h"
-#include "analyzer/load/operators.h"
+#include "analyzer/graph/nn_scopes.h"
+#include "analyzer/graph/operators.h"
 
 namespace layerdiff {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <fstream>
 
-#include "analyzer/load/load.h"
+#include "analyzer/graph/load.h"
 #include "recorder/codec.h"
 #include "recorder/directory.h"
 #include "recorder/frame.h"

@@ -1,10 +1,10 @@
-#include "analyzer/load/meter.h"
+#include "analyzer/tensor/meter.h"
 
 #include <bit>
 #include <cmath>
 #include <random>
 
-#include "analyzer/load/sums.h"
+#include "analyzer/tensor/sums.h"
 #include "recorder/parallel.h"
 #include "tests/unit/built_trace.h"
 

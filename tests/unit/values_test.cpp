@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "analyzer/explain/relation.h"
-#include "analyzer/load/metrics.h"
+#include "analyzer/tensor/metrics.h"
+#include "analyzer/tensor/relation.h"
 #include "common/forward_frame.h"
 #include "common/installation.h"
 

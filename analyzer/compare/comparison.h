@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <set>
+
+#include "analyzer/compare/report.h"
+
+namespace layerdiff {
+
+class Assessment;
+
+struct CompareOptions {
+  std::string device = "cpu";
+  std::set<std::string> allowed_causes;
+  std::optional<Tolerance> tolerance;  // replaces the judge
+  std::filesystem::path name_map;      // rules that rename the candidate's modules; empty for none
+  // Called for each pair of processes, with its finished part of the report, while its tensors are at hand.
+  std::function<void(const Assessment&, const Report&)> inspect;
+  std::function<void(size_t done, size_t total)> progress;
+  bool quotes_equal_tensors = true;  // their first element, which costs a piece of each its decompression
+};
+
+// load -> align -> measure -> explain. Throws Error if a trace cannot be used at all.
+Report compare(const std::filesystem::path& reference, const std::filesystem::path& candidate,
+               const CompareOptions& options);
+
+}  // namespace layerdiff

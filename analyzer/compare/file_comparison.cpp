@@ -1,0 +1,258 @@
+#include "analyzer/compare/file_comparison.h"
+
+#include <fmt/format.h>
+
+#include "analyzer/compare/name_pairing.h"
+#include "analyzer/compare/tensor_verdict.h"
+#include "analyzer/formats/lookup.h"
+#include "analyzer/formats/name_map.h"
+#include "analyzer/formats/trace_tensors.h"
+#include "analyzer/render/phrases.h"
+#include "recorder/error.h"
+
+namespace layerdiff {
+namespace {
+
+constexpr Tolerance kDefaultTolerance{1e-4, 0};
+constexpr size_t kMaxFindings = 20;
+constexpr size_t kMaxRemarks = 20;
+constexpr size_t kNamesListed = 8;
+
+void append(std::vector<std::string>& remarks, const std::vector<std::string>& added) {
+  const size_t shown = std::min(added.size(), kMaxRemarks);
+  remarks.insert(remarks.end(), added.begin(), added.begin() + static_cast<ptrdiff_t>(shown));
+  if (shown < added.size()) remarks.push_back(fmt::format("and {} more such remarks", added.size() - shown));
+}
+
+struct Side {
+  explicit Side(TensorSet opened)
+      : set(std::move(opened)), names(set.distinct_names()), is_paired(names.size()) {}
+
+  // A dump does not say which call of a module it comes from, so any that no other dump claims may be meant.
+  std::vector<size_t> calls_like(size_t index) const {
+    std::vector<size_t> calls{index};
+    const bool is_first_call = set.is_recording && names[index] == set.tensors[index].name;
+    for (size_t other = index + 1; is_first_call && other < names.size(); ++other) {
+      if (!is_paired[other] && set.tensors[other].name == names[index]) calls.push_back(other);
+    }
+    return calls;
+  }
+
+  std::vector<std::string> unpaired() const {
+    std::vector<std::string> found;
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (!is_paired[i]) found.push_back(names[i]);
+    }
+    return found;
+  }
+
+  TensorSet set;
+  std::vector<std::string> names;
+  std::vector<bool> is_paired;
+};
+
+// A recording's tensors are placed as a comparison of two recordings would place them.
+Layer layer_for(const StoredTensor& tensor, const std::string& distinct_name) {
+  Layer layer{{tensor.run ? tensor.name : distinct_name, tensor.type, tensor.run.value_or(0), std::nullopt,
+               tensor.rank}};
+  if (const size_t colon = tensor.name.rfind(':'); tensor.run && colon != std::string::npos) {
+    layer.place.module = tensor.name.substr(0, colon);
+    layer.output = tensor.name.substr(colon + 1);
+  }
+  if (tensor.run && layer.place.module == "<model>") layer.place.module.clear();
+  if (tensor.geometry) layer.shape = tensor.geometry->shape;
+  return layer;
+}
+
+class NamedComparison {
+ public:
+  NamedComparison(TensorSet reference, TensorSet candidate, const CompareOptions& options,
+                  const PairObserver& observe, Report& report)
+      : reference_(std::move(reference)),
+        candidate_(std::move(candidate)),
+        options_(options),
+        tolerance_(options.tolerance.value_or(kDefaultTolerance)),
+        observe_(observe),
+        report_(report) {}
+
+  void run() {
+    const auto counterparts = pair_by_name(reference_.set, candidate_.set);
+    std::vector<std::pair<size_t, size_t>> pairs;
+    for (size_t theirs = 0; theirs < counterparts.size(); ++theirs) {
+      if (const std::optional<size_t> mine = counterparts[theirs]) pairs.emplace_back(theirs, *mine);
+    }
+    for (const auto& [theirs, mine] : pairs) reference_.is_paired[theirs] = candidate_.is_paired[mine] = true;
+    if (candidate_.set.is_recording) std::ranges::sort(pairs, {}, &std::pair<size_t, size_t>::second);
+    for (size_t done = 0; done < pairs.size(); ++done) {
+      if (options_.progress) options_.progress(done, pairs.size());
+      compare_pair(pairs[done].first, pairs[done].second);
+    }
+    append(report_.doubts, doubts_);
+    note_unpaired();
+    note_tolerance();
+    append(report_.notes, notes_);
+    for (const Side* side : {&reference_, &candidate_}) {
+      append(report_.notes, side->set.notes);
+      append(report_.doubts, side->set.doubts);
+    }
+  }
+
+ private:
+  struct Judged {
+    size_t theirs = 0, mine = 0;
+    TensorVerdict verdict;
+    double distance() const { return verdict.metrics ? verdict.metrics->deviation : INFINITY; }
+  };
+
+  Judged judge_closest(size_t first_theirs, size_t first_mine) {
+    // Only one side is a recording, so the other is read once.
+    const bool is_theirs_fixed = !reference_.set.is_recording;
+    const TensorData fixed =
+        (is_theirs_fixed ? reference_.set.tensors[first_theirs] : candidate_.set.tensors[first_mine]).read();
+    notes_.insert(notes_.end(), fixed.notes.begin(), fixed.notes.end());
+    const Side& side = is_theirs_fixed ? candidate_ : reference_;
+    Judged best;
+    const std::vector<size_t> calls = side.calls_like(is_theirs_fixed ? first_mine : first_theirs);
+    for (const size_t call : calls) {
+      const TensorData data = side.set.tensors[call].read();
+      notes_.insert(notes_.end(), data.notes.begin(), data.notes.end());
+      Judged judged = is_theirs_fixed ? Judged{first_theirs, call, judge_tensors(fixed, data, tolerance_)}
+                                      : Judged{call, first_mine, judge_tensors(data, fixed, tolerance_)};
+      const bool agrees = judged.verdict.metrics && judged.verdict.outside == 0;
+      if (call == calls[0] || agrees || judged.distance() < best.distance()) best = std::move(judged);
+      if (agrees) break;
+    }
+    return best;
+  }
+
+  void compare_pair(size_t theirs, size_t mine) try {
+    const Judged judged = judge_closest(theirs, mine);
+    const TensorVerdict& verdict = judged.verdict;
+    const std::string &name = reference_.names[judged.theirs], &my_name = candidate_.names[judged.mine];
+    const StoredTensor &their_tensor = reference_.set.tensors[judged.theirs],
+                       &my_tensor = candidate_.set.tensors[judged.mine];
+    if (name != my_name && !(their_tensor.is_unnamed && my_tensor.is_unnamed))
+      renamed_.push_back(my_name + " with " + name);
+    for (const std::string& note : verdict.notes) notes_.push_back(fmt::format("{}: {}", name, note));
+    if (!verdict.doubt.empty()) doubts_.push_back(name + ": " + verdict.doubt);
+    print_error_ = std::max(print_error_, verdict.print_error);
+
+    Layer layer = layer_for(their_tensor, name);
+    layer.shape = verdict.reference.shape;
+    layer.metrics = verdict.metrics;
+    layer.outside_tolerance = verdict.outside;
+    layer.at_fault = !verdict.cause.empty();
+    layer.is_rounding = !layer.at_fault;
+    if (layer.at_fault) add_finding(layer.place, verdict, their_tensor.run || my_tensor.run);
+    if (layer.at_fault && !layer.metrics && options_.allowed_causes.contains(verdict.cause))
+      doubts_.push_back(name + " could not be compared element by element");
+    if (layer.metrics && observe_) observe_(layer, verdict.reference, verdict.candidate);
+    if (report_.by_name) report_.outputs.push_back(layer);
+    report_.layers.push_back(std::move(layer));
+  } catch (const Error& failure) {
+    doubts_.emplace_back(failure.what());
+    report_.layers.push_back(layer_for(reference_.set.tensors[theirs], reference_.names[theirs]));
+  }
+
+  // In a recording, what differs after the first difference is taken to inherit it. Files have no such order.
+  void add_finding(const Place& place, const TensorVerdict& verdict, bool is_activation) {
+    const bool is_allowed = options_.allowed_causes.contains(verdict.cause);
+    std::vector<Finding>& findings = is_allowed ? report_.warnings : report_.findings;
+    std::optional<size_t>& first = first_activation_[is_allowed ? 1 : 0];
+    if (is_activation && first) return findings[*first].layers.push_back(place.module);
+    if (findings.size() >= kMaxFindings) return findings.back().layers.push_back(place.module);
+    if (is_activation) first = findings.size();
+    findings.push_back(
+        {place, "", verdict.cause, verdict.message, verdict.proof, verdict.fix, {place.module}, {place.run}});
+  }
+
+  void note_unpaired() {
+    const std::vector<std::string> theirs = reference_.unpaired(), mine = candidate_.unpaired();
+    const auto lacking = [](const char* side, const std::vector<std::string>& names,
+                            const std::vector<std::string>& others) {
+      return fmt::format("the {} has nothing named {}{}", side, listed(names, kNamesListed),
+                         suggestion(names[0], others));
+    };
+    if (!theirs.empty() && !reference_.set.is_recording) {
+      report_.doubts.push_back(lacking("candidate", theirs, mine));
+      for (size_t i = 0; i < reference_.names.size(); ++i) {
+        if (!reference_.is_paired[i])
+          report_.layers.push_back(layer_for(reference_.set.tensors[i], reference_.names[i]));
+      }
+    }
+    if (!mine.empty() && !candidate_.set.is_recording)
+      report_.doubts.push_back(lacking("reference", mine, theirs));
+    for (const Side* side : {&reference_, &candidate_}) {
+      if (side->set.is_recording) note_rest_of_recording(*side);
+    }
+    if (!renamed_.empty()) report_.notes.push_back("paired " + listed(renamed_, kNamesListed));
+  }
+
+  void note_rest_of_recording(const Side& side) {
+    size_t left = 0;
+    bool has_output = false;
+    for (size_t i = 0; i < side.names.size(); ++i) {
+      left += static_cast<size_t>(!side.is_paired[i]);
+      has_output |= side.is_paired[i] && side.names[i].starts_with("<model>");
+    }
+    if (left == 0) return;
+    report_.notes.push_back(fmt::format("{} of the trace's {} tensors have no file and were not compared{}",
+                                        left, side.names.size(),
+                                        has_output ? "" : ", the model's output among them"));
+  }
+
+  void note_tolerance() {
+    std::string note =
+        options_.tolerance
+            ? fmt::format("the tolerance is atol {:g} and rtol {:g}", tolerance_.atol, tolerance_.rtol)
+            : "with nothing to replay, values are held to the default tolerance of 1e-4 (absolute); "
+              "--atol and --rtol change it";
+    report_.notes.push_back(std::move(note));
+    if (print_error_ > 0)
+      report_.notes.push_back(
+          fmt::format("up to {:.1g} more is allowed for the printed precision", print_error_));
+  }
+
+  Side reference_, candidate_;
+  const CompareOptions& options_;
+  const Tolerance tolerance_;
+  const PairObserver& observe_;
+  Report& report_;
+  std::vector<std::string> notes_, doubts_, renamed_;
+  std::array<std::optional<size_t>, 2> first_activation_;  // among the findings, and the warnings
+  double print_error_ = 0;
+};
+
+TensorSet with_reference_names(TensorSet candidate, const std::filesystem::path& rules) {
+  NameMap map(rules);
+  for (StoredTensor& tensor : candidate.tensors) tensor.name = map.rename(tensor.name).value_or(tensor.name);
+  map.check_used();
+  return candidate;
+}
+
+}  // namespace
+
+Report compare_paths(const std::filesystem::path& reference, const std::filesystem::path& candidate,
+                     const CompareOptions& options, const PairObserver& observe) {
+  if (holds_tensor_files(reference) || holds_tensor_files(candidate)) {
+    Report report;
+    report.by_name = true;
+    TensorSet theirs = open_tensors(reference);
+    TensorSet mine = with_reference_names(open_tensors(candidate), options.name_map);
+    NamedComparison(std::move(theirs), std::move(mine), options, observe, report).run();
+    return report;
+  }
+  Report report = compare(reference, candidate, options);
+  const bool in_reference = has_added_arrays(reference), in_candidate = has_added_arrays(candidate);
+  if (in_reference && in_candidate) {
+    NamedComparison(open_added_arrays(reference), open_added_arrays(candidate), options, observe, report)
+        .run();
+  } else if (in_reference || in_candidate) {
+    report.notes.push_back(
+        fmt::format("only the {} has arrays from layerdiff.add(), so they were not compared",
+                    in_reference ? "reference" : "candidate"));
+  }
+  return report;
+}
+
+}  // namespace layerdiff

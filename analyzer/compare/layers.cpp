@@ -1,0 +1,160 @@
+#include "analyzer/compare/layers.h"
+
+#include <numeric>
+#include <ranges>
+
+#include "analyzer/explain/blame.h"
+#include "analyzer/tensor/same_layout.h"
+
+namespace layerdiff {
+namespace {
+
+bool is_view_of_link(const Program& reference, const Link& link, NodeId node) {
+  const Geometry &linked = reference.geometry(link.reference), &geometry = reference.geometry(node);
+  return link.reference != node && linked.dtype == geometry.dtype && covers(linked, geometry) &&
+         reference.snapshot_id(link.reference) == reference.snapshot_id(node);
+}
+
+// Both are geometries over one storage.
+Shape index_in_whole(const Shape& index, const Geometry& part, const Geometry& whole) {
+  int64_t offset =
+      std::inner_product(index.begin(), index.end(), part.strides.begin(), part.offset - whole.offset);
+  std::vector<size_t> dims(whole.shape.size());
+  std::iota(dims.begin(), dims.end(), 0);
+  std::ranges::sort(dims, std::greater<>(), [&](size_t dim) { return whole.strides[dim]; });
+  Shape result(dims.size());
+  for (const size_t dim : dims) {
+    if (whole.shape[dim] == 1 || whole.strides[dim] == 0) continue;
+    result[dim] = offset / whole.strides[dim];
+    offset %= whole.strides[dim];
+  }
+  return result;
+}
+
+// The meter usually knows the answer already. Only a view that the candidate's layout lacks is read whole.
+std::optional<Measurement> measure_layer(const Assessment& assessment, const Link& link, const Layer& layer,
+                                         std::optional<Tolerance> tolerance) {
+  const Pair& pair = assessment.bench().pair;
+  const Tensor linked = pair.reference.nodes[link.reference].tensor,
+               view = pair.reference.nodes[layer.node].tensor;
+  const Tensor offered = pair.candidate.nodes[link.candidate].tensor;
+  if (!is_view_of_link(pair.reference, link, layer.node)) return pair.meter.measure(linked, offered);
+  const auto counterpart = same_view(linked.geometry, view.geometry, offered);
+  if (counterpart && view.conjugated == linked.conjugated && view.negated == linked.negated) {
+    return pair.meter.measure(view, *counterpart);
+  }
+  const auto values = layer_values(assessment, layer);
+  if (!values) return std::nullopt;
+  return measure(Stream{values->first}, Stream{values->second},
+                 {assessment.bench().engine.for_metrics(), tolerance});
+}
+
+}  // namespace
+
+LayerMeter::LayerMeter(const Assessment& assessment, std::optional<Tolerance> tolerance)
+    : assessment_(assessment), pair_(assessment.bench().pair), tolerance_(tolerance) {
+  const auto& links = assessment.bench().alignment.links;
+  for (size_t index = 0; index < links.size(); ++index) {
+    if (!assessment.metrics(index) || assessment.is_dropped(index)) continue;
+    links_.emplace(pair_.reference.snapshot_id(pair_.reference.source(links[index].reference)), index);
+  }
+  for (const Parameter* parameter : pair_.candidate.parameters) {
+    const auto hash = pair_.candidate.storage_hash(pair_.candidate.node_for(parameter->tensor));
+    if (hash) candidate_constants_.insert(*hash);
+  }
+}
+
+std::optional<size_t> LayerMeter::best_link(NodeId node) const {
+  const Program& reference = pair_.reference;
+  std::optional<size_t> best;
+  std::pair<int, double> best_rank;
+  const auto [first, last] = links_.equal_range(reference.snapshot_id(reference.source(node)));
+  for (const auto& [snapshot, index] : std::ranges::subrange(first, last)) {
+    const Link& link = assessment_.bench().alignment.links[index];
+    const bool holds = reference.snapshot_id(link.reference) == reference.snapshot_id(node) &&
+                       covers(reference.geometry(link.reference), reference.geometry(node));
+    const bool is_same_size = reference.numel(link.reference) == reference.numel(node);
+    const bool is_kept_part = link.primary && reference.numel(link.reference) < reference.numel(node);
+    if (!holds && !is_same_size && !link.primary) continue;
+    // What the next layer reads tells more than what this one wrote, if a step came between.
+    const bool at_fault =
+        (link.reference == node || is_kept_part) && assessment_.judgement(index).status == Status::kDiffers;
+    const bool is_final = link.reference == node && link.role == LinkRole::kOutput && !link.primary;
+    const int rank = 2 + 32 * int{is_final} + 16 * int{at_fault} + 8 * int{holds} + 4 * int{link.primary} +
+                     int{link.reference == node} - int{is_kept_part};
+    // Of several parts, as when the candidate splits a fused layer, the worst stands for the whole.
+    const auto& metrics = assessment_.metrics(index);
+    const std::pair order(rank, is_kept_part && metrics ? metrics->deviation : 0.0);
+    if (order > best_rank) std::tie(best, best_rank) = std::pair(index, order);
+  }
+  return best;
+}
+
+Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& output) const {
+  const Program& reference = pair_.reference;
+  const Geometry& geometry = reference.geometry(output.node);
+  Layer layer{place_of(reference, module, run), output.name, geometry.shape};
+  layer.node = output.node;
+  const auto index = best_link(output.node);
+  if (!index) {
+    // A module may hand on a weight as it is.
+    const auto hash =
+        reference.origin(output.node) == kNone ? reference.storage_hash(output.node) : std::nullopt;
+    if (hash && candidate_constants_.contains(*hash)) layer.metrics = Metrics{.identical = true};
+    return layer;
+  }
+  const Link& link = assessment_.bench().alignment.links[*index];
+  const bool is_view = is_view_of_link(reference, link, output.node);
+  layer.link = index;
+  layer.metrics = assessment_.metrics(*index);
+  if (!is_view) {
+    const Geometry& linked = reference.geometry(link.reference);
+    const bool is_part = linked.numel() < geometry.numel() && covers(geometry, linked) &&
+                         reference.snapshot_id(link.reference) == reference.snapshot_id(output.node);
+    if (!is_part) layer.shape = linked.shape;
+    if (is_part && layer.metrics)
+      layer.metrics->worst_index = index_in_whole(layer.metrics->worst_index, linked, geometry);
+  }
+  if (const auto measured =
+          is_view || tolerance_ ? measure_layer(assessment_, link, layer, tolerance_) : std::nullopt) {
+    if (is_view) layer.metrics = measured->metrics;
+    layer.outside_tolerance = measured->outside_tolerance;
+  }
+  judge(*index, layer);
+  return layer;
+}
+
+Layer LayerMeter::measure_link(size_t link, Place place) const {
+  const NodeId node = assessment_.bench().alignment.links[link].reference;
+  Layer layer{std::move(place), "", pair_.reference.geometry(node).shape, assessment_.metrics(link)};
+  layer.node = node;
+  layer.link = link;
+  judge(link, layer);
+  return layer;
+}
+
+void LayerMeter::judge(size_t link, Layer& layer) const {
+  const Program& reference = pair_.reference;
+  const Judgement& judgement = assessment_.judgement(link);
+  const Precision precision = coarser(coarser(judgement.reference_precision, judgement.candidate_precision),
+                                      precision_of(reference.geometry(layer.node).dtype));
+  layer.at_fault = judgement.status == Status::kDiffers;
+  layer.is_unchecked = judgement.status == Status::kUnchecked;
+  if (layer.at_fault) layer.own_error = judgement.own_error / precision.epsilon;
+  layer.is_rounding = layer.metrics && layer.metrics->deviation <= kernel_allowance(reference, {}, precision);
+}
+
+std::optional<std::pair<Array, Array>> layer_values(const Assessment& assessment, const Layer& layer) {
+  if (!layer.link) return std::nullopt;
+  const Pair& pair = assessment.bench().pair;
+  const Link& link = assessment.bench().alignment.links[*layer.link];
+  const auto wanted = readable_values(pair.reference, link.reference);
+  const auto got = readable_values(pair.candidate, link.candidate);
+  if (!wanted || !got) return std::nullopt;
+  if (!is_view_of_link(pair.reference, link, layer.node)) return std::pair(*wanted, *got);
+  const Geometry &linked = pair.reference.geometry(link.reference),
+                 &view = pair.reference.geometry(layer.node);
+  return std::pair(project(*wanted, linked, view), project(*got, linked, view));
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,105 @@
+#include "analyzer/compare/name_pairing.h"
+
+#include <algorithm>
+#include <map>
+
+namespace layerdiff {
+namespace {
+
+using Keys = std::vector<std::string>;  // an empty key pairs with nothing
+
+// A file name cannot hold all that a module's can, and people write layer1_0_conv1 for layer1.0.conv1.
+std::string loosely(std::string_view name) {
+  std::string key;
+  for (const unsigned char letter : name) {
+    const bool is_mark = std::ispunct(letter) != 0 || std::isspace(letter) != 0 || std::iscntrl(letter) != 0;
+    if (!is_mark) key += static_cast<char>(std::tolower(letter));
+    if (is_mark && !key.empty() && key.back() != '_') key += '_';
+  }
+  return key.substr(0, key.find_last_not_of('_') + 1);
+}
+
+// What a dump of the model's input or output would be called.
+std::string role_of(const std::string& name) {
+  if (name.starts_with("<model>")) return loosely("output" + name.substr(7));
+  return name.starts_with("<input>") && name.find('#') == std::string::npos ? "input" : loosely(name);
+}
+
+// An argument's or a result's own name, such as "logits" in "<model>:logits".
+std::string member_of(const std::string& name) {
+  return loosely(name.starts_with("<model>:") || name.starts_with("<input>:") ? name.substr(8) : name);
+}
+
+struct SideNames {
+  explicit SideNames(const TensorSet& set) : exact(set.distinct_names()), is_paired(exact.size()) {
+    for (size_t i = 0; i < exact.size(); ++i) {
+      loose.push_back(loosely(exact[i]));
+      alias.push_back(loosely(set.tensors[i].alias));
+      role.push_back(role_of(exact[i]));
+      member.push_back(member_of(exact[i]));
+    }
+  }
+
+  std::map<std::string_view, std::vector<size_t>> unpaired_by(Keys SideNames::* keys) const {
+    std::map<std::string_view, std::vector<size_t>> groups;
+    for (size_t i = 0; i < exact.size(); ++i) {
+      if (!is_paired[i] && !(this->*keys)[i].empty()) groups[(this->*keys)[i]].push_back(i);
+    }
+    return groups;
+  }
+
+  Keys exact, loose, alias, role, member;
+  std::vector<bool> is_paired;
+};
+
+std::optional<size_t> model_output(const TensorSet& set) {
+  const auto is_output = [](const StoredTensor& tensor) { return tensor.name.starts_with("<model>"); };
+  const auto first = std::ranges::find_if(set.tensors, is_output);
+  const auto is_another = [&](const StoredTensor& tensor) {
+    return is_output(tensor) && tensor.name != first->name;
+  };
+  if (first == set.tensors.end() || std::ranges::any_of(set.tensors, is_another)) return std::nullopt;
+  return first - set.tensors.begin();
+}
+
+// A file's name need not be its tensor's. So a lone tensor pairs with another, or with the model's one
+// output.
+std::optional<size_t> counterpart_of_lone(const TensorSet& lone, const TensorSet& other) {
+  if (lone.tensors.size() != 1 || !lone.tensors[0].is_unnamed) return std::nullopt;
+  if (other.tensors.size() == 1) return 0;
+  const std::optional<size_t> output = other.is_recording ? model_output(other) : std::nullopt;
+  if (!output) return std::nullopt;
+  const std::optional<Geometry>& geometry = other.tensors[*output].geometry;
+  return geometry && geometry->numel() == numel(lone.tensors[0].read().array) ? output : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::optional<size_t>> pair_by_name(const TensorSet& reference, const TensorSet& candidate) {
+  std::vector<std::optional<size_t>> counterparts(reference.tensors.size());
+  SideNames theirs(reference), mine(candidate);
+  for (const auto& [their_key, my_key] : {std::pair(&SideNames::exact, &SideNames::exact),
+                                          {&SideNames::loose, &SideNames::loose},
+                                          {&SideNames::alias, &SideNames::alias},
+                                          {&SideNames::alias, &SideNames::loose},
+                                          {&SideNames::loose, &SideNames::alias},
+                                          {&SideNames::role, &SideNames::role},
+                                          {&SideNames::member, &SideNames::member}}) {
+    const auto my_groups = mine.unpaired_by(my_key);
+    for (const auto& [key, group] : theirs.unpaired_by(their_key)) {
+      const auto found = my_groups.find(key);
+      if (found == my_groups.end() || group.size() != 1 || found->second.size() != 1) continue;
+      counterparts[group[0]] = found->second[0];
+      theirs.is_paired[group[0]] = mine.is_paired[found->second[0]] = true;
+    }
+  }
+  if (std::ranges::count(mine.is_paired, true) > 0) return counterparts;
+  if (const auto found = counterpart_of_lone(reference, candidate)) {
+    counterparts[0] = found;
+  } else if (const auto other = counterpart_of_lone(candidate, reference)) {
+    counterparts[*other] = 0;
+  }
+  return counterparts;
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,231 @@
+#include "analyzer/compare/tensor_verdict.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "analyzer/formats/printed_numbers.h"
+
+namespace layerdiff {
+namespace {
+
+// A printout that blurs more than this share of the largest value cannot vouch for a match.
+constexpr double kCoarseShare = 1e-3;
+// What reading and scaling a printed number can add to its error.
+constexpr double kParsingError = 1e-15;
+constexpr int64_t kBlock = 2048;
+constexpr size_t kMaxPermutedDimensions = 5;
+constexpr int64_t kLeastForProof = 6;
+
+struct Survey {
+  int64_t outside = 0;
+  int64_t worst = 0;  // the position that is furthest outside
+  double worst_excess = 0, worst_reference = 0, worst_candidate = 0;
+  bool needs_print_error = false;
+  double reference_print_error = 0, candidate_print_error = 0;
+  double largest = 0;
+};
+
+class Elements {
+ public:
+  Elements(const Array& array, std::span<const double> print_error)
+      : array_(array), print_error_(print_error) {}
+
+  void load(int64_t first, int64_t count) {
+    read_doubles(array_.dtype, array_.data.get() + first * info(info(array_.dtype).component).size, count,
+                 block_.data());
+  }
+  double value(int64_t position) const { return block_[position % kBlock]; }
+  double print_error(int64_t position) const { return print_error_.empty() ? 0 : print_error_[position]; }
+  bool is_wide_integer() const { return array_.dtype == DType::kInt64 || array_.dtype == DType::kUInt64; }
+  uint64_t bits(int64_t position) const {
+    return reinterpret_cast<const uint64_t*>(array_.data.get())[position];
+  }
+
+ private:
+  const Array& array_;
+  std::span<const double> print_error_;
+  std::array<double, kBlock> block_{};
+};
+
+// With `first_only`, stops soon after one element is outside.
+Survey survey(Elements theirs, Elements mine, int64_t count, Tolerance tolerance, bool first_only = false) {
+  Survey result;
+  // These do not survive conversion to double.
+  const bool are_wide_integers = theirs.is_wide_integer() && mine.is_wide_integer();
+  for (int64_t position = 0; position < count; ++position) {
+    if (position % kBlock == 0) {
+      if (first_only && result.outside > 0) break;
+      theirs.load(position, std::min(kBlock, count - position));
+      mine.load(position, std::min(kBlock, count - position));
+    }
+    const double a = theirs.value(position), b = mine.value(position);
+    double excess = a == b || (std::isnan(a) && std::isnan(b)) ? 0 : INFINITY;
+    if (std::isfinite(a) && std::isfinite(b)) {
+      double difference = std::abs(b - a), blur = theirs.print_error(position) + mine.print_error(position);
+      if (are_wide_integers) {
+        const uint64_t gap = theirs.bits(position) - mine.bits(position);
+        difference = std::max(difference, static_cast<double>(std::min(gap, -gap)));
+        blur = 0;
+      }
+      const double allowed = tolerance.atol + tolerance.rtol * std::abs(a);
+      excess = difference - allowed - (blur > 0 ? blur + kParsingError * std::abs(a) : 0);
+      result.needs_print_error |= difference > allowed;
+      result.largest = std::max(result.largest, std::abs(a));
+      if (blur > allowed) {
+        result.reference_print_error = std::max(result.reference_print_error, theirs.print_error(position));
+        result.candidate_print_error = std::max(result.candidate_print_error, mine.print_error(position));
+      }
+    }
+    result.outside += static_cast<int64_t>(excess > 0);
+    if (excess <= result.worst_excess) continue;
+    std::tie(result.worst, result.worst_excess, result.worst_reference, result.worst_candidate) =
+        std::tie(position, excess, a, b);
+  }
+  return result;
+}
+
+int64_t real_count(const Array& array) { return numel(array) * (is_complex(array.dtype) ? 2 : 1); }
+
+// The order of dimensions in which `shaped` holds the values of `other`.
+std::optional<std::vector<size_t>> find_order(const TensorData& shaped, const TensorData& other,
+                                              Tolerance tolerance) {
+  const Shape& shape = shaped.array.shape;
+  if (shape.size() > kMaxPermutedDimensions || numel(shape) < kLeastForProof) return std::nullopt;
+  if (!shaped.print_error.empty()) tolerance.atol += std::ranges::max(shaped.print_error);
+  std::vector<size_t> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  while (std::ranges::next_permutation(order).found) {
+    Shape permuted_shape;
+    bool moves_ones = false;
+    for (size_t dim = 0; dim < order.size(); ++dim) {
+      permuted_shape.push_back(shape[order[dim]]);
+      moves_ones |= shape[dim] == 1 && order[dim] != dim;
+    }
+    // Memory that was written out in another order keeps the shape, or has none.
+    const Shape given = squeezed(other.array.shape);
+    if (moves_ones || (other.has_shape && given != squeezed(permuted_shape) && given != squeezed(shape)))
+      continue;
+    const Array moved = permuted(shaped.array, order);
+    if (survey({moved, {}}, {other.array, other.print_error}, real_count(moved), tolerance, true).outside ==
+        0)
+      return order;
+  }
+  return std::nullopt;
+}
+
+bool explain_by_layout(const TensorData& reference, const TensorData& candidate, Tolerance tolerance,
+                       TensorVerdict& verdict) {
+  const bool from_reference = reference.has_shape || !candidate.has_shape;
+  const auto order = from_reference ? find_order(reference, candidate, tolerance)
+                                    : find_order(candidate, reference, tolerance);
+  if (!order) return false;
+  verdict.cause = "layout";
+  verdict.proof = fmt::format("{} after permute({}) agree with {}",
+                              from_reference ? "the reference's values" : "your values",
+                              fmt::join(*order, ", "), from_reference ? "yours" : "the reference's");
+  verdict.fix = "permute one side, and call contiguous() before writing out a tensor's memory";
+  return true;
+}
+
+std::string describe_size(const TensorData& data) {
+  const Shape& shape = data.array.shape;
+  if (data.has_shape) return fmt::format("the shape {}", to_string(shape));
+  return fmt::format("{} values{}", numel(shape),
+                     shape.size() == 2 ? fmt::format(" on {} lines", shape[0]) : "");
+}
+
+// Gives both one shape. False if no elements correspond.
+bool agree_on_shape(const TensorData& reference, const TensorData& candidate, Tolerance tolerance,
+                    TensorVerdict& verdict) {
+  const Shape theirs = squeezed(reference.array.shape), mine = squeezed(candidate.array.shape);
+  const std::string sizes = fmt::format("it has {} here and {} in the reference", describe_size(candidate),
+                                        describe_size(reference));
+  const bool are_shaped = reference.has_shape && candidate.has_shape;
+  if (numel(theirs) == numel(mine) &&
+      is_complex(reference.array.dtype) != is_complex(candidate.array.dtype)) {
+    verdict.cause = "unknown";
+    verdict.message = "it is complex on one side only";
+    return false;
+  }
+  if (are_shaped && theirs != mine) {
+    verdict.cause = "unknown";
+    verdict.message = sizes;
+    if (numel(theirs) == numel(mine)) explain_by_layout(reference, candidate, tolerance, verdict);
+    return false;
+  }
+  if (numel(theirs) != numel(mine)) {
+    verdict.doubt = sizes + "; the text may be cut short, or have a header or an index made of numbers";
+    return false;
+  }
+  if (theirs.size() == 2 && theirs != mine && theirs == Shape(mine.rbegin(), mine.rend()))
+    verdict.doubt = sizes + ", so one may be the other's transpose; write one value a line, or the same rows";
+  if (are_shaped && reference.array.shape != candidate.array.shape) verdict.notes.push_back(sizes);
+  const bool is_theirs = reference.has_shape || (!candidate.has_shape && theirs.size() >= mine.size());
+  const Shape& shape = (is_theirs ? reference : candidate).array.shape;
+  verdict.reference = reshaped(reference.array, shape);
+  verdict.candidate = reshaped(candidate.array, shape);
+  return true;
+}
+
+void explain_difference(const Survey& found, Tolerance tolerance, Metrics& metrics, TensorVerdict& verdict) {
+  // The largest difference may be one that the tolerance or the printing allows.
+  metrics.worst_index =
+      index_of(found.worst / (is_complex(verdict.reference.dtype) ? 2 : 1), verdict.reference.shape);
+  metrics.worst_reference = found.worst_reference;
+  metrics.worst_candidate = found.worst_candidate;
+  const bool is_non_finite = std::isinf(found.worst_excess);
+  verdict.cause = is_non_finite ? "non-finite" : "unknown";
+  verdict.message = fmt::format(
+      "{} of {} values {} outside atol {:g} and rtol {:g}; at {} it is {:.9g} here and {:.9g} in the "
+      "reference",
+      found.outside, real_count(verdict.reference), found.outside == 1 ? "is" : "are", tolerance.atol,
+      tolerance.rtol, to_string(metrics.worst_index), found.worst_candidate, found.worst_reference);
+  verdict.fix =
+      "record both programs with `layerdiff run` to tell rounding from a mistake, and to learn the cause";
+}
+
+// Values that agree although only one side is coarse really are that short.
+void check_printing(const Survey& found, TensorVerdict& verdict) {
+  const double limit = kCoarseShare * found.largest;
+  const bool is_coarse = std::max(found.reference_print_error, found.candidate_print_error) > limit;
+  const bool are_both_coarse = std::min(found.reference_print_error, found.candidate_print_error) > limit;
+  if (is_coarse && (found.needs_print_error || (are_both_coarse && numel(verdict.reference) > kFewNumbers))) {
+    verdict.doubt = fmt::format(
+        "it is printed with too few digits: a difference of up to {0:.1g} would not show; "
+        "print more digits, or accept that with --atol {0:.1g}",
+        verdict.print_error);
+  }
+}
+
+}  // namespace
+
+TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candidate, Tolerance tolerance) {
+  TensorVerdict verdict{reference.array, candidate.array};
+  if (!agree_on_shape(reference, candidate, tolerance, verdict)) return verdict;
+  Metrics metrics = measure(verdict.reference, verdict.candidate);
+  const Survey found =
+      survey({reference.array, reference.print_error}, {candidate.array, candidate.print_error},
+             real_count(reference.array), tolerance);
+  verdict.outside = found.outside;
+  verdict.print_error = found.reference_print_error + found.candidate_print_error;
+  metrics.identical &= reference.print_error.empty() && candidate.print_error.empty();  // text has no bits
+  if (found.outside > 0) {
+    explain_difference(found, tolerance, metrics, verdict);
+    if (explain_by_layout(reference, candidate, tolerance, verdict))
+      verdict.message = "it has the same values in another order";
+  } else {
+    check_printing(found, verdict);
+    if (metrics.max_abs > 0 && found.largest < tolerance.atol)
+      verdict.notes.push_back(
+          fmt::format("all its values are below the tolerance; it is off by rel {:.1e}", metrics.rel_l2));
+  }
+  verdict.metrics = std::move(metrics);
+  return verdict;
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,207 @@
+#include "analyzer/explain/findings.h"
+
+#include <fmt/format.h>
+
+#include <climits>
+
+#include "analyzer/align/neighbourhood.h"
+
+namespace layerdiff {
+namespace {
+
+Precision coarsest_in_run(const Program& program, StepId begin, StepId end) {
+  Precision precision;
+  for (StepId id = begin; id < end; ++id) {
+    if (!program.steps[id].kind->copies)
+      precision = coarser(precision, precision_of(program, program.steps[id]));
+  }
+  return precision;
+}
+
+Explanation reduced_precision(const Judgement& judgement, const Metrics& metrics) {
+  const Precision &theirs = judgement.reference_precision, &mine = judgement.candidate_precision;
+  const Precision coarse = coarser(theirs, mine);
+  const double error = std::isnan(judgement.own_error) ? metrics.rel_l2 : judgement.own_error;
+  return {
+      .cause = "precision",
+      .message = fmt::format("your program computes in {} and the reference in {}", mine.name, theirs.name),
+      .proof =
+          fmt::format("both sides run the same computation, and the error here is {:.2g} x the epsilon of {}",
+                      error / coarse.epsilon, coarse.name),
+      .fix = coarse.name == "TF32" ? "set allow_tf32 alike in both programs (Python's setting does not reach "
+                                     "C++), or pass --allow precision"
+                                   : "use one dtype on both sides, or pass --allow precision",
+      .signature = mine.name + theirs.name,
+      .spreads = true};
+}
+
+// Whether the two best scores of the call before are closer than the two sides are.
+bool follows_near_tie(const Assessment& assessment, size_t run_pair) {
+  const auto& links = assessment.bench().alignment.links;
+  for (size_t index = 0; index < links.size(); ++index) {
+    const auto& metrics = assessment.metrics(index);
+    if (links[index].run_pair + 1 != run_pair || links[index].role != LinkRole::kOutput || !metrics) continue;
+    const auto logits = readable_values(assessment.bench().pair.reference, links[index].reference);
+    if (!logits || logits->shape.empty() || logits->shape.back() < 2 || numel(*logits) == 0) continue;
+    const Array numbers = to_doubles(*logits);
+    const auto last_row = doubles(numbers).last(logits->shape.back());
+    std::vector<double> best(last_row.begin(), last_row.end());
+    std::ranges::partial_sort(best, best.begin() + 2, std::greater<>());
+    if (best[0] - best[1] <= 2 * metrics->max_abs) return true;
+  }
+  return false;
+}
+
+// Whether the step is in the region of another link of this call, and that one agrees.
+bool serves_others(const Assessment& assessment, size_t link, StepId step) {
+  const auto& links = assessment.bench().alignment.links;
+  const auto call = std::ranges::equal_range(links, links[link].run_pair, {}, &Link::run_pair);
+  return std::ranges::any_of(call, [&](const Link& other) {
+    const auto index = static_cast<size_t>(&other - links.data());
+    return assessment.judgement(index).status == Status::kAgrees && !other.is_state &&
+           std::ranges::binary_search(assessment.regions(index).reference.steps, step);
+  });
+}
+
+Explanation chance(const std::string& steps, bool is_random) {
+  if (is_random) {
+    return {.cause = "random",
+            .message = steps + " draws other numbers on the two sides",
+            .fix = "seed both programs alike, or load the same numbers in both",
+            .signature = steps,
+            .spreads = true};
+  }
+  return {.cause = "near-tie",
+          .message = "rounding decides a near tie in " + steps + " the other way",
+          .proof = "on your inputs both sides compute the same",
+          .fix = "nothing is wrong with the port; try another input",
+          .signature = steps,
+          .spreads = true};
+}
+
+}  // namespace
+
+void FindingCollector::add(const Trial& trial, Explanation explanation, bool is_warning) {
+  Blame blamed = blame(trial, explanation);
+  const int64_t index = &trial.link - trial.alignment.links.data();
+  const std::pair order(blamed.place.run, explanation.at_input ? kNone : index);
+  occurrences_.push_back({std::move(blamed), std::move(explanation), trial.reference_steps,
+                          trial.candidate_steps, order, is_warning});
+  if (!is_repeat_) occurrences_.back().link = index;
+}
+
+void FindingCollector::add_difference(const Assessment& assessment, size_t index) {
+  const Link& link = assessment.bench().alignment.links[index];
+  const RunPair& run_pair = assessment.bench().alignment.run_pairs[link.run_pair];
+  // A mistake stays in the cache, where it looks different at every later step.
+  if (const StepId origin = pair_.reference.origin(link.reference);
+      origin != kNone && link.role != LinkRole::kInput && (run_pair.generation_step >= 0 || run_pair.part)) {
+    const auto [known, is_new] = first_in_generation_.try_emplace(
+        pair_.reference.steps[origin].scope().module, occurrences_.size(), link.run_pair);
+    if (const auto [first, first_call] = known->second; first_call != link.run_pair) {
+      Occurrence again = occurrences_[first];
+      again.blame.place.run = again.order.first = run_pair.run->number;
+      again.order.second = INT_MAX;
+      return occurrences_.push_back(std::move(again));
+    }
+  }
+  Trial trial(assessment.bench(), index, assessment.regions(index));
+  Suspect suspect{trial, assessment.judgement(index)};
+  Explanation explanation = explain(suspect);
+  if (is_repeat_) {
+    const int64_t call = pair_.candidate.steps[run_pair.candidate_entry].scope().run;
+    explanation.message += fmt::format(" (in your program's run {}, which repeats an earlier input)", call);
+  }
+  // A mask that is right for other layers is not the mistake; this layer's use of it is.
+  if (const StepId culprit = explanation.reference_step; culprit != kNone &&
+                                                         !pair_.reference.steps[culprit].follows_layer &&
+                                                         serves_others(assessment, index, culprit)) {
+    explanation.reference_step = explanation.candidate_step = kNone;
+  }
+  add(trial, std::move(explanation), false);
+}
+
+// The token may have left LibTorch as a number, so that no replay shows how it follows from the logits.
+void FindingCollector::add_fork(const Assessment& assessment, size_t index) {
+  Trial trial(assessment.bench(), index, assessment.regions(index));
+  if (trial.regions.reference.frontier.empty() || trial.link.misshapen) {
+    if (std::ranges::any_of(occurrences_, std::not_fn(&Occurrence::is_warning))) return;
+    if (follows_near_tie(assessment, trial.link.run_pair))
+      return add(trial, chance("the choice of the next token", false), true);
+  }
+  add_difference(assessment, index);
+}
+
+void FindingCollector::add(const Assessment& assessment, bool is_repeat) {
+  const Alignment& alignment = assessment.bench().alignment;
+  is_repeat_ = is_repeat;
+  first_in_generation_.clear();
+  std::map<size_t, bool> precisions_differ;
+  for (size_t index = 0; index < alignment.links.size(); ++index) {
+    const Judgement& judgement = assessment.judgement(index);
+    const Link& link = alignment.links[index];
+    const RunPair& run_pair = alignment.run_pairs[link.run_pair];
+    const auto& metrics = assessment.metrics(index);
+    bool is_coarser = judgement.reference_precision.name != judgement.candidate_precision.name &&
+                      coarser(judgement.reference_precision, judgement.candidate_precision).is_reduced();
+    if (is_coarser) {
+      // Two models in bfloat16 may well take different steps in float32.
+      const auto [known, is_new] = precisions_differ.try_emplace(link.run_pair);
+      if (is_new) {
+        const Precision theirs =
+            coarsest_in_run(pair_.reference, run_pair.run->steps.front(), run_pair.run->steps.back() + 1);
+        known->second =
+            !theirs.is_reduced() ||
+            theirs.name != coarsest_in_run(pair_.candidate, run_pair.candidate_entry, run_pair.end).name;
+      }
+      is_coarser = known->second;
+    }
+    const bool agrees = judgement.status == Status::kAgrees;
+    if (judgement.status == Status::kDiffers) {
+      run_pair.forks ? add_fork(assessment, index) : add_difference(assessment, index);
+    }
+    if (!agrees || !(is_coarser || judgement.flipped || judgement.random)) continue;
+
+    Trial trial(assessment.bench(), index, assessment.regions(index));
+    if (is_coarser && metrics)
+      add(trial, reduced_precision(judgement, *metrics), link.role == LinkRole::kAfterwards);
+    if (judgement.flipped || judgement.random)
+      add(trial, chance(list_steps(pair_.reference, trial.reference_steps), judgement.random), true);
+  }
+  if (!is_repeat) add_raw_reads(alignment);
+}
+
+void FindingCollector::add_raw_reads(const Alignment& alignment) {
+  const Program& candidate = pair_.candidate;
+  for (const Access& access : candidate.accesses) {
+    if (access.record->kind != AccessKind::kPointer) continue;
+    const auto later = std::ranges::find_if(
+        alignment.run_pairs.rbegin(), alignment.run_pairs.rend(),
+        [&](const RunPair& run_pair) { return run_pair.candidate_entry < access.next_step; });
+    const StepId origin = candidate.origin(access.node);
+    if (origin == kNone || later == alignment.run_pairs.rend()) continue;
+    const auto is_free = [&](StepId id) { return alignment.matching.reference_of(id) == kNone; };
+    if (is_free(origin) && std::ranges::all_of(reach(candidate, {origin}, &Step::parents, is_free), is_free))
+      continue;
+
+    const Geometry& geometry = candidate.geometry(access.node);
+    Occurrence occurrence{.order = {later->run->number, INT_MAX}, .is_warning = true};
+    occurrence.blame.place = place_of(pair_.reference, 0, later->run->number);
+    occurrence.blame.place.module = kOutputModule;
+    occurrence.blame.candidate_site = access.record->scope.site;
+    occurrence.explanation = {.cause = "raw-read",
+                              .message = fmt::format("your program takes a pointer into a {} result whose "
+                                                     "strides are {}, so its elements are not in order",
+                                                     to_string(geometry.shape), to_string(geometry.strides)),
+                              .proof = "the strides show it; accessor<>() takes the same pointer and is safe",
+                              .fix = "call .contiguous() before data_ptr()",
+                              .signature = std::to_string(access.record->scope.site)};
+    occurrences_.push_back(std::move(occurrence));
+  }
+}
+
+void FindingCollector::finish(const std::set<std::string>& allowed_causes, Report& report) const {
+  add_findings(pair_, occurrences_, allowed_causes, report);
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,146 @@
+#include "analyzer/explain/grouping.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <ranges>
+#include <regex>
+
+#include "analyzer/graph/source_location.h"
+
+namespace layerdiff {
+namespace {
+
+using Group = std::vector<const Occurrence*>;
+
+// The same slip in this many layers is one mistake, however the layers are named.
+constexpr size_t kManyLayers = 4;
+constexpr size_t kManyBlocks = 3;
+constexpr size_t kSpanListed = 8;
+
+std::string without_indices(const std::string& name) {
+  static const std::regex kIndex(R"(\d+(?=\.)|\.\d+$)");
+  return name.size() > 256 ? name : std::regex_replace(name, kIndex, "*");
+}
+
+template <typename T>
+void add_once(std::vector<T>& items, const T& item) {
+  if (std::ranges::find(items, item) == items.end()) items.push_back(item);
+}
+
+std::set<ModuleId> modules_of(const Group& group) {
+  std::set<ModuleId> modules;
+  for (const Occurrence* occurrence : group) modules.insert(occurrence->blame.module);
+  return modules;
+}
+
+// A mistake in a block's code shows in that layer of every block.
+bool spares_no_block(const Pair& pair, const Group& group) {
+  const std::set<ModuleId> modules = modules_of(group);
+  const Place& place = group[0]->blame.place;
+  const std::string pattern = without_indices(place.module);
+  const Program& reference = pair.reference;
+  const auto is_spared = [&](const Call& call) {
+    return call.run == place.run && !modules.contains(call.module) &&
+           reference.trace.modules[call.module].type == place.type &&
+           without_indices(reference.module_name(call.module)) == pattern;
+  };
+  return group[0]->explanation.cause != "unknown" &&
+         std::ranges::all_of(modules,
+                             [&](ModuleId module) {
+                               return module == group[0]->blame.module ||
+                                      without_indices(reference.module_name(module)) == pattern;
+                             }) &&
+         std::ranges::none_of(reference.calls, is_spared);
+}
+
+bool is_one_mistake(const Pair& pair, const Group& group) {
+  const size_t modules = modules_of(group).size();
+  const Explanation& first = group[0]->explanation;
+  if (first.spreads || modules >= kManyLayers) return true;
+  if (first.cause == "weights" && first.signature == "misplaced" && modules == 2) {
+    // Two layers that hold each other's weights.
+    const auto names = [](const Occurrence* a, const Occurrence* b) {
+      return a->explanation.message.find("reference's " + b->blame.place.module + ".") != std::string::npos;
+    };
+    const Occurrence* other = *std::ranges::find_if(group, [&](const Occurrence* occurrence) {
+      return occurrence->blame.module != group[0]->blame.module;
+    });
+    return names(group[0], other) && names(other, group[0]);
+  }
+  return spares_no_block(pair, group);
+}
+
+Finding to_finding(const Pair& pair, const Group& group) {
+  const Occurrence& first = *group[0];
+  const Explanation& explanation = first.explanation;
+  Finding finding{first.blame.place, "", explanation.cause, explanation.message, explanation.proof,
+                  explanation.fix};
+  for (const Occurrence* occurrence : group) {
+    add_once(finding.layers, occurrence->blame.place.module);
+    add_once(finding.runs, occurrence->blame.place.run);
+  }
+  finding.link = first.link;
+  if (explanation.proof.empty() && !first.blame.span.empty()) {
+    std::vector<std::string> names;
+    for (const ModuleId module : first.blame.span | std::views::take(kSpanListed))
+      names.push_back(pair.reference.module_name(module));
+    finding.message += fmt::format("; the region spans {}{}", fmt::join(names, ", "),
+                                   first.blame.span.size() > kSpanListed ? " and more" : "");
+  }
+  for (const StepId id : first.reference_steps)
+    finding.reference_operators.push_back(pair.reference.steps[id].schema->name);
+  if (!explanation.at_input) {
+    for (const StepId id : first.candidate_steps)
+      finding.candidate_operators.push_back(pair.candidate.steps[id].schema->name);
+  }
+  const bool is_extra = first.reference_steps.empty() && !finding.candidate_operators.empty();
+  if (is_extra || (first.blame.reference_step == kNone && first.blame.candidate_step != kNone)) {
+    finding.op = pair.candidate.steps[first.blame.candidate_step].schema->name;
+  } else if (first.blame.reference_step != kNone) {
+    finding.op = pair.reference.steps[first.blame.reference_step].schema->name;
+  }
+  finding.reference_source = source_location(pair.reference.trace, first.blame.reference_site);
+  finding.candidate_source = source_location(pair.candidate.trace, first.blame.candidate_site);
+  return finding;
+}
+
+}  // namespace
+
+void add_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
+                  const std::set<std::string>& allowed_causes, Report& report) {
+  using Key = std::tuple<bool, std::string, std::string>;
+  std::map<Key, Group> by_pattern, alike;
+  for (const Occurrence& occurrence : occurrences)
+    by_pattern[{occurrence.is_warning, occurrence.explanation.cause,
+                without_indices(occurrence.blame.place.module)}]
+        .push_back(&occurrence);
+  for (const auto& [key, group] : by_pattern) {
+    // One mistake in every block can be proved in other words where a block's regions are cut otherwise.
+    const bool is_in_every_block = !group[0]->explanation.spreads && spares_no_block(pair, group) &&
+                                   modules_of(group).size() >= kManyBlocks;
+    for (const Occurrence* occurrence : group) {
+      const Explanation& explanation = occurrence->explanation;
+      alike[{occurrence->is_warning, explanation.cause,
+             (is_in_every_block ? group[0]->explanation : explanation).signature}]
+          .push_back(occurrence);
+    }
+  }
+  std::vector<Group> groups;
+  for (auto& [key, group] : alike) {
+    std::ranges::sort(group, {},
+                      [](const Occurrence* occurrence) { return std::pair(occurrence->order, occurrence); });
+    std::map<std::pair<std::string, std::optional<std::string>>, Group> by_module;
+    for (const Occurrence* occurrence : group)
+      by_module[{occurrence->blame.place.module, occurrence->blame.place.model}].push_back(occurrence);
+    if (is_one_mistake(pair, group)) by_module = {{{}, group}};
+    for (auto& [module, members] : by_module) groups.push_back(std::move(members));
+  }
+  std::ranges::stable_sort(groups, {}, [](const Group& group) { return group[0]->order; });
+  for (const Group& group : groups) {
+    const bool is_warning = group[0]->is_warning || allowed_causes.contains(group[0]->explanation.cause);
+    (is_warning ? report.warnings : report.findings).push_back(to_finding(pair, group));
+  }
+}
+
+}  // namespace layerdiff

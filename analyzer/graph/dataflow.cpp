@@ -1,0 +1,134 @@
+#include "analyzer/graph/dataflow.h"
+
+#include <algorithm>
+
+namespace layerdiff {
+namespace {
+
+// A cache is written once for each token, and only its latest writes say what follows what.
+constexpr size_t kLatestWrites = 16;
+constexpr size_t kLatestUnread = 8;
+
+bool only_moves(const Step& step) {
+  return step.kind->copies || is_one_of(step.kind->family, {"cat", "stack", "hstack", "vstack", "index",
+                                                            "index_select", "repeat", "repeat_interleave"});
+}
+
+class Connector {
+ public:
+  explicit Connector(Program& program) : program_(program) {
+    for (const Event& event : program.trace.events) {
+      const auto* enter = std::get_if<Enter>(&event);
+      if (enter == nullptr) continue;
+      announced_runs_.insert(enter->scope.run);
+      for (const NamedTensor& input : enter->inputs) inputs_.insert(input.tensor.snapshot);
+    }
+  }
+
+  void connect(StepId id) {
+    Step& step = program_.steps[id];
+    step.is_stored =
+        step.operands.empty() ||
+        (only_moves(step) && std::ranges::all_of(step.operands, [&](const Operand& operand) {
+           return program_.is_stored(operand.node) || !is_inexact(program_.geometry(operand.node).dtype);
+         }));
+    step.is_stored |= scales_matrix(step);
+    if (step.kind->copies) return;
+    for (Operand& operand : step.operands) {
+      operand.is_weight = is_weight(step, operand);
+      if (!operand.is_weight) add_writers(id, operand.node);
+    }
+    std::erase_if(unread_, [&](StepId earlier) {
+      return !program_.steps[earlier].children.empty() ||
+             program_.steps[earlier].scope().run != step.scope().run;
+    });
+    if (step.parents.empty()) assume_parents(id);
+    if (unread_.size() == kLatestUnread) unread_.erase(unread_.begin());
+    unread_.push_back(id);
+  }
+
+ private:
+  // As a port folds a constant factor into a weight at start-up.
+  bool scales_matrix(const Step& step) const {
+    if (step.scope().run != kNoRun || !is_one_of(step.kind->family, {"mul", "div"}) || step.operands.empty())
+      return false;
+    const NodeId matrix = step.operands[0].node;
+    return program_.geometry(matrix).shape.size() == 2 && program_.origin(matrix) == kNone &&
+           program_.geometry(matrix).dense_bytes() == program_.snapshot(matrix).bytes &&
+           (step.operands.size() == 1 || program_.geometry(step.operands[1].node).shape.empty());
+  }
+
+  bool is_weight(const Step& step, const Operand& operand) const {
+    const Geometry& layout = program_.geometry(operand.node);
+    if (!is_inexact(layout.dtype)) return false;
+    const StepId writer = program_.origin(operand.node);
+    if (writer != kNone && program_.steps[writer].scope().run != kNoRun) return false;
+    if (program_.parameter(operand.node) != nullptr) return true;
+    const std::string& name = step.argument_name(operand);
+    if (is_weight_argument(name)) return true;
+    return step.kind->family == "product" && program_.is_stored(operand.node) && layout.shape.size() <= 2 &&
+           (is_one_of(name, {"other", "mat2", "mat"}) || &operand == find_bias(step));
+  }
+
+  void add_edge(StepId parent, StepId child) {
+    std::vector<StepId>& parents = program_.steps[child].parents;
+    if (parent == kNone || std::ranges::find(parents, parent) != parents.end()) return;
+    parents.push_back(parent);
+    program_.steps[parent].children.push_back(child);
+  }
+
+  void add_writers(StepId reader, NodeId node) {
+    const StepId origin = program_.origin(node);
+    if (origin == kNone || !program_.steps[origin].kind->copies) return add_edge(origin, reader);
+    size_t count = 0;
+    program_.for_each_write(program_.source(node), [&](Program::Write write) {
+      const Step& step = program_.steps[write.step];
+      const bool is_copy = step.kind->copies && !step.operands.empty();
+      add_edge(is_copy ? program_.origin(step.operands[0].node) : write.step, reader);
+      return ++count < kLatestWrites;
+    });
+  }
+
+  // A fused kernel is not seen. It must have read the results that nothing else has.
+  void assume_parents(StepId id) {
+    Step& step = program_.steps[id];
+    if (!announced_runs_.contains(step.scope().run)) return;
+    for (const Operand& operand : step.operands) {
+      const Geometry& layout = program_.geometry(operand.node);
+      const SnapshotId snapshot = program_.snapshot_id(program_.source(operand.node));
+      if (operand.is_weight || !is_inexact(layout.dtype) || layout.shape.size() < 2 ||
+          inputs_.contains(snapshot) || program_.parameter(operand.node) != nullptr) {
+        continue;
+      }
+      const auto [known, is_new] = assumed_.try_emplace(snapshot, unread_);
+      if (is_new) unread_.clear();
+      for (const StepId parent : known->second) {
+        if (program_.steps[parent].scope().run != step.scope().run) continue;
+        add_edge(parent, id);
+        step.follows_unseen_code = true;
+      }
+    }
+  }
+
+  Program& program_;
+  std::set<int64_t> announced_runs_;
+  std::set<SnapshotId> inputs_;
+  std::vector<StepId> unread_;
+  std::unordered_map<SnapshotId, std::vector<StepId>> assumed_;
+};
+
+}  // namespace
+
+void connect_steps(Program& program) {
+  Connector connector(program);
+  for (StepId id = 0; id < std::ssize(program.steps); ++id) connector.connect(id);
+}
+
+void declare_weight(Program& program, StepId step, NodeId node) {
+  for (Operand& operand : program.steps[step].operands) operand.is_weight |= operand.node == node;
+  const StepId origin = program.origin(node);
+  if (origin != kNone && std::erase(program.steps[step].parents, origin) > 0)
+    std::erase(program.steps[origin].children, step);
+}
+
+}  // namespace layerdiff

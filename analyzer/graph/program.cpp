@@ -1,0 +1,172 @@
+#include "analyzer/graph/program.h"
+
+#include <algorithm>
+
+#include "analyzer/graph/calls.h"
+#include "analyzer/graph/dataflow.h"
+#include "analyzer/graph/nn_scopes.h"
+#include "analyzer/tensor/stored_values.h"
+
+namespace layerdiff {
+
+bool Step::has_weights() const { return std::ranges::any_of(operands, &Operand::is_weight); }
+
+const Operand* find_bias(const Step& step) {
+  const auto found = std::ranges::find_if(step.operands, [&](const Operand& operand) {
+    return step.argument_name(operand) ==
+           (is_one_of(step.schema->name, {"aten::addmm", "aten::addmv"}) ? "self" : "bias");
+  });
+  return found == step.operands.end() ? nullptr : &*found;
+}
+
+Program::Program(ProcessTrace recorded)
+    : trace(std::move(recorded)),
+      store_(std::make_unique<TensorStore>(trace)),
+      nodes_on_(trace.snapshots.size()),
+      writer_(trace.snapshots.size(), kNone) {
+  std::ranges::transform(trace.schemas, std::back_inserter(kinds_), kind_of);
+  infer_nn_scopes(trace);
+  CallCollector collector(*this);
+  for (const Event& event : trace.events) {
+    if (const auto* op = std::get_if<Operator>(&event)) {
+      add_operator(*op);
+    } else if (const auto* settings = std::get_if<Settings>(&event)) {
+      last_settings = settings;
+    } else if (const auto* parameter = std::get_if<Parameter>(&event)) {
+      parameters.push_back(parameter);
+      parameters_by_storage_.emplace(trace.snapshots[parameter->tensor.snapshot].storage, parameter);
+    } else if (const auto* access = std::get_if<RawAccess>(&event)) {
+      accesses.push_back({access, node_for(access->tensor), static_cast<StepId>(steps.size())});
+    }
+    collector.add(event);
+  }
+  forget_how_weights_were_made();
+  connect_steps(*this);
+  collector.finish();
+}
+
+NodeId Program::node_for(const Tensor& tensor) {
+  const uint64_t place = (uint64_t{tensor.snapshot} << 32) ^ static_cast<uint64_t>(tensor.geometry.offset) ^
+                         (static_cast<uint64_t>(tensor.geometry.numel()) << 16);
+  for (auto [known, last] = nodes_by_place_.equal_range(place); known != last; ++known) {
+    if (nodes[known->second].tensor == tensor) return known->second;
+  }
+  const auto node = static_cast<NodeId>(nodes.size());
+  nodes_by_place_.emplace(place, node);
+  nodes_on_[tensor.snapshot].push_back(node);
+  nodes.push_back({tensor});
+  return node;
+}
+
+void Program::add_operator(const Operator& op) {
+  Step step{&op, &trace.schemas[op.schema], &kinds_[op.schema], last_settings};
+  for (size_t argument = 0; argument < op.arguments.size(); ++argument) {
+    size_t item = 0;
+    for_each_tensor(op.arguments[argument], [&](const Tensor& tensor) {
+      const NodeId node = node_for(tensor);
+      if (step.schema->arguments[argument].read) step.operands.push_back({argument, item++, node});
+    });
+  }
+  if (op.threw) return;
+  // The order is the replay engine's: results first.
+  const auto add_output = [&](const Tensor& tensor) {
+    const size_t known = nodes.size();
+    const NodeId node = node_for(tensor);
+    if (std::ranges::find(op.written, tensor) == op.written.end()) {
+      if (nodes.size() > known) nodes[node].viewed_in = &op.scope;
+    } else if (std::ranges::find(step.outputs, node) == step.outputs.end()) {
+      step.outputs.push_back(node);
+    }
+  };
+  for (const Value& result : op.results) for_each_tensor(result, add_output);
+  std::ranges::for_each(op.written, add_output);
+  if (step.outputs.empty() || step.kind->uninitialised) return;
+
+  // Dataflow runs forwards in any real trace; in a damaged one it might form a loop.
+  const SnapshotId first = std::ranges::min(op.written, {}, &Tensor::snapshot).snapshot;
+  if (std::ranges::any_of(step.operands, [&](const Operand& in) { return snapshot_id(in.node) >= first; }))
+    return;
+  for (const NodeId output : step.outputs) writer_[snapshot_id(output)] = static_cast<StepId>(steps.size());
+  steps.push_back(std::move(step));
+}
+
+// Whatever built or loaded a weight is no part of the computation.
+void Program::forget_how_weights_were_made() {
+  for (SnapshotId id = 1; id < writer_.size(); ++id) {
+    if (writer_[id] != kNone && steps[writer_[id]].scope().run == kNoRun &&
+        parameters_by_storage_.contains(trace.snapshots[id].storage)) {
+      writer_[id] = kNone;
+    }
+  }
+}
+
+void Program::for_each_write(NodeId node, const std::function<bool(Write)>& visit) const {
+  for (SnapshotId id = snapshot_id(node); id != 0 && writer_[id] != kNone; id = trace.snapshots[id].base) {
+    const auto& outputs = steps[writer_[id]].outputs;
+    const NodeId output = *std::ranges::find(outputs, id, [&](NodeId out) { return snapshot_id(out); });
+    const bool is_whole = covers(geometry(output), geometry(node));
+    if (!is_whole && !may_overlap(geometry(output), geometry(node))) continue;
+    if (!visit({writer_[id], output}) || is_whole) return;
+  }
+}
+
+std::vector<Program::Write> Program::writes(NodeId node) const {
+  std::vector<Write> found;
+  for_each_write(node, [&](Write write) {
+    found.push_back(write);
+    return true;
+  });
+  std::ranges::reverse(found);
+  return found;
+}
+
+// With no output if it was the storage's only write.
+Program::Write Program::last_write(NodeId node) const {
+  if (snapshot(node).base == 0) return {writer_[snapshot_id(node)], kNone};
+  Write last{kNone, kNone};
+  for_each_write(node, [&](Write write) {
+    last = write;
+    return false;
+  });
+  return last;
+}
+
+NodeId Program::source(NodeId node) const {
+  for (;;) {
+    const auto [step, output] = last_write(node);
+    if (step == kNone || !steps[step].kind->copies || steps[step].operands.empty() ||
+        (output != kNone && !covers(geometry(output), geometry(node)))) {
+      return node;
+    }
+    node = steps[step].operands[0].node;
+  }
+}
+
+const Parameter* Program::parameter(NodeId node) const {
+  node = source(node);
+  const auto [first, last] = parameters_by_storage_.equal_range(snapshot(node).storage);
+  const auto found = std::find_if(first, last, [&](const auto& entry) {
+    return may_overlap(entry.second->tensor.geometry, geometry(node));
+  });
+  return found == last ? nullptr : found->second;
+}
+
+std::string Program::parameter_name(const Parameter& parameter) const {
+  if (const auto given = given_names.find(&parameter); given != given_names.end()) return given->second;
+  const std::string& module = module_name(parameter.module);
+  return module.empty() ? parameter.name : module + "." + parameter.name;
+}
+
+ModuleId Program::root_of(ModuleId module) const {
+  while (trace.modules[module].parent != 0) module = trace.modules[module].parent;
+  return module;
+}
+
+ModuleId Program::common_ancestor(ModuleId a, ModuleId b) const {
+  while (a != b) (a > b ? a : b) = trace.modules[std::max(a, b)].parent;  // a parent's id is the smaller
+  return a;
+}
+
+Array Program::values(const Tensor& tensor) const { return read_array(*store_, tensor); }
+
+}  // namespace layerdiff

@@ -1,0 +1,165 @@
+// One recorded process as a dataflow graph.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "analyzer/graph/operators.h"
+#include "analyzer/tensor/array.h"
+#include "analyzer/tensor/overlap.h"
+#include "recorder/tensor_store.h"
+
+namespace layerdiff {
+
+// Both count in execution order.
+using NodeId = int;
+using StepId = int;
+constexpr int kNone = -1;
+
+// A tensor: a geometry over a snapshot. Views are nodes, and no steps.
+struct Node {
+  Tensor tensor;
+  const Scope* viewed_in = nullptr;  // where a view operator made it
+};
+
+struct Operand {
+  size_t argument = 0;
+  size_t item = 0;  // within a list
+  NodeId node = kNone;
+  bool is_weight = false;
+};
+
+// An operator that wrote values.
+struct Step {
+  const Operator* op = nullptr;
+  const Schema* schema = nullptr;
+  const OperatorKind* kind = nullptr;
+  const Settings* settings = nullptr;
+  std::vector<Operand> operands;  // those whose values it reads
+  std::vector<NodeId> outputs;
+  std::vector<StepId> parents;  // past views and copies; none for a copy
+  std::vector<StepId> children;
+  bool is_stored = false;            // it only fills a tensor, or rearranges stored ones
+  bool follows_layer = false;        // it is a layer, or computes on the result of one
+  bool follows_unseen_code = false;  // so its parents are assumed
+
+  const Scope& scope() const { return op->scope; }
+  const std::string& argument_name(const Operand& operand) const {
+    return schema->arguments[operand.argument].name;
+  }
+  bool has_weights() const;
+  bool is_random() const { return layerdiff::is_random(*schema, *op); }
+};
+
+// Whether the step takes rows out of a table.
+inline bool is_lookup(const Step& step) {
+  return is_one_of(step.kind->family, {"embedding", "index", "index_select", "gather"});
+}
+
+inline bool is_same_kind(const Step& a, const Step& b) {
+  const bool any_embedding = a.kind->family == "embedding" || b.kind->family == "embedding";
+  return a.kind->family == b.kind->family || (any_embedding && is_lookup(a) && is_lookup(b));
+}
+
+// Null if the step has none.
+const Operand* find_bias(const Step& step);
+
+struct NamedNode {
+  std::string name;
+  NodeId node = kNone;
+};
+
+// One call of a module.
+struct Call {
+  ModuleId module = 0;
+  int64_t run = kNoRun;
+  std::vector<NamedNode> outputs;
+};
+
+// One call of a model.
+struct Run {
+  int64_t number = 0;
+  ModuleId module = 0;  // 0 for plain tensor code
+  std::string method;
+  std::vector<StepId> steps;
+  std::vector<NamedNode> inputs;
+  std::vector<NamedNode> outputs;
+  bool inputs_announced = false;  // by the host, and not inferred from dataflow
+  bool outputs_announced = false;
+  bool threw = false;
+};
+
+struct Access {
+  const RawAccess* record = nullptr;
+  NodeId node = kNone;
+  StepId next_step = 0;
+};
+
+class Program {
+ public:
+  explicit Program(ProcessTrace recorded);
+  Program(const Program&) = delete;
+
+  ProcessTrace trace;
+  std::deque<Node> nodes;  // references stay valid as views are added
+  std::vector<Step> steps;
+  std::vector<Call> calls;  // in the order in which they ended
+  std::map<int64_t, Run> runs;
+  std::set<ModuleId> models;  // those that ran
+  std::vector<Access> accesses;
+  std::vector<const Parameter*> parameters;
+  std::map<const Parameter*, std::string> given_names;  // by the user
+  const Settings* last_settings = nullptr;
+
+  NodeId node_for(const Tensor& tensor);
+  const Geometry& geometry(NodeId node) const { return nodes[node].tensor.geometry; }
+  int64_t numel(NodeId node) const { return geometry(node).numel(); }
+  SnapshotId snapshot_id(NodeId node) const { return nodes[node].tensor.snapshot; }
+  const StoredSnapshot& snapshot(NodeId node) const { return trace.snapshots[snapshot_id(node)]; }
+  const std::vector<NodeId>& nodes_on(SnapshotId snapshot) const { return nodes_on_[snapshot]; }
+
+  struct Write {
+    StepId step;
+    NodeId output;
+  };
+  // The writes that made up the node's values, oldest first. Empty for an input, a weight or a constant.
+  std::vector<Write> writes(NodeId node) const;
+  // The same, newest first, for as long as `visit` returns true.
+  void for_each_write(NodeId node, const std::function<bool(Write)>& visit) const;
+  // The node itself, or what it is a copy of.
+  NodeId source(NodeId node) const;
+  // The step that computed the values, past views and copies. A copy only if it wrote just some of them.
+  StepId origin(NodeId node) const { return last_write(source(node)).step; }
+  // An input, a weight or a constant, perhaps rearranged.
+  bool is_stored(NodeId node) const { return origin(node) == kNone || steps[origin(node)].is_stored; }
+
+  const Parameter* parameter(NodeId node) const;
+  std::string parameter_name(const Parameter& parameter) const;
+  const std::string& module_name(ModuleId module) const { return trace.modules[module].name; }
+  ModuleId root_of(ModuleId module) const;
+  // 0 if they belong to different models.
+  ModuleId common_ancestor(ModuleId a, ModuleId b) const;
+
+  bool has_values(NodeId node) const { return store_->has(nodes[node].tensor); }
+  std::optional<Hash> storage_hash(NodeId node) const { return store_->storage_hash(nodes[node].tensor); }
+  // Throws DamagedTrace, and keeps the first such failure for the report.
+  Array values(const Tensor& tensor) const;
+  Array values(NodeId node) const { return values(nodes[node].tensor); }
+  const TensorStore& store() const { return *store_; }
+
+ private:
+  void add_operator(const Operator& op);
+  void forget_how_weights_were_made();
+  Write last_write(NodeId node) const;
+
+  std::unique_ptr<TensorStore> store_;
+  std::vector<OperatorKind> kinds_;
+  std::vector<std::vector<NodeId>> nodes_on_;
+  std::unordered_multimap<uint64_t, NodeId> nodes_by_place_;
+  std::vector<StepId> writer_;  // by snapshot
+  std::multimap<uint64_t, const Parameter*> parameters_by_storage_;
+};
+
+}  // namespace layerdiff

@@ -1,0 +1,72 @@
+#include "analyzer/judge/precision.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace layerdiff {
+namespace {
+
+// In units of epsilon. Reduced-precision kernels accumulate in float32, so only their last rounding counts.
+constexpr double kKernel = 256;
+constexpr double kConvolution = 1024;  // Winograd and FFT algorithms lose more
+constexpr double kReducedKernel = 4;
+constexpr double kInput = 64;
+constexpr double kReducedInput = 2;
+constexpr double kReducedOutput = 32;
+constexpr double kOutput = 1e-3;
+
+bool uses_tf32(const Program& program, const Step& step) {
+  const std::string& family = step.kind->family;
+  const bool is_cudnn = is_one_of(family, {"convolution", "lstm", "gru", "rnn_tanh", "rnn_relu"});
+  const bool is_cublas =
+      is_one_of(family, {"product", "einsum", "tensordot", "scaled_dot_product", "lstm_cell", "gru_cell",
+                         "native_multi_head_attention", "transformer_encoder_layer_fwd"});
+  const Property allowed{is_cudnn ? "tf32.convolution" : "tf32.matmul", "on"};
+  return (is_cudnn || is_cublas) && step.settings != nullptr &&
+         program.geometry(step.outputs[0]).dtype == DType::kFloat32 &&
+         program.snapshot(step.outputs[0]).device.starts_with("cuda") &&
+         std::ranges::find(step.settings->values, allowed) != step.settings->values.end();
+}
+
+}  // namespace
+
+Precision precision_of(DType dtype) {
+  return is_inexact(dtype) ? Precision{std::string(info(info(dtype).component).name), epsilon(dtype)}
+                           : Precision();
+}
+
+Precision precision_of(const Program& program, const Step& step) {
+  return uses_tf32(program, step) ? Precision{"TF32", 0x1p-10}
+                                  : precision_of(program.geometry(step.outputs[0]).dtype);
+}
+
+Precision precision_of(const Program& program, const Region& region) {
+  Precision precision = precision_of(program.geometry(region.result).dtype);
+  for (const StepId step : region.steps)
+    precision = coarser(precision, precision_of(program, program.steps[step]));
+  for (const auto& [node, link] : region.frontier) {
+    precision = coarser(precision, precision_of(program.geometry(node).dtype));
+  }
+  return precision;
+}
+
+double kernel_allowance(const Program& program, const Region& region, const Precision& precision) {
+  double squares = 0;
+  for (const StepId step : region.computing_steps(program)) {
+    const bool is_convolution = program.steps[step].kind->family == "convolution";
+    squares += std::pow(precision.is_reduced() ? kReducedKernel : is_convolution ? kConvolution : kKernel, 2);
+  }
+  const double least = precision.is_reduced() ? kReducedKernel : kKernel;
+  return std::min(std::max(std::sqrt(squares), least) * precision.epsilon, 0.25);
+}
+
+double input_allowance(const Precision& precision) {
+  // Pre-processing in float32 may feed a float64 model.
+  return precision.is_reduced() ? kReducedInput * precision.epsilon : kInput * kFloat32Epsilon;
+}
+
+double output_allowance(const Precision& precision) {
+  return std::clamp(kReducedOutput * precision.epsilon, kOutput, 0.25);
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,215 @@
+#include "analyzer/judge/region.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "analyzer/contract/generation.h"
+
+namespace layerdiff {
+
+std::vector<StepId> Region::computing_steps(const Program& program) const {
+  std::vector<StepId> computing = steps;
+  std::erase_if(computing, [&](StepId step) { return program.steps[step].kind->copies; });
+  return computing;
+}
+
+std::set<size_t> Regions::frontier_links() const {
+  std::set<size_t> links;
+  for (const Region* region : {&reference, &candidate}) {
+    for (const auto& [node, link] : region->frontier) links.insert(link);
+  }
+  return links;
+}
+
+RegionFinder::RegionFinder(const Pair& pair, const Alignment& alignment)
+    : alignment_(alignment),
+      reference_{&pair.reference, &Link::reference, {}},
+      candidate_{&pair.candidate, &Link::candidate, {}} {
+  for (size_t index = 0; index < alignment.links.size(); ++index) {
+    for (Side* side : {&reference_, &candidate_}) {
+      side->links[side->program->snapshot_id(alignment.links[index].*side->end)].push_back(index);
+    }
+    const Link& link = alignment.links[index];
+    if (!link.primary || pair.candidate.snapshot(link.candidate).base == 0) continue;
+    pair.candidate.for_each_write(link.candidate, [&](Program::Write latest) {
+      states_.try_emplace(latest.output, index);
+      return false;
+    });
+  }
+  for (const RunPair& run_pair : alignment.run_pairs) {
+    for (const NamedNode& input : run_pair.run->inputs) {
+      if (!is_fed_back(pair.reference, input.node)) inputs_.insert(pair.reference.snapshot_id(input.node));
+    }
+  }
+}
+
+// Walks back from one end of a link to the tensors that other links hold.
+class RegionFinder::Growth {
+ public:
+  // `other` is the candidate's region, once that is known.
+  Growth(const RegionFinder& finder, const Side& side, size_t link, const LinkSet& ignored,
+         const Region* other)
+      : finder_(finder),
+        side_(side),
+        program_(*side.program),
+        links_(finder.alignment_.links),
+        link_(link),
+        ignored_(ignored),
+        other_(other),
+        region_{end(link)} {}
+
+  Region run() {
+    std::set<NodeId> seen;
+    for (pending_ = {region_.result}; !pending_.empty();) {
+      const NodeId node = pending_.back();
+      pending_.pop_back();
+      if (seen.insert(node).second && !hold(node) && !hold_in_pieces(node)) follow_writes(node);
+    }
+    region_.steps.assign(steps_.begin(), steps_.end());
+    return std::move(region_);
+  }
+
+ private:
+  // A table has a link in every call, and the latest will do.
+  static constexpr ptrdiff_t kLatestLinks = 64;
+
+  bool is_reference() const { return other_ != nullptr; }
+  NodeId end(size_t link) const { return links_[link].*side_.end; }
+  const Geometry& geometry(size_t link) const { return program_.geometry(end(link)); }
+  bool is_in_use(size_t link) const {
+    return is_reference() && other_->frontier.contains(links_[link].candidate);
+  }
+
+  // The links that may give values of this tensor's snapshot.
+  std::vector<size_t> offers(NodeId node) const {
+    const auto all = side_.links.find(program_.snapshot_id(node));
+    if (all == side_.links.end()) return {};
+    const Link& judged = links_[link_];
+    const bool at_result = program_.snapshot_id(node) == program_.snapshot_id(region_.result);
+    const auto last = std::ranges::upper_bound(all->second, judged.run_pair, {},
+                                               [&](size_t index) { return links_[index].run_pair; });
+    const auto first =
+        is_reference() ? all->second.begin() : last - std::min(kLatestLinks, last - all->second.begin());
+    std::vector<size_t> found;
+    std::copy_if(first, last, std::back_inserter(found), [&](size_t index) {
+      if (links_[index].is_state && links_[index].run_pair == judged.run_pair) return false;
+      return index != link_ && !ignored_.contains(index) &&
+             (!at_result || (links_[index].primary && (!judged.primary || index < link_)));
+    });
+    return found;
+  }
+
+  bool hold(NodeId node) {
+    std::optional<size_t> best;
+    int best_rank = 0;
+    for (const size_t index : offers(node)) {
+      const bool exact = end(index) == node, primary = links_[index].primary;
+      if (!exact && !(primary && covers(geometry(index), program_.geometry(node)))) continue;
+      // A tensor has several links where one side has steps that the other lacks. The one in use is the one
+      // whose other end the candidate's region reads.
+      const int rank = 1 + 4 * int{exact && is_in_use(index)} + 2 * int{primary} + int{exact};
+      if (rank > best_rank) std::tie(best, best_rank) = std::pair(index, rank);
+    }
+    if (best) region_.frontier[node] = *best;
+    return best.has_value();
+  }
+
+  // Such as the blocks of a fused layer's result, or the used rows of a cache.
+  bool hold_in_pieces(NodeId node) {
+    const Link& judged = links_[link_];
+    if (judged.primary && program_.snapshot_id(node) == program_.snapshot_id(region_.result)) return false;
+    std::vector<size_t> parts;
+    int64_t held = 0;
+    for (const size_t index : offers(node)) {
+      const Link& offer = links_[index];
+      const bool counts = offer.primary || (is_reference() && offer.is_part &&
+                                            (is_in_use(index) || offer.run_pair < judged.run_pair));
+      const int64_t shared = counts && !offer.misshapen
+                                 ? shared_elements(geometry(index), program_.geometry(node)).value_or(0)
+                                 : 0;
+      if (shared > 0) parts.push_back(index);
+      if (offer.primary) held += shared;
+    }
+    const bool is_whole = held >= stored_elements(program_.geometry(node));
+    if (parts.empty() || (is_reference() && !is_whole && !judged.is_part)) return false;
+    std::ranges::stable_partition(parts, [&](size_t index) { return links_[index].primary; });
+    for (const size_t index : parts) region_.frontier[end(index)] = index;
+    if (!is_reference()) {
+      region_.frontier[node] = parts[0];  // the candidate's region starts from its own values anyway
+      return true;
+    }
+    for (const size_t index : parts) region_.pieces[node].push_back(end(index));
+    region_.is_partly_given |= !is_whole;
+    return true;
+  }
+
+  // The link on a cache as it was after this write, which spares the walk through all the earlier ones.
+  std::optional<size_t> earlier_state(NodeId written) const {
+    const auto known = finder_.states_.find(written);
+    if (is_reference() || known == finder_.states_.end() || ignored_.contains(known->second) ||
+        links_[known->second].run_pair >= links_[link_].run_pair) {
+      return std::nullopt;
+    }
+    return known->second;
+  }
+
+  void follow_writes(NodeId node) {
+    std::vector<NodeId> pieces;
+    if (!is_reference() || !finder_.inputs_.contains(program_.snapshot_id(node))) {
+      program_.for_each_write(node, [&](Program::Write write) {
+        if (const auto state = earlier_state(write.output)) {
+          region_.frontier[end(*state)] = *state;
+          pieces.push_back(end(*state));
+          return false;
+        }
+        pieces.push_back(write.output);
+        if ((write.output == node || !hold(write.output)) && steps_.insert(write.step).second)
+          add_operands(write.step);
+        return true;
+      });
+    }
+    if (pieces.empty()) region_.leaves.insert(node);
+    if (pieces.size() > 1 || (pieces.size() == 1 && pieces[0] != node))
+      region_.pieces[node].assign(pieces.rbegin(), pieces.rend());
+  }
+
+  void add_operands(StepId step) {
+    for (const Operand& operand : program_.steps[step].operands) {
+      if (operand.is_weight) {
+        region_.weights.insert(operand.node);
+      } else {
+        pending_.push_back(operand.node);
+      }
+    }
+  }
+
+  const RegionFinder& finder_;
+  const Side& side_;
+  const Program& program_;
+  const std::vector<Link>& links_;
+  size_t link_;
+  const LinkSet& ignored_;
+  const Region* other_;
+  Region region_;
+  std::set<StepId> steps_;
+  std::vector<NodeId> pending_;
+};
+
+Regions RegionFinder::around(size_t link, const LinkSet& ignored) const {
+  Regions regions;
+  regions.candidate = Growth(*this, candidate_, link, ignored, nullptr).run();
+  regions.reference = Growth(*this, reference_, link, ignored, &regions.candidate).run();
+  const Program &reference = *reference_.program, &candidate = *candidate_.program;
+  std::set<SnapshotId> given, read;
+  for (const auto& [node, held] : regions.reference.frontier) {
+    given.insert(candidate.snapshot_id(candidate.source(alignment_.links[held].candidate)));
+  }
+  for (const auto& [node, held] : regions.candidate.frontier)
+    read.insert(candidate.snapshot_id(candidate.source(node)));
+  regions.frontiers_agree = given == read;
+  regions.reads_unlinked_input = std::ranges::any_of(
+      regions.reference.leaves, [&](NodeId leaf) { return inputs_.contains(reference.snapshot_id(leaf)); });
+  return regions;
+}
+
+}  // namespace layerdiff

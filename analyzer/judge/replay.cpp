@@ -1,0 +1,144 @@
+#include "analyzer/judge/replay.h"
+
+#include <algorithm>
+#include <random>
+
+#include "recorder/error.h"
+
+namespace layerdiff {
+namespace {
+
+class Evaluation {
+ public:
+  Evaluation(const Replay& replay, const Changes& changes, StepResults& results)
+      : replay_(replay), program_(replay.program), changes_(changes), results_(results) {}
+
+  void execute(StepId id) {
+    if (results_.contains(id)) return;
+    const Step& step = program_.steps[id];
+    std::vector<Array> outputs;
+    if (const auto skipped = changes_.skipped.find(id); skipped != changes_.skipped.end()) {
+      outputs = {value(skipped->second)};
+    } else if (step.kind->family == "to_mkldnn" && !step.operands.empty()) {
+      outputs = {value(step.operands[0].node)};  // oneDNN has no float64
+    } else if (step.is_random() && !has_changed_arguments(id)) {
+      for (const NodeId output : step.outputs) outputs.push_back(widened(program_.values(output)));
+    } else {
+      outputs = run_operator(id);
+    }
+    for (Array& output : outputs) output = with_noise(output);
+    results_[id] = std::move(outputs);
+  }
+
+  Array value(NodeId node) {
+    if (const auto changed = changed_value(node)) return *changed;
+    const Region& region = replay_.region;
+    if (region.frontier.contains(node) || region.leaves.contains(node) || region.weights.contains(node)) {
+      return with_noise(replay_.input(node));
+    }
+    std::vector<std::pair<Array, Geometry>> parts;
+    if (const auto pieces = region.pieces.find(node); pieces != region.pieces.end()) {
+      for (const NodeId piece : pieces->second) parts.emplace_back(value(piece), program_.geometry(piece));
+    } else {
+      for (const auto& [step, output] : program_.writes(node))
+        parts.emplace_back(output == node ? result(step, output) : value(output), program_.geometry(output));
+    }
+    const Geometry& geometry = program_.geometry(node);
+    if (parts.size() == 1 && parts[0].second == geometry) return parts[0].first;  // in whatever shape it came
+    if (std::ranges::any_of(parts, [](const auto& part) { return numel(part.first) != part.second.numel(); }))
+      throw Error("a step gave a result of another size in replay");
+    if (parts.empty() || !covers(parts[0].second, geometry)) {
+      parts.emplace(parts.begin(), widened(program_.values(node)), geometry);  // for what no step wrote
+    }
+    return parts.size() == 1 ? project(parts[0].first, parts[0].second, geometry) : assemble(parts, geometry);
+  }
+
+ private:
+  // A change to a tensor on the frontier shows in its views there too.
+  std::optional<Array> changed_value(NodeId node) const {
+    if (const auto exact = changes_.values.find(node); exact != changes_.values.end()) return exact->second;
+    if (!replay_.region.frontier.contains(node)) return std::nullopt;
+    for (const auto& [changed, values] : changes_.values) {
+      if (program_.snapshot_id(changed) == program_.snapshot_id(node) &&
+          covers(program_.geometry(changed), program_.geometry(node)))
+        return project(values, program_.geometry(changed), program_.geometry(node));
+    }
+    return std::nullopt;
+  }
+
+  Array result(StepId step, NodeId output) const {
+    const auto& outputs = program_.steps[step].outputs;
+    const auto index = static_cast<size_t>(std::ranges::find(outputs, output) - outputs.begin());
+    const auto known = results_.find(step);
+    if (known == results_.end() || index >= known->second.size())
+      throw Error(program_.steps[step].schema->name + " gave fewer results in replay");
+    return known->second[index];
+  }
+
+  bool has_changed_arguments(StepId id) const {
+    const auto next = changes_.arguments.lower_bound({id, 0});
+    return next != changes_.arguments.end() && next->first.first == id;
+  }
+
+  std::vector<Array> run_operator(StepId id) {
+    const Step& step = program_.steps[id];
+    const std::string& name = step.schema->name;
+    if (!step.kind->replayable) throw Error(name + " is not known to be a pure tensor operator");
+    // Such a tensor is recorded by its dense values, on which the operator does something else.
+    if (const std::string& device = program_.snapshot(step.outputs[0]).device;
+        device.ends_with(')') && !device.ends_with("(mkldnn)"))
+      throw Error(name + " gives a tensor on " + device);
+    std::vector<Argument> arguments;
+    for (size_t index = 0; index < step.op->arguments.size(); ++index) {
+      const auto changed = changes_.arguments.find({id, index});
+      auto operand = std::ranges::find(step.operands, index, &Operand::argument);
+      arguments.push_back(
+          convert(changed != changes_.arguments.end() ? changed->second : step.op->arguments[index],
+                  [&](const Tensor& tensor) {
+                    if (operand != step.operands.end() && operand->argument == index) {
+                      return value((operand++)->node);
+                    }
+                    return make_zeros(widened(tensor.geometry.dtype), tensor.geometry.shape);
+                  }));
+    }
+    Engine* engine = replay_.engine.get();
+    if (engine == nullptr) throw Error(replay_.engine.failure());
+    try {
+      return engine->run(name, step.schema->overload, arguments);
+    } catch (const std::exception& failure) {
+      const std::string_view reason = failure.what();
+      throw Error(name + " failed in replay: " + std::string(reason.substr(0, reason.find('\n'))));
+    }
+  }
+
+  static Argument convert(const Value& value, const std::function<Array(const Tensor&)>& values_of) {
+    if (value.kind == ValueKind::kOpaque && value.text != "Generator")
+      throw Error("an argument is a " + value.text);
+    Argument argument{
+        value.kind, value.integer, value.real, value.imaginary, {value.text.begin(), value.text.end()}};
+    if (value.kind == ValueKind::kTensor) argument.array = values_of(value.tensor);
+    for (const Value& item : value.items) argument.items.push_back(convert(item, values_of));
+    return argument;
+  }
+
+  Array with_noise(const Array& array) {
+    if (changes_.noise == 0 || !is_inexact(array.dtype)) return array;
+    return layerdiff::with_noise(array, changes_.noise, ++seed_);
+  }
+
+  const Replay& replay_;
+  const Program& program_;
+  const Changes& changes_;
+  StepResults& results_;
+  uint64_t seed_ = 0;  // a fixed seed, since a verdict must repeat
+};
+
+}  // namespace
+
+Array Replay::run(NodeId node, const Changes& changes, StepResults& results) const {
+  Evaluation evaluation(*this, changes, results);
+  for (const StepId step : region.steps) evaluation.execute(step);
+  return evaluation.value(node);
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+
+#include "analyzer/judge/region.h"
+#include "analyzer/system/lazy_engine.h"
+
+namespace layerdiff {
+
+// A hypothesis, as changes to a region.
+struct Changes {
+  std::map<NodeId, Array> values;
+  std::map<std::pair<StepId, size_t>, Value> arguments;
+  std::map<StepId, NodeId> skipped;  // the step hands on this operand
+  // Rounds every input and result at random by this much, which shows how far rounding can move the region.
+  double noise = 0;
+};
+
+using StepResults = std::map<StepId, std::vector<Array>>;
+
+struct Replay {
+  const Program& program;
+  const Region& region;
+  LazyEngine& engine;
+  // The float64 values of the region's frontier, leaves and weights.
+  std::function<Array(NodeId)> input;
+
+  // Computes `node` in float64. Steps already in `results` are not run again. Throws Error if it cannot.
+  Array run(NodeId node, const Changes& changes, StepResults& results) const;
+};
+
+}  // namespace layerdiff

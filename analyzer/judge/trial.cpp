@@ -1,0 +1,215 @@
+#include "analyzer/judge/trial.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "analyzer/judge/recipe.h"
+#include "recorder/error.h"
+
+namespace layerdiff {
+namespace {
+
+// Constants and folded weights are rounded to float32, and a region amplifies that as it does any rounding.
+constexpr double kConstantRounding = 4 * kFloat32Epsilon;
+constexpr double kMaxAmplifiedConstant = 64 * kFloat32Epsilon;
+constexpr double kIllConditioned = 1024 * kFloat32Epsilon;
+// Times the effect of rounding at random.
+constexpr double kConditioningMargin = 32;
+constexpr double kReducedConditioningMargin = 8;
+// A hypothesis must remove this much of the error, even where the allowance is wide.
+constexpr double kExplainedShare = 0.75;
+
+bool has_float_leaves(const Program& program, const Region& region) {
+  return std::ranges::any_of(region.leaves, [&](NodeId leaf) {
+    return is_inexact(program.geometry(leaf).dtype) && !is_scalar_constant(program, leaf);
+  });
+}
+
+}  // namespace
+
+Trial::Trial(const Bench& bench, size_t link_index, Regions link_regions, SharedResults* shared)
+    : pair(bench.pair),
+      alignment(bench.alignment),
+      link(alignment.links[link_index]),
+      regions(std::move(link_regions)),
+      reference_steps(regions.reference.computing_steps(pair.reference)),
+      candidate_steps(regions.candidate.computing_steps(pair.candidate)),
+      precision(coarser(precision_of(pair.reference, regions.reference),
+                        precision_of(pair.candidate, regions.candidate))),
+      weight_precision_(weight_precision(pair, regions)),
+      reference_{{pair.reference, regions.reference, bench.engine,
+                  [this](NodeId node) { return input(reference_, node); }}},
+      candidate_{{pair.candidate, regions.candidate, bench.engine,
+                  [this](NodeId node) { return input(candidate_, node); }}} {
+  reference_.results = shared != nullptr ? &shared->reference : &reference_.own_results;
+  candidate_.results = shared != nullptr ? &shared->candidate : &candidate_.own_results;
+}
+
+Array Trial::input(Side& side, NodeId node) {
+  if (const auto known = side.inputs.find(node); known != side.inputs.end()) return known->second;
+  const Program& program = side.replay.program;
+  const Region& region = side.replay.region;
+  const auto held = region.frontier.find(node);
+  if (&side == &candidate_ || held == region.frontier.end()) {
+    return side.inputs[node] =
+               region.weights.contains(node)
+                   ? read_widened_weight(program.store(), program.nodes[node].tensor, weight_precision_)
+                   : read_widened(program.store(), program.nodes[node].tensor);
+  }
+  const Link& holder = alignment.links[held->second];
+  Array values = widened(pair.candidate.values(holder.candidate));
+  const Geometry& geometry = program.geometry(holder.reference);
+  if (is_inexact(geometry.dtype) && !is_inexact(values.dtype)) values = to_doubles(values);
+  if (holder.misshapen && holder.reference != node) throw Error("an earlier tensor has another shape");
+  return side.inputs[node] = holder.misshapen ? values : project(values, geometry, program.geometry(node));
+}
+
+std::optional<Array> Trial::run(Side& side, NodeId node, const Changes* changes) {
+  try {
+    StepResults fresh;
+    return side.replay.run(node, changes != nullptr ? *changes : Changes(),
+                           changes != nullptr ? fresh : *side.results);
+  } catch (const Error& failure) {
+    if (changes == nullptr && obstacle_.empty()) obstacle_ = failure.what();
+    return std::nullopt;
+  }
+}
+
+const Array* Trial::result(Side& side) {
+  if (!side.result) side.result = run(side, side.replay.region.result, nullptr);
+  const std::optional<Array>& known = *side.result;
+  return known ? &*known : nullptr;
+}
+
+const Array* Trial::wanted() { return result(reference_); }
+const Array* Trial::said() { return result(candidate_); }
+const Array* Trial::got() { return said() != nullptr ? said() : recorded(); }
+
+const Array* Trial::recorded() {
+  if (!recorded_) recorded_ = readable_values(pair.candidate, link.candidate);
+  const std::optional<Array>& known = *recorded_;
+  return known ? &*known : nullptr;
+}
+
+std::optional<Array> Trial::reference_with(const Changes& changes) {
+  return run(reference_, link.reference, &changes);
+}
+std::optional<Array> Trial::candidate_with(const Changes& changes) {
+  return run(candidate_, link.candidate, &changes);
+}
+std::optional<Array> Trial::reference_value(NodeId node) { return run(reference_, node, nullptr); }
+std::optional<Array> Trial::candidate_value(NodeId node) { return run(candidate_, node, nullptr); }
+
+std::vector<NodeId> Trial::whole_frontier() const {
+  const Program& program = pair.reference;
+  const auto nodes = regions.reference.frontier | std::views::keys;
+  std::vector<NodeId> whole;
+  std::ranges::copy_if(nodes, std::back_inserter(whole), [&](NodeId node) {
+    return std::ranges::none_of(nodes, [&](NodeId other) {
+      return program.snapshot_id(other) == program.snapshot_id(node) &&
+             program.numel(other) > program.numel(node) &&
+             covers(program.geometry(other), program.geometry(node));
+    });
+  });
+  return whole;
+}
+
+double Trial::deviation_between(const Array& reference_result, const Array& candidate_result) const {
+  if (link.misshapen && squeezed(reference_result.shape) != squeezed(candidate_result.shape)) return INFINITY;
+  return deviation(reference_result, candidate_result);
+}
+
+double Trial::rounding_allowance() {
+  if (rounding_allowance_) return *rounding_allowance_;
+  const bool own = said() != nullptr && !candidate_steps.empty();
+  double allowed = std::max(kernel_allowance(pair.reference, regions.reference, precision),
+                            kernel_allowance(pair.candidate, regions.candidate, precision));
+  const Changes rounded{.noise = precision.epsilon};
+  for (Side* side : {&candidate_, &reference_}) {
+    // A table that only the reference computes, such as rotary angles, can be the ill-conditioned part.
+    if (side == &candidate_ ? !own : own && regions.frontiers_agree) continue;
+    const auto noisy = run(*side, side->replay.region.result, &rounded);
+    const Array* exact = result(*side);
+    if (exact == nullptr || !noisy || has_discontinuity()) continue;
+    const double margin = precision.is_reduced() ? kReducedConditioningMargin : kConditioningMargin;
+    if (const double moved = deviation(*exact, *noisy); std::isfinite(moved))
+      allowed = std::max(allowed, margin * moved);
+  }
+  return *(rounding_allowance_ = allowed);
+}
+
+bool Trial::shares_weights() {
+  const auto& offered = regions.candidate.weights;
+  return regions.reference.weights.size() == offered.size() &&
+         std::ranges::all_of(regions.reference.weights, [&](NodeId weight) {
+           return std::ranges::any_of(offered, [&](NodeId other) { return pair.same_weight(weight, other); });
+         });
+}
+
+double Trial::allowance() {
+  if (allowance_) return *allowance_;
+  // A value that one side takes as given has been rounded in ways that the other's replay knows nothing of.
+  if (said() == nullptr || recorded() == nullptr || !regions.frontiers_agree ||
+      has_float_leaves(pair.reference, regions.reference) ||
+      has_float_leaves(pair.candidate, regions.candidate)) {
+    return *(allowance_ = rounding_allowance());
+  }
+  const double rounding = has_discontinuity() ? 0 : deviation(*said(), *recorded());
+  // One input may be another after rounding, which a region that cancels amplifies.
+  if (!precision.is_reduced() && rounding > kIllConditioned && regions.candidate.frontier.size() > 1 &&
+      has_unmatched_steps())
+    return *(allowance_ = rounding_allowance());
+  if (!precision.is_reduced() ||
+      (shares_weights() && regions.candidate.leaves.empty() && regions.reference.leaves.empty())) {
+    return *(allowance_ = kConstantRounding + std::min(2 * rounding, kMaxAmplifiedConstant));
+  }
+  return *(allowance_ = precision.epsilon + std::min(2 * rounding, precision.epsilon));
+}
+
+std::optional<double> Trial::if_explained(double residual) {
+  const double before =
+      wanted() != nullptr && got() != nullptr ? deviation_between(*wanted(), *got()) : INFINITY;
+  const double limit = std::max(allowance(), kMaxAmplifiedConstant);
+  if (residual > limit || residual > (1 - kExplainedShare) * before) return std::nullopt;
+  return residual;
+}
+
+std::optional<double> Trial::reference_reproduces(const Changes& changes) {
+  const auto changed = reference_with(changes);
+  if (!changed || got() == nullptr || !if_explained(deviation_between(*changed, *got()))) return std::nullopt;
+  // The report quotes the distance to what the candidate really computed.
+  const double to_recorded = recorded() != nullptr ? deviation(*changed, *recorded()) : INFINITY;
+  return std::isfinite(to_recorded) ? to_recorded : deviation(*changed, *got());
+}
+
+std::optional<double> Trial::candidate_repaired(const Changes& changes) {
+  const auto changed = candidate_with(changes);
+  if (!changed || wanted() == nullptr) return std::nullopt;
+  return if_explained(deviation_between(*wanted(), *changed));
+}
+
+bool Trial::has_discontinuity() const {
+  const auto jumps = [](const Program& program, const Region& region) {
+    return std::ranges::any_of(region.steps, [&](StepId id) {
+      const Step& step = program.steps[id];
+      const auto is_float = [&](NodeId node) { return is_inexact(program.geometry(node).dtype); };
+      const bool reads_floats = std::ranges::any_of(step.operands, is_float, &Operand::node);
+      // The values of topk or max move no further than their input; their indices do.
+      const NodeId used = program.origin(region.result) == id ? region.result : step.outputs.back();
+      const bool selects =
+          is_one_of(step.kind->family, {"topk", "sort", "max", "min", "median"}) || step.outputs.size() == 1;
+      return reads_floats && (step.kind->discontinuous || (selects && !is_float(used)));
+    });
+  };
+  return jumps(pair.reference, regions.reference) || jumps(pair.candidate, regions.candidate);
+}
+
+bool Trial::has_unmatched_steps() const {
+  const Matching& matching = alignment.matching;
+  return std::ranges::any_of(reference_steps,
+                             [&](StepId id) { return matching.candidate_of(id) == kNone; }) ||
+         std::ranges::any_of(candidate_steps, [&](StepId id) { return matching.reference_of(id) == kNone; });
+}
+
+}  // namespace layerdiff

@@ -1,0 +1,87 @@
+#pragma once
+
+#include "analyzer/judge/precision.h"
+#include "analyzer/judge/replay.h"
+
+namespace layerdiff {
+
+// What a trial needs of the comparison.
+struct Bench {
+  Pair& pair;
+  const Alignment& alignment;
+  LazyEngine& engine;
+};
+
+// Results that trials of growing regions share.
+struct SharedResults {
+  StepResults reference;
+  StepResults candidate;
+};
+
+// Both sides of one link, replayed in float64 on the candidate's inputs. Any difference between the two
+// replays is a difference in what the programs say, since no rounding is left in it.
+class Trial {
+ public:
+  Trial(const Bench& bench, size_t link_index, Regions link_regions, SharedResults* shared = nullptr);
+  Trial(const Trial&) = delete;
+
+  Pair& pair;
+  const Alignment& alignment;
+  const Link& link;
+  const Regions regions;
+  const std::vector<StepId> reference_steps;  // without copies
+  const std::vector<StepId> candidate_steps;
+  const Precision precision;
+
+  // Each is null or empty if it cannot be had; obstacle() then says why.
+  const Array* wanted();    // the reference's replay
+  const Array* said();      // the candidate's replay
+  const Array* recorded();  // what the candidate computed
+  std::optional<Array> reference_with(const Changes& changes);
+  std::optional<Array> candidate_with(const Changes& changes);
+  // A tensor inside a region, as the unchanged replay has it.
+  std::optional<Array> reference_value(NodeId node);
+  std::optional<Array> candidate_value(NodeId node);
+  // The reference's frontier, without the tensors that are part of another on it.
+  std::vector<NodeId> whole_frontier() const;
+  LazyEngine& engine() const { return reference_.replay.engine; }
+  const std::string& obstacle() const { return obstacle_; }
+
+  // The candidate's replay if there is one, and otherwise its recorded values.
+  const Array* got();
+  // The largest deviation of wanted() from got() that is no mistake.
+  double allowance();
+  // The largest deviation of recorded() from a replay that rounding explains.
+  double rounding_allowance();
+  double deviation_between(const Array& reference_result, const Array& candidate_result) const;
+
+  // The error that is left, if the changes make the two sides agree.
+  std::optional<double> reference_reproduces(const Changes& changes);
+  std::optional<double> candidate_repaired(const Changes& changes);
+
+  bool has_discontinuity() const;
+  bool has_unmatched_steps() const;
+
+ private:
+  struct Side {
+    Replay replay;
+    StepResults own_results;
+    StepResults* results = nullptr;
+    std::map<NodeId, Array> inputs;
+    std::optional<std::optional<Array>> result;
+  };
+
+  Array input(Side& side, NodeId node);
+  std::optional<Array> run(Side& side, NodeId node, const Changes* changes);
+  const Array* result(Side& side);
+  std::optional<double> if_explained(double residual);
+  bool shares_weights();
+
+  const DType weight_precision_;
+  Side reference_, candidate_;
+  std::optional<std::optional<Array>> recorded_;
+  std::optional<double> allowance_, rounding_allowance_;
+  std::string obstacle_;
+};
+
+}  // namespace layerdiff

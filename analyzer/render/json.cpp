@@ -1,0 +1,91 @@
+#include <nlohmann/json.hpp>
+
+#include "analyzer/compare/report.h"
+
+namespace layerdiff {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json describe(const Place& place) {
+  Json json{{"module", place.module}, {"type", place.type}, {"run", place.run}};
+  if (place.model) json["model"] = *place.model;
+  if (place.rank) json["rank"] = *place.rank;
+  if (!place.step.empty()) json["step"] = place.step;
+  return json;
+}
+
+Json describe(const Finding& finding) {
+  Json json = describe(finding.place);
+  json.update({{"op", finding.op},
+               {"cause", finding.cause},
+               {"message", finding.message},
+               {"proved", !finding.proof.empty()},
+               {"proof", finding.proof},
+               {"fix", finding.fix},
+               {"layers", finding.layers},
+               {"runs", finding.runs},
+               {"source", {{"reference", finding.reference_source}, {"candidate", finding.candidate_source}}},
+               {"operators",
+                {{"reference", finding.reference_operators}, {"candidate", finding.candidate_operators}}}});
+  return json;
+}
+
+Json describe(const Layer& layer) {
+  Json json = describe(layer.place);
+  json.update({{"output", layer.output}, {"shape", layer.shape}});
+  if (!layer.metrics) return json;
+  const Metrics& metrics = *layer.metrics;
+  const Tally& tally = metrics.tally;
+  json.update({{"identical", metrics.identical},
+               {"max_abs", metrics.max_abs},
+               {"rel_l2", metrics.rel_l2},
+               {"cosine", metrics.cosine},
+               {"nan", {{"reference", tally.reference_nan}, {"candidate", tally.candidate_nan}}},
+               {"inf", {{"reference", tally.reference_inf}, {"candidate", tally.candidate_inf}}},
+               {"worst",
+                {{"index", metrics.worst_index},
+                 {"reference", metrics.worst_reference},
+                 {"candidate", metrics.worst_candidate}}},
+               {"at_fault", layer.at_fault},
+               {"own_error", layer.own_error}});
+  return json;
+}
+
+Json describe(const Difference& difference) {
+  return {{"setting", difference.setting},
+          {"reference", difference.reference},
+          {"candidate", difference.candidate}};
+}
+
+template <typename T>
+Json describe_all(const std::vector<T>& items, const auto& is_kept) {
+  Json list = Json::array();
+  for (const T& item : items) {
+    if (is_kept(item)) list.push_back(describe(item));
+  }
+  return list;
+}
+
+}  // namespace
+
+std::string to_json(const Report& report) {
+  const auto any = [](const auto&) { return true; };
+  const auto is_compared = [](const Layer& layer) { return layer.metrics.has_value(); };
+  const Json json{
+      {"verdict", std::array{"match", "diverged", "inconclusive"}[static_cast<size_t>(report.verdict())]},
+      {"findings", describe_all(report.findings, any)},
+      {"warnings", describe_all(report.warnings, any)},
+      {"coverage",
+       {{"reference", report.layers.size()},
+        {"compared", report.compared_count()},
+        {"missing", describe_all(report.layers, std::not_fn(is_compared))}}},
+      {"doubts", report.doubts},
+      {"notes", report.notes},
+      {"differences", describe_all(report.differences, any)},
+      {"outputs", describe_all(report.outputs, is_compared)},
+      {"layers", describe_all(report.layers, is_compared)}};
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace layerdiff

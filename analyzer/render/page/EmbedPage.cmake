@@ -1,0 +1,17 @@
+# Joins the page's sources into page.inc in `directory`. This happens at configure time, so that the linter,
+# which builds nothing, finds the file too.
+function(embed_page directory)
+  set(sources "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/assets")
+  file(GLOB parts CONFIGURE_DEPENDS "${sources}/*")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${parts})
+  file(READ "${sources}/page.html" page)
+  foreach(part IN LISTS parts)
+    get_filename_component(name "${part}" NAME)
+    file(READ "${part}" text)
+    string(REPLACE "<script src=\"${name}\"></script>" "<script>\n${text}</script>" page "${page}")
+    string(REPLACE "<link rel=\"stylesheet\" href=\"${name}\">" "<style>\n${text}</style>" page "${page}")
+  endforeach()
+  string(REPLACE "{{data}}" ")page\";\nconstexpr char kPageTail[] = R\"page(" page "${page}")
+  file(WRITE "${directory}/page.new" "constexpr char kPageHead[] = R\"page(${page})page\";\n")
+  file(COPY_FILE "${directory}/page.new" "${directory}/page.inc" ONLY_IF_DIFFERENT)
+endfunction()

@@ -1,0 +1,140 @@
+#include "analyzer/render/phrases.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace layerdiff {
+namespace {
+
+constexpr size_t kNamesListed = 8;
+
+std::string tensors_phrase(const Report& report) {
+  if (report.compared_count() == 0) return "no tensors could be compared element by element";
+  double rel_l2 = 0, max_abs = 0;
+  int64_t non_finite = 0;
+  bool are_identical = true;
+  for (const Layer& layer : report.layers) {
+    if (!layer.metrics) continue;
+    rel_l2 = std::max(rel_l2, layer.metrics->rel_l2);
+    max_abs = std::max(max_abs, layer.metrics->max_abs);
+    non_finite += layer.metrics->tally.non_finite_mismatches;
+    are_identical &= layer.metrics->identical;
+  }
+  if (are_identical) return "the tensors are bit-identical";
+  if (non_finite > 0) return fmt::format("{} values are NaN or Inf on one side only", non_finite);
+  return fmt::format("the tensors differ by at most rel {:.1e}, max abs {:.1e}", rel_l2, max_abs);
+}
+
+}  // namespace
+
+Standing standing_of(const Layer& layer) {
+  if (layer.at_fault) return Standing::kAtFault;
+  if (!layer.metrics) return Standing::kNotCompared;
+  if (layer.metrics->identical) return Standing::kIdentical;
+  if (layer.is_rounding) return Standing::kRounding;
+  return layer.is_unchecked ? Standing::kUnchecked : Standing::kInherited;
+}
+
+const char* standing_word(const Report& report, Standing standing) {
+  constexpr std::array kWords{"identical", "rounding", "inherited", "unchecked", "differs", "not compared"};
+  if (report.by_name && standing == Standing::kRounding) return "within tolerance";
+  if (report.by_name && standing == Standing::kInherited) return "differs";
+  return kWords[static_cast<size_t>(standing)];
+}
+
+std::string layer_label(const Layer& layer) {
+  return (layer.place.module.empty() ? "<model>" : layer.place.module) +
+         (layer.output.empty() ? "" : ":" + layer.output);
+}
+
+std::string place_phrase(const Report& report, const Place& place) {
+  std::string text = place.module.empty() ? "the model's own code" : place.module;
+  if (!place.type.empty()) text += " (" + place.type + ")";
+  if (place.model) text += " of " + *place.model;
+  if (!report.by_name || place.run != 0) text += fmt::format(", run {}", place.run);
+  if (!place.step.empty()) text += " (" + place.step + ")";
+  if (place.rank) text += fmt::format(", rank {}", *place.rank);
+  return text;
+}
+
+std::string output_phrase(const Report& report) {
+  if (report.by_name) return tensors_phrase(report);
+  const Metrics* worst = nullptr;
+  for (const Layer& output : report.outputs) {
+    if (output.metrics &&
+        (worst == nullptr || worst->identical || output.metrics->deviation > worst->deviation))
+      worst = &*output.metrics;
+  }
+  if (worst == nullptr) return "the model's outputs could not be compared element by element";
+  if (worst->identical) return "the model output is bit-identical";
+  if (worst->tally.non_finite_mismatches > 0) {
+    return fmt::format("{} values of the model output are NaN or Inf on one side only",
+                       worst->tally.non_finite_mismatches);
+  }
+  return fmt::format("the model output is off by rel {:.1e}, max abs {:.1e}", worst->rel_l2, worst->max_abs);
+}
+
+std::string coverage_phrase(const Report& report) {
+  if (report.by_name) {
+    const auto differing = std::ranges::count_if(report.layers, [](const Layer& layer) {
+      return standing_of(layer) == Standing::kAtFault || standing_of(layer) == Standing::kInherited;
+    });
+    return fmt::format("{} of {} reference tensors compared; {} differ{}.", report.compared_count(),
+                       report.layers.size(), differing, differing == 1 ? "s" : "");
+  }
+  const size_t count = report.findings.size();
+  return fmt::format("{} of {} reference outputs compared; {}.", report.compared_count(),
+                     report.layers.size(),
+                     count == 0   ? "no fault found"
+                     : count == 1 ? "no other fault"
+                                  : fmt::format("{} faults", count));
+}
+
+std::string setting_phrase(const Difference& difference) {
+  return fmt::format("{} is {} here and {} in the reference", difference.setting, difference.candidate,
+                     difference.reference);
+}
+
+std::vector<std::pair<std::string, std::string>> facts_of(const Report& report, const Finding& finding) {
+  std::vector<std::pair<std::string, std::string>> facts;
+  const auto add = [&](const char* label, const std::string& text) {
+    if (!text.empty()) facts.emplace_back(label, text);
+  };
+  add("cause", fmt::format("{} [{}]", finding.message, finding.cause));
+  add("proof", finding.proof);
+  add("fix", finding.fix);
+  if (&finding == report.findings.data() && !report.by_name) add("effect", output_phrase(report));
+  if (finding.layers.size() > 1) add("layers", listed(finding.layers, kNamesListed));
+  std::vector<std::string> runs(finding.runs.size());
+  std::ranges::transform(finding.runs, runs.begin(), [](int64_t run) { return std::to_string(run); });
+  if (runs.size() > 1) add("runs", listed(runs, kNamesListed));
+  add("yours", finding.candidate_source);
+  add("theirs", finding.reference_source);
+  return facts;
+}
+
+std::string listed(std::span<const std::string> items, size_t most) {
+  const size_t shown = std::min(items.size(), most);
+  return fmt::format("{}{}", fmt::join(items.first(shown), ", "),
+                     shown < items.size() ? fmt::format(" and {} more", items.size() - shown) : "");
+}
+
+bool in_same_run(const Place& a, const Place& b) { return a.run == b.run && a.rank == b.rank; }
+
+bool hands_on_fault(const Layer& layer, const Layer& before) {
+  return layer.at_fault && before.at_fault && layer.link && layer.link == before.link &&
+         in_same_run(layer.place, before.place);
+}
+
+std::optional<size_t> layer_of(std::span<const Layer> layers, const Finding& finding) {
+  std::optional<size_t> first;
+  for (size_t index = 0; index < layers.size(); ++index) {
+    const Layer& layer = layers[index];
+    if (!in_same_run(layer.place, finding.place) || layer.place.module != finding.place.module) continue;
+    if (layer.at_fault) return index;
+    if (!first) first = index;
+  }
+  return first;
+}
+
+}  // namespace layerdiff

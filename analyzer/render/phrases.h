@@ -1,0 +1,40 @@
+// The words that the text report and the page have in common. None is made printable here.
+#pragma once
+
+#include "analyzer/compare/report.h"
+
+namespace layerdiff {
+
+// How a layer came by its error.
+enum class Standing : uint8_t { kIdentical, kRounding, kInherited, kUnchecked, kAtFault, kNotCompared };
+
+Standing standing_of(const Layer& layer);
+const char* standing_word(const Report& report, Standing standing);
+
+// "blocks.0", "<model>" or "lstm:1.0"
+std::string layer_label(const Layer& layer);
+// "blocks.0 (Residual), run 0"
+std::string place_phrase(const Report& report, const Place& place);
+// "the model output is off by ..."
+std::string output_phrase(const Report& report);
+// "94 of 94 reference outputs compared; no other fault."
+std::string coverage_phrase(const Report& report);
+// "threads is 1 here and 8 in the reference"
+std::string setting_phrase(const Difference& difference);
+
+// A finding's cause, proof, fix and so on, each with its label. The first finding's also tell its effect.
+std::vector<std::pair<std::string, std::string>> facts_of(const Report& report, const Finding& finding);
+
+// "a, b and 3 more"
+std::string listed(std::span<const std::string> items, size_t most);
+
+// Whether both are in one call of one model, in one process.
+bool in_same_run(const Place& a, const Place& b);
+
+// Whether the layer's fault is that of the one before it, whose very tensor it returns.
+bool hands_on_fault(const Layer& layer, const Layer& before);
+
+// The layer at which a finding shows, if its module is one of them.
+std::optional<size_t> layer_of(std::span<const Layer> layers, const Finding& finding);
+
+}  // namespace layerdiff

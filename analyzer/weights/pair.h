@@ -1,0 +1,59 @@
+#pragma once
+
+#include "analyzer/graph/program.h"
+#include "analyzer/tensor/meter.h"
+
+namespace layerdiff {
+
+// The two programs under comparison, and cheap ways to ask whether their tensors are alike.
+class Pair {
+ public:
+  Pair(Program& reference_program, Program& candidate_program, MeasureOptions options = {})
+      : reference(reference_program),
+        candidate(candidate_program),
+        meter(reference.store(), candidate.store(), options) {}
+
+  Program& reference;
+  Program& candidate;
+  mutable Meter meter;
+
+  // Bit for bit and in the same order, decided from hashes alone. False may also mean "cannot tell".
+  bool known_identical(NodeId reference_node, NodeId candidate_node, bool transposed = false) const;
+
+  // Near 0 if the tensors hold the same values in any order. Infinite if their sizes differ or one is
+  // missing.
+  double dissimilarity(NodeId reference_node, NodeId candidate_node);
+
+  // Whether one weight is the other, perhaps rearranged or cast to the other's dtype.
+  bool same_weight(NodeId reference_node, NodeId candidate_node);
+
+  // The same values in the same order, once both are rounded to the coarser dtype.
+  bool equal_weights(const Tensor& reference_weight, const Tensor& candidate_weight);
+  bool equal_weights(NodeId reference_node, NodeId candidate_node, bool transposed);
+
+  // The sum of the absolute values, or 0 if they are missing.
+  double reference_magnitude(NodeId node) {
+    return moments_of(reference, node, reference_moments_).value_or(Moments()).magnitude;
+  }
+  double candidate_magnitude(NodeId node) {
+    return moments_of(candidate, node, candidate_moments_).value_or(Moments()).magnitude;
+  }
+
+  // Infinite if the values are missing.
+  double deviation(NodeId reference_node, NodeId candidate_node) const;
+
+ private:
+  using MomentCache = std::unordered_map<NodeId, std::optional<Moments>>;
+  static const std::optional<Moments>& moments_of(const Program& program, NodeId node, MomentCache& cache);
+
+  MomentCache reference_moments_, candidate_moments_;
+  std::map<std::pair<Tensor, Tensor>, bool> equal_weights_;
+};
+
+// Empty if they were not recorded or are damaged.
+std::optional<Array> readable_values(const Program& program, NodeId node);
+
+// How far a cast to `dtype` can move a tensor's moments.
+double cast_tolerance(const Geometry& geometry, DType dtype);
+
+}  // namespace layerdiff

@@ -1,0 +1,188 @@
+#include "analyzer/weights/weight_index.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "analyzer/graph/dataflow.h"
+
+namespace layerdiff {
+namespace {
+
+// A tensor that one step fills with a constant is more often a cache or a mask.
+bool may_be_weight(const Program& program, const Operand& operand) {
+  const Geometry& geometry = program.geometry(operand.node);
+  const StepId origin = program.origin(operand.node);
+  return operand.is_weight ||
+         (is_inexact(geometry.dtype) && !geometry.shape.empty() && program.is_stored(operand.node) &&
+          (origin == kNone ||
+           (program.steps[origin].scope().run == kNoRun && !program.steps[origin].operands.empty())));
+}
+
+// A port that writes such an operator out ends it soon after this weight.
+bool is_last_of_several(const Step& step, const Operand& weight) {
+  return (step.kind->family == "transformer_encoder_layer_fwd" &&
+          step.argument_name(weight) == "ffn_weight_2") ||
+         (step.kind->family == "native_multi_head_attention" && step.argument_name(weight) == "proj_weight");
+}
+
+// Equal for the same elements of one stored tensor, although a cast on every call gives a new tensor each
+// time and the program may overwrite it between calls.
+std::vector<int64_t> place_of(const Program& program, NodeId node) {
+  std::vector<int64_t> place;
+  for (const NodeId source = program.source(node);;
+       node = program.steps[program.writes(node).back().step].operands[0].node) {
+    place.insert(place.end(), {program.geometry(node).offset, program.numel(node)});
+    if (node == source || program.writes(node).empty()) break;
+  }
+  place.push_back(static_cast<int64_t>(program.snapshot(node).storage));
+  return place;
+}
+
+}  // namespace
+
+NodeId main_weight(const Program& program, const Step& step) {
+  NodeId largest = kNone;
+  for (const Operand& operand : step.operands) {
+    if (operand.is_weight && is_last_of_several(step, operand)) return operand.node;
+    if (operand.is_weight && (largest == kNone || program.numel(operand.node) > program.numel(largest))) {
+      largest = operand.node;
+    }
+  }
+  return largest;
+}
+
+WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
+  const Program& program = pair.candidate;
+  for (StepId id = 0; id < std::ssize(program.steps); ++id) {
+    const Step& step = program.steps[id];
+    // Packing weights at start-up is no use of them.
+    if (step.kind->copies ||
+        (step.is_stored && step.scope().run == kNoRun && is_one_of(step.kind->family, {"cat", "stack"})))
+      continue;
+    for (const Operand& operand : step.operands) {
+      if (may_be_weight(program, operand)) add_reader(id, operand.node);
+    }
+  }
+  std::set<NodeId> weights, main_weights;
+  for (const Step& step : pair.reference.steps) {
+    for (const Operand& operand : step.operands) {
+      if (operand.is_weight) weights.insert(operand.node);
+    }
+    if (step.has_weights()) main_weights.insert(main_weight(pair.reference, step));
+  }
+  for (const NodeId weight : weights) {
+    for (const Entry* entry : with_contents(weight)) {
+      declare(*entry);
+    }
+  }
+  names_agree_ = check_names(main_weights);
+}
+
+void WeightIndex::add_reader(StepId step, NodeId node) {
+  const Program& program = pair_.candidate;
+  const Geometry& geometry = program.geometry(node);
+  auto& [tensor, contents] = by_place_[place_of(program, node)];
+  if (tensor == nullptr) {
+    tensor = &tensors_.emplace_back(node);
+    if (const Parameter* parameter = program.parameter(node)) {
+      tensor->name = program.parameter_name(*parameter);
+      tensor->is_mapped = program.given_names.contains(parameter);
+      by_name_.emplace(tensor->name, tensor);
+    }
+    const auto hash = program.storage_hash(node);
+    Entry*& equal = hash ? by_hash_[*hash] : contents;
+    if (equal == nullptr) {
+      equal = &contents_.emplace_back(node, std::vector<StepId>(), tensor->name);
+      SizeGroup& group = by_size_[geometry.numel()];
+      group.entries.push_back(equal);
+      group.dtypes.insert(geometry.dtype);
+    }
+    tensor->contents = contents = equal;
+    tensor->copies = 1;
+    ++contents->copies;
+  }
+  by_node_[node] = contents;
+  for (Entry* entry : {tensor, contents}) {
+    if (entry->readers.empty() || entry->readers.back() != step) entry->readers.push_back(step);
+  }
+}
+
+const WeightIndex::Entry* WeightIndex::entry_of(NodeId candidate_weight) const {
+  const auto found = by_node_.find(candidate_weight);
+  return found == by_node_.end() ? nullptr : found->second;
+}
+
+void WeightIndex::declare(const Entry& entry) {
+  if (!known_.insert(&entry).second) return;
+  for (const StepId reader : entry.readers) {
+    for (const Operand& operand : pair_.candidate.steps[reader].operands) {
+      if (!operand.is_weight && entry_of(operand.node) == &entry)
+        declare_weight(pair_.candidate, reader, operand.node);
+    }
+  }
+}
+
+const WeightIndex::Entries& WeightIndex::with_contents(NodeId reference_weight) {
+  const auto [cached, is_new] = found_.try_emplace(reference_weight);
+  if (!is_new) return cached->second;
+  const auto hash = pair_.reference.storage_hash(reference_weight);
+  const auto equal = hash ? by_hash_.find(*hash) : by_hash_.end();
+  return cached->second = equal != by_hash_.end() ? Entries{equal->second} : with_moments(reference_weight);
+}
+
+WeightIndex::Entries WeightIndex::with_moments(NodeId reference_weight) {
+  const Geometry& geometry = pair_.reference.geometry(reference_weight);
+  const auto sized = by_size_.find(geometry.numel());
+  if (sized == by_size_.end()) return {};
+  SizeGroup& group = sized->second;
+  for (const Entry* entry : std::exchange(group.entries, {}))
+    group.by_magnitude.emplace(pair_.candidate_magnitude(entry->node), entry);
+  double tolerance = 0;
+  for (const DType dtype : group.dtypes) tolerance = std::max(tolerance, cast_tolerance(geometry, dtype));
+  const double magnitude = pair_.reference_magnitude(reference_weight);
+  Entries found;
+  for (const auto& [other, entry] :
+       std::ranges::subrange(group.by_magnitude.lower_bound(magnitude * (1 - 2 * tolerance)),
+                             group.by_magnitude.upper_bound(magnitude * (1 + 2 * tolerance)))) {
+    if (pair_.same_weight(reference_weight, entry->node)) found.push_back(entry);
+  }
+  return found;
+}
+
+WeightIndex::Entries WeightIndex::named_like(NodeId reference_weight) const {
+  const Parameter* parameter = pair_.reference.parameter(reference_weight);
+  if (parameter == nullptr) return {};
+  const auto [first, last] = by_name_.equal_range(pair_.reference.parameter_name(*parameter));
+  const auto named = std::ranges::subrange(first, last) | std::views::values;
+  return {named.begin(), named.end()};
+}
+
+WeightIndex::Entries WeightIndex::with_name(NodeId reference_weight) const {
+  Entries named = named_like(reference_weight);
+  if (!names_agree_ || std::ranges::any_of(named, &Entry::is_mapped))
+    std::erase_if(named, [](const Entry* entry) { return !entry->is_mapped; });
+  return named;
+}
+
+// A weight that sits under a name the reference lacks, while another has its name, shows a different scheme.
+bool WeightIndex::check_names(const std::set<NodeId>& reference_weights) {
+  std::set<std::string> reference_names;
+  for (const Parameter* parameter : pair_.reference.parameters) {
+    reference_names.insert(pair_.reference.parameter_name(*parameter));
+  }
+  int balance = 0;
+  for (const NodeId weight : reference_weights) {
+    const Entries named = named_like(weight);
+    const auto is_equal = [&](const Entry* entry) { return pair_.same_weight(weight, entry->node); };
+    const auto is_foreign = [&](const Entry* entry) { return !reference_names.contains(entry->name); };
+    if (std::ranges::any_of(named, is_equal)) {
+      ++balance;
+    } else if (!named.empty() && std::ranges::any_of(with_contents(weight), is_foreign)) {
+      balance -= 4;
+    }
+  }
+  return balance >= 0;
+}
+
+}  // namespace layerdiff
