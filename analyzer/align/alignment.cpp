@@ -2,12 +2,8 @@
 
 #include <algorithm>
 
-#include "analyzer/align/layers.h"
 #include "analyzer/align/links.h"
-#include "analyzer/align/rewrites.h"
-#include "analyzer/align/steps.h"
-#include "analyzer/contract/generation.h"
-#include "analyzer/contract/runs.h"
+#include "analyzer/align/passes.h"
 
 namespace layerdiff {
 namespace {
@@ -22,47 +18,7 @@ void release(const RunPair& done, const RunPair& next, Matching& matching) {
   }
 }
 
-Alignment align_runs(Pair& pair, WeightIndex& weights, BlockIndex& blocks,
-                     const std::vector<RunPair>& run_pairs) {
-  Alignment alignment{{}, Matching(pair), {}};
-  Matching& matching = alignment.matching;
-  LinkBuilder links(pair, alignment);
-  std::set<ModuleId> forked;
-  for (const RunPair& offered : run_pairs) {
-    if (offered.generation_step <= 0) forked.erase(offered.run->module);
-    if (forked.contains(offered.run->module)) {
-      alignment.after_fork.insert(offered.run->number);
-      continue;
-    }
-    const size_t index = alignment.run_pairs.size();
-    if (index > 0) release(alignment.run_pairs.back(), offered, matching);
-    RunPair& run_pair = alignment.run_pairs.emplace_back(offered);
-    match_layers(pair, weights, blocks, run_pair, matching);
-    match_steps_between(pair, run_pair, matching);
-    if (const auto tokens = find_fork(pair, matching, run_pair)) {
-      run_pair.forks = true;
-      forked.insert(run_pair.run->module);
-      links.add_fork(index, *tokens);
-    } else {
-      links.add_run(index,
-                    run_pair.part ? std::vector<StepId>() : match_post_processing(pair, run_pair, matching));
-    }
-  }
-  // Views that alignment adds are numbered after all else, so snapshots give the order.
-  std::ranges::stable_sort(alignment.links, {}, [&](const Link& link) {
-    const bool is_computed = pair.reference.origin(link.reference) != kNone;
-    return std::tuple(link.run_pair, pair.reference.snapshot_id(link.reference), is_computed && !link.primary,
-                      link.reference);
-  });
-  return alignment;
-}
-
 }  // namespace
-
-bool is_scalar_constant(const Program& program, NodeId node) {
-  return program.geometry(node).shape.empty() && program.origin(node) == kNone &&
-         program.parameter(node) == nullptr;
-}
 
 std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(const Pair& pair,
                                                                               const Matching& matching,
@@ -115,17 +71,38 @@ std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(co
   return pairs;
 }
 
-std::vector<Alignment> align(Pair& pair) {
-  WeightIndex weights(pair);
-  BlockIndex blocks(pair, weights);
-  mark_activations(pair.reference);
-  mark_activations(pair.candidate);
-  const RunPairing pairing = pair_runs(pair, find_model_calls(pair, weights, blocks));
-  std::vector<Alignment> alignments;
-  alignments.push_back(align_runs(pair, weights, blocks, pairing.first));
-  alignments[0].unpaired_calls = pairing.unpaired_calls;
-  if (!pairing.repeated.empty()) alignments.push_back(align_runs(pair, weights, blocks, pairing.repeated));
-  return alignments;
+Alignment align(Pair& pair, WeightPairs& weights, const std::vector<RunPair>& run_pairs) {
+  Alignment alignment{{}, Matching(pair), {}};
+  Matching& matching = alignment.matching;
+  LinkBuilder links(pair, alignment);
+  std::set<ModuleId> forked;
+  for (const RunPair& offered : run_pairs) {
+    if (offered.generation_step <= 0) forked.erase(offered.run->module);
+    if (forked.contains(offered.run->module)) {
+      alignment.after_fork.insert(offered.run->number);
+      continue;
+    }
+    const size_t index = alignment.run_pairs.size();
+    if (index > 0) release(alignment.run_pairs.back(), offered, matching);
+    RunPair& run_pair = alignment.run_pairs.emplace_back(offered);
+    match_layers(pair, weights, run_pair, matching);
+    match_steps_between(pair, run_pair, matching);
+    if (const auto tokens = find_fork(pair, matching, run_pair)) {
+      run_pair.forks = true;
+      forked.insert(run_pair.run->module);
+      links.add_fork(index, *tokens);
+    } else {
+      links.add_run(index,
+                    run_pair.part ? std::vector<StepId>() : match_post_processing(pair, run_pair, matching));
+    }
+  }
+  // Views that alignment adds are numbered after all else, so snapshots give the order.
+  std::ranges::stable_sort(alignment.links, {}, [&](const Link& link) {
+    const bool is_computed = pair.reference.origin(link.reference) != kNone;
+    return std::tuple(link.run_pair, pair.reference.snapshot_id(link.reference), is_computed && !link.primary,
+                      link.reference);
+  });
+  return alignment;
 }
 
 }  // namespace layerdiff

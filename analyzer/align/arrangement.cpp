@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 namespace layerdiff {
 namespace {
 
-constexpr size_t kMaxPermutedRank = 5;
 constexpr double kRecognisable = 0.3;
 
 Tensor without_unit_dimensions(Tensor tensor) {
@@ -22,7 +20,7 @@ Tensor without_unit_dimensions(Tensor tensor) {
 
 NodeId reorder(Pair& pair, NodeId reference, NodeId candidate) {
   const Shape wanted = squeezed(pair.reference.geometry(reference).shape);
-  const Tensor base = without_unit_dimensions(pair.candidate.nodes[candidate].tensor);
+  const Tensor base = without_unit_dimensions(pair.candidate.tensor(candidate));
   if (wanted == base.geometry.shape) return candidate;
   if (pair.deviation(reference, candidate) < kRecognisable) return candidate;
   const auto want = readable_values(pair.reference, reference),
@@ -42,17 +40,17 @@ NodeId reorder(Pair& pair, NodeId reference, NodeId candidate) {
     const std::pair misfit(std::min(off, kRecognisable), view.geometry.shape != wanted);
     if (misfit < best_misfit) std::tie(best, best_misfit) = std::pair(view, misfit);
   }
-  return best ? pair.candidate.node_for(*best) : candidate;
+  return best ? pair.candidate.view(*best) : candidate;
 }
 
 // The tensors with only some rows of the larger one, along `dim`.
 Arranged with_rows(Pair& pair, Arranged whole, bool of_reference, size_t dim, int64_t first, int64_t count) {
-  Program& program = of_reference ? pair.reference : pair.candidate;
+  const Program& program = of_reference ? pair.reference : pair.candidate;
   NodeId& node = of_reference ? whole.reference : whole.candidate;
-  Tensor tensor = program.nodes[node].tensor;
+  Tensor tensor = program.tensor(node);
   tensor.geometry.shape[dim] = count;
   tensor.geometry.offset += first * tensor.geometry.strides[dim];
-  node = program.node_for(tensor);
+  node = program.view(tensor);
   whole.is_part = of_reference;
   return whole;
 }
@@ -75,14 +73,6 @@ std::optional<Arranged> arrange_part(Pair& pair, NodeId reference, NodeId candid
 }
 
 }  // namespace
-
-std::vector<std::vector<size_t>> dimension_orders(size_t rank) {
-  std::vector<size_t> order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  std::vector<std::vector<size_t>> orders{order};
-  while (rank <= kMaxPermutedRank && std::ranges::next_permutation(order).found) orders.push_back(order);
-  return orders;
-}
 
 bool are_same_size(const Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part) {
   const int64_t wanted = pair.reference.numel(reference), offered = pair.candidate.numel(candidate);

@@ -19,7 +19,4 @@ Arranged arrange_or_last(Pair& pair, NodeId reference, NodeId candidate);
 
 bool are_same_size(const Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part);
 
-// Every order of `rank` dimensions, the identity first. Only that one above rank 5.
-std::vector<std::vector<size_t>> dimension_orders(size_t rank);
-
 }  // namespace layerdiff

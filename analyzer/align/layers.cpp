@@ -1,10 +1,7 @@
-#include "analyzer/align/layers.h"
-
 #include <ranges>
 
-#include "analyzer/align/neighbourhood.h"
+#include "analyzer/align/passes.h"
 #include "analyzer/align/shares.h"
-#include "analyzer/contract/runs.h"
 
 namespace layerdiff {
 namespace {
@@ -26,9 +23,8 @@ int64_t features(const Program& program, StepId step) {
 
 class LayerMatcher {
  public:
-  LayerMatcher(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const RunPair& run_pair,
-               Matching& matching)
-      : pair_(pair), weights_(weights), blocks_(blocks), run_pair_(run_pair), matching_(matching) {}
+  LayerMatcher(Pair& pair, WeightPairs& weights, const RunPair& run_pair, Matching& matching)
+      : pair_(pair), weights_(weights), run_pair_(run_pair), matching_(matching) {}
 
   void match(StepId id) {
     const Step& step = pair_.reference.steps[id];
@@ -46,7 +42,7 @@ class LayerMatcher {
     if (scores.size() != 1) {
       const WeightIndex::Entries equal = holders(weight);
       const bool is_unique =
-          !blocks_.blocks_of(weight).empty() || (equal.size() == 1 && equal[0]->copies == 1);
+          !weights_.blocks_of(weight).empty() || (equal.size() == 1 && equal[0]->copies == 1);
       for (const auto* entry : equal) {
         for (const StepId reader : free_readers(*entry, id, after)) {
           if (!is_unique || !skips_next_layer(id, after, reader))
@@ -73,7 +69,7 @@ class LayerMatcher {
   }
 
   void add(StepId id, StepId counterpart) {
-    std::vector<Share> shares = find_shares(pair_, weights_, blocks_, matching_, id, counterpart);
+    std::vector<Share> shares = find_shares(pair_, weights_, matching_, id, counterpart);
     for (Share& share : shares) {
       share.bias = separate_bias(id, share.candidate, &share);
       matching_.add_share(id, std::move(share));
@@ -100,7 +96,7 @@ class LayerMatcher {
 
   WeightIndex::Entries holders(NodeId weight) const {
     WeightIndex::Entries entries = weights_.with_contents(weight);
-    for (const BlockIndex::Block& block : blocks_.blocks_of(weight)) entries.push_back(block.entry);
+    for (const WeightPairs::Block& block : weights_.blocks_of(weight)) entries.push_back(block.entry);
     return entries;
   }
 
@@ -183,8 +179,8 @@ class LayerMatcher {
   bool fuses_sibling(StepId id, NodeId candidate_weight) const {
     const std::vector<StepId> siblings = siblings_of(pair_.reference, id);
     return std::ranges::any_of(siblings, [&](StepId sibling) {
-      const auto blocks = blocks_.blocks_of(main_weight(pair_.reference, pair_.reference.steps[sibling]));
-      return std::ranges::count(blocks, weights_.entry_of(candidate_weight), &BlockIndex::Block::entry) > 0;
+      const auto blocks = weights_.blocks_of(main_weight(pair_.reference, pair_.reference.steps[sibling]));
+      return std::ranges::count(blocks, weights_.entry_of(candidate_weight), &WeightPairs::Block::entry) > 0;
     });
   }
 
@@ -213,7 +209,7 @@ class LayerMatcher {
             (!is_held && is_spoken_for(its_weight) && !fuses_sibling(id, its_weight)))
           return false;
         if (candidate.numel(its_weight) == pair_.reference.numel(weight)) return is_free(next);
-        return !has_offers && !find_shares(pair_, weights_, blocks_, matching_, id, next).empty();
+        return !has_offers && !find_shares(pair_, weights_, matching_, id, next).empty();
       };
       if (scores.contains(next)) {
         scores[next] += kFollowsInDataflow;
@@ -224,17 +220,15 @@ class LayerMatcher {
   }
 
   Pair& pair_;
-  WeightIndex& weights_;
-  BlockIndex& blocks_;
+  WeightPairs& weights_;
   const RunPair& run_pair_;
   Matching& matching_;
 };
 
 }  // namespace
 
-void match_layers(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const RunPair& run_pair,
-                  Matching& matching) {
-  LayerMatcher matcher(pair, weights, blocks, run_pair, matching);
+void match_layers(Pair& pair, WeightPairs& weights, const RunPair& run_pair, Matching& matching) {
+  LayerMatcher matcher(pair, weights, run_pair, matching);
   if (run_pair.entries_correspond) matcher.add(run_pair.reference_entry, run_pair.candidate_entry);
   for (const StepId id : run_pair.run->steps) {
     if (pair.reference.steps[id].has_weights() && matching.candidate_of(id) == kNone) matcher.match(id);

@@ -1,9 +1,7 @@
 #include "analyzer/align/links.h"
 
-#include "analyzer/align/results.h"
-#include "analyzer/align/rewrites.h"
+#include "analyzer/align/passes.h"
 #include "analyzer/contract/generation.h"
-#include "analyzer/weights/matrix.h"
 
 namespace layerdiff {
 namespace {
@@ -16,7 +14,7 @@ bool is_spatial(const Step& step) {
 }  // namespace
 
 LinkBuilder::LinkBuilder(Pair& pair, Alignment& alignment) : pair_(pair), alignment_(alignment) {
-  for (const Call& call : pair.reference.calls) calls_by_run_.emplace(call.run, &call);
+  for (const ModuleCall& call : pair.reference.calls) calls_by_run_.emplace(call.run, &call);
 }
 
 Link& LinkBuilder::add(Link link) {
@@ -125,9 +123,9 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
   for (const Share& share : matching.shares_of(id)) {
     link_operands(id, share.candidate, role);
     const auto results = shared_results(pair_, id, share);
-    const auto arranged = results ? arrange_for(id, pair_.reference.node_for(results->first),
-                                                pair_.candidate.node_for(results->second))
-                                  : std::nullopt;
+    const auto arranged =
+        results ? arrange_for(id, pair_.reference.view(results->first), pair_.candidate.view(results->second))
+                : std::nullopt;
     if (!arranged) continue;
     add(*arranged, role, true).is_reordered = !share.candidate_features.is_contiguous();
   }

@@ -49,7 +49,7 @@ class LinkBuilder {
   std::map<std::pair<NodeId, NodeId>, size_t> known_;
   std::unordered_map<SnapshotId, bool> linked_;  // in this run pair, and whether by a primary link
   std::set<SnapshotId> inputs_;
-  std::multimap<int64_t, const Call*> calls_by_run_;
+  std::multimap<int64_t, const ModuleCall*> calls_by_run_;
 };
 
 }  // namespace layerdiff

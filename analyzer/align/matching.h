@@ -2,18 +2,9 @@
 
 #include <unordered_set>
 
-#include "analyzer/weights/pair.h"
+#include "analyzer/weights/matrix.h"
 
 namespace layerdiff {
-
-// The output features that two linear layers have in common, where one fuses several layers or lists its
-// features in another order. Both geometries have one shape, and count features.
-struct Share {
-  StepId candidate = kNone;
-  Geometry reference_features;
-  Geometry candidate_features;
-  StepId bias = kNone;  // the candidate's step that adds it, if that is a step of its own
-};
 
 // Which steps of the two programs are counterparts.
 class Matching {

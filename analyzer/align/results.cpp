@@ -1,7 +1,4 @@
-#include "analyzer/align/results.h"
-
-#include "analyzer/align/neighbourhood.h"
-#include "analyzer/contract/runs.h"
+#include "analyzer/align/passes.h"
 
 namespace layerdiff {
 namespace {
@@ -20,7 +17,7 @@ NodeId last_form(const Program& program, StepId id) {
   NodeId last = result;
   const auto consider = [&](NodeId written) {
     for (const NodeId node : program.nodes_on(program.snapshot_id(written))) {
-      const bool made_by_program = node == written || program.nodes[node].viewed_in != nullptr;
+      const bool made_by_program = node == written || program.viewed_in(node) != nullptr;
       if (made_by_program && program.numel(node) == program.numel(result)) last = std::max(last, node);
     }
   };

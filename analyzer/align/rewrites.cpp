@@ -1,7 +1,5 @@
-#include "analyzer/align/rewrites.h"
-
-#include "analyzer/align/neighbourhood.h"
-#include "analyzer/weights/weight_index.h"
+// Where a port writes a computation out in its own way, two steps of one kind are often no counterparts.
+#include "analyzer/align/passes.h"
 
 namespace layerdiff {
 namespace {
@@ -57,19 +55,6 @@ ptrdiff_t unmatched_around(const Pair& pair, const Matching& matching, const Pro
 }
 
 }  // namespace
-
-void mark_activations(Program& program) {
-  for (Step& step : program.steps) {
-    // Rotary angles are a product with a vector of frequencies.
-    const bool is_layer = step.has_weights() &&
-                          !is_one_of(step.kind->family, {"add", "sub", "mul", "div", "outer"}) &&
-                          (step.kind->family != "product" ||
-                           squeezed(program.geometry(main_weight(program, step)).shape).size() > 1);
-    step.follows_layer = is_layer || std::ranges::any_of(step.parents, [&](StepId parent) {
-                           return program.steps[parent].follows_layer;
-                         });
-  }
-}
 
 bool is_in_rewrite(const Pair& pair, const Matching& matching, StepId reference) {
   const auto if_matched = [&](StepId step) { return matching.candidate_of(step) == kNone ? kNone : step; };

@@ -2,7 +2,7 @@
 #include <ranges>
 
 #include "analyzer/align/links.h"
-#include "analyzer/align/neighbourhood.h"
+#include "analyzer/align/passes.h"
 
 namespace layerdiff {
 namespace {

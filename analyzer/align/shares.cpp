@@ -39,13 +39,12 @@ class Vacancies {
 
 struct Layers {
   Pair& pair;
-  WeightIndex& weights;
-  BlockIndex& blocks;
+  WeightPairs& weights;
   const Matching& matching;
 
-  const BlockIndex::Block* block_in(NodeId reference_weight, NodeId candidate_weight) const {
-    const auto all = blocks.blocks_of(reference_weight);
-    const auto found = std::ranges::find(all, weights.entry_of(candidate_weight), &BlockIndex::Block::entry);
+  const WeightPairs::Block* block_in(NodeId reference_weight, NodeId candidate_weight) const {
+    const auto all = weights.blocks_of(reference_weight);
+    const auto found = std::ranges::find(all, weights.entry_of(candidate_weight), &WeightPairs::Block::entry);
     return found == all.end() ? nullptr : &*found;
   }
 
@@ -77,7 +76,7 @@ struct Layers {
       const auto* block = block_in(wanted.node, other.node);
       // Another layer's weight fills a vacancy only beside blocks of this one.
       const bool is_foreign = block == nullptr && weights.is_known(weights.entry_of(other.node));
-      if (matching.reference_of(peer) != kNone || (is_foreign && blocks.blocks_of(wanted.node).empty()))
+      if (matching.reference_of(peer) != kNone || (is_foreign && weights.blocks_of(wanted.node).empty()))
         continue;
       const auto is_same = [&](const Share& share) {
         return share.reference_features == block->reference_features;
@@ -134,17 +133,17 @@ std::vector<StepId> siblings_of(const Program& program, StepId id) {
   return found;
 }
 
-std::vector<Share> find_shares(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const Matching& matching,
-                               StepId reference, StepId candidate) {
+std::vector<Share> find_shares(Pair& pair, WeightPairs& weights, const Matching& matching, StepId reference,
+                               StepId candidate) {
   const auto wanted = matrix_of(pair.reference, pair.reference.steps[reference]),
              offered = matrix_of(pair.candidate, pair.candidate.steps[candidate]);
   if (!wanted || !offered || wanted->inputs != offered->inputs) return {};
-  const Layers layers{pair, weights, blocks, matching};
+  const Layers layers{pair, weights, matching};
   if (wanted->features < offered->features)
     return layers.within_candidate(reference, *wanted, candidate, *offered);
   if (wanted->features > offered->features) return layers.within_reference(*wanted, candidate);
   const auto* block =
-      feeds_a_layer(pair.reference, reference) ? blocks.reordering(*wanted, *offered) : nullptr;
+      feeds_a_layer(pair.reference, reference) ? weights.reordering(*wanted, *offered) : nullptr;
   if (block == nullptr) return {};
   return {{candidate, block->reference_features, block->candidate_features}};
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/weights/block_index.h"
+#include "analyzer/align/alignment.h"
 
 namespace layerdiff {
 
@@ -13,7 +13,7 @@ std::vector<StepId> siblings_of(const Program& program, StepId id);
 // How the features of a linear layer correspond to those of the candidate's step, and of the other free
 // steps that read the same input. Empty if they correspond whole and in order, or not at all.
 // A block whose contents are wrong gets the place that the others leave.
-std::vector<Share> find_shares(Pair& pair, WeightIndex& weights, BlockIndex& blocks, const Matching& matching,
-                               StepId reference, StepId candidate);
+std::vector<Share> find_shares(Pair& pair, WeightPairs& weights, const Matching& matching, StepId reference,
+                               StepId candidate);
 
 }  // namespace layerdiff

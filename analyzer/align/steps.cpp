@@ -1,11 +1,7 @@
-#include "analyzer/align/steps.h"
-
 #include <ranges>
 
 #include "analyzer/align/arrangement.h"
-#include "analyzer/align/neighbourhood.h"
-#include "analyzer/align/rewrites.h"
-#include "analyzer/contract/runs.h"
+#include "analyzer/align/passes.h"
 
 namespace layerdiff {
 namespace {

@@ -2,9 +2,8 @@
 #include <ranges>
 
 #include "analyzer/align/links.h"
-#include "analyzer/align/neighbourhood.h"
+#include "analyzer/align/passes.h"
 #include "analyzer/contract/generation.h"
-#include "analyzer/contract/runs.h"
 #include "analyzer/tensor/strided_search.h"
 
 namespace layerdiff {
@@ -47,7 +46,7 @@ bool LinkBuilder::link_by_value(NodeId wanted, const std::vector<NodeId>& offere
 
 // The same values may lie in a larger tensor or a smaller one, in any layout.
 Link* LinkBuilder::link_by_view(NodeId wanted, std::vector<NodeId> offered) {
-  Program& candidate = pair_.candidate;
+  const Program& candidate = pair_.candidate;
   const DType dtype = pair_.reference.geometry(wanted).dtype;
   const auto is_real = [](DType type) { return is_inexact(type) && !is_complex(type); };
   std::erase_if(offered, [&](NodeId node) {
@@ -63,7 +62,7 @@ Link* LinkBuilder::link_by_view(NodeId wanted, std::vector<NodeId> offered) {
     return std::abs(std::log(static_cast<double>(candidate.numel(node)) / count));
   });
   for (const NodeId node : offered | std::views::take(kViewsTried)) {
-    Tensor tensor = candidate.nodes[node].tensor;
+    Tensor tensor = candidate.tensor(node);
     const double rounding = kSameElementEpsilons * std::max(epsilon(dtype), epsilon(tensor.geometry.dtype));
     const auto other = readable_values(candidate, node);
     const auto view = other ? find_view(doubles(numbers), doubles(to_doubles(*other)), tensor.geometry,
@@ -71,7 +70,7 @@ Link* LinkBuilder::link_by_view(NodeId wanted, std::vector<NodeId> offered) {
                             : std::nullopt;
     if (!view) continue;
     tensor.geometry = *view;
-    return &add({wanted, candidate.node_for(tensor)}, LinkRole::kInside, true);
+    return &add({wanted, candidate.view(tensor)}, LinkRole::kInside, true);
   }
   return nullptr;
 }

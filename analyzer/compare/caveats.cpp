@@ -36,7 +36,8 @@ void note_how_paired(const RunPair& run_pair, Report& report) {
 }
 
 // Whether the candidate runs more layers than its known calls account for, by half a call or more.
-bool has_unrecognised_calls(const Program& candidate, const std::vector<Alignment>& alignments) {
+bool has_unrecognised_calls(const Program& candidate, const std::vector<Alignment>& alignments,
+                            size_t unpaired_runs) {
   std::set<StepId> calls;
   for (const Alignment& alignment : alignments) {
     for (const RunPair& run_pair : alignment.run_pairs) calls.insert(run_pair.candidate_entry);
@@ -49,8 +50,7 @@ bool has_unrecognised_calls(const Program& candidate, const std::vector<Alignmen
     matched += std::ranges::any_of(
         alignments, [&](const Alignment& alignment) { return alignment.matching.reference_of(id) != kNone; });
   }
-  return matched > 0 &&
-         2 * (layers - matched) * calls.size() > (2 * alignments[0].unpaired_calls + 1) * matched;
+  return matched > 0 && 2 * (layers - matched) * calls.size() > (2 * unpaired_runs + 1) * matched;
 }
 
 Precision coarsest(const Program& program) {
@@ -98,7 +98,8 @@ void note_limits_of_replay(const Assessment& assessment, Report& report) {
   }
 }
 
-void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, Report& report) {
+void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, size_t unpaired_runs,
+               Report& report) {
   std::set<int64_t> paired = alignments[0].after_fork, candidate_paired;
   std::set<ModuleId> models;
   for (const Alignment& alignment : alignments) {
@@ -126,9 +127,9 @@ void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, Repor
     if (!candidate_paired.contains(number) && run.module != 0) candidate_skipped.push_back(number);
   }
   if (!skipped.empty() && alignments[0].after_fork.empty() &&
-      has_unrecognised_calls(pair.candidate, alignments))
+      has_unrecognised_calls(pair.candidate, alignments, unpaired_runs))
     add_remark(report.doubts, "each side has calls that could not be paired with the other's");
-  if (const size_t calls = alignments[0].unpaired_calls;
+  if (const size_t calls = unpaired_runs;
       calls < candidate_skipped.size() && !alignments[0].after_fork.empty()) {
     candidate_skipped.resize(calls);  // the rest follow the fork
   } else if (calls > 0 && candidate_skipped.empty()) {

@@ -9,7 +9,8 @@ namespace layerdiff {
 void add_remark(std::vector<std::string>& remarks, const std::string& remark);
 
 void note_limits_of_replay(const Assessment& assessment, Report& report);
-void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, Report& report);
+void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, size_t unpaired_runs,
+               Report& report);
 // After the findings and layers are in.
 void note_outputs(const Pair& pair, bool has_fixed_tolerance, Report& report);
 // Last, since reading a trace is what finds damage in it.

@@ -41,7 +41,7 @@ void apply_tolerance(Tolerance tolerance, const std::set<std::string>& allowed_c
 // The meter leaves equal tensors compressed, and so without a value to quote.
 void quote_first_element(const Program& reference, Layer& layer) {
   if (!layer.metrics || !layer.metrics->identical || !std::isnan(layer.metrics->worst_reference)) return;
-  Tensor first = reference.nodes[layer.node].tensor;
+  Tensor first = reference.tensor(layer.node);
   first.geometry.shape = first.geometry.strides = {};
   try {
     const Array value = to_doubles(reference.values(first));
@@ -54,7 +54,7 @@ void quote_first_element(const Program& reference, Layer& layer) {
 void add_layers(const Assessment& assessment, const CompareOptions& options, Report& report) {
   const Program& reference = assessment.bench().pair.reference;
   const LayerMeter meter(assessment, options.tolerance);
-  for (const Call& call : reference.calls) {
+  for (const ModuleCall& call : reference.calls) {
     for (const NamedNode& output : call.outputs) {
       if (reference.numel(output.node) == 0 || !reference.runs.contains(call.run)) continue;
       report.layers.push_back(meter.measure_output(call.module, call.run, output));
@@ -75,11 +75,16 @@ void add_layers(const Assessment& assessment, const CompareOptions& options, Rep
   }
 }
 
-Report compare_programs(Program& reference, Program& candidate, LazyEngine& engine,
+Report compare_programs(const Program& reference, Program& candidate, LazyEngine& engine,
                         const CompareOptions& options) {
   Report report;
   Pair pair(reference, candidate, {engine.for_metrics(), options.tolerance});
-  const std::vector<Alignment> alignments = align(pair);
+  WeightPairs weights(pair);
+  declare_weights(candidate, weights.undeclared_uses());
+  const RunPairing runs = pair_runs(pair, weights);
+  std::vector<Alignment> alignments;
+  alignments.push_back(align(pair, weights, runs.first));
+  if (!runs.repeated.empty()) alignments.push_back(align(pair, weights, runs.repeated));
   FindingCollector findings(pair);
   std::deque<Assessment> assessments;
   for (const Alignment& alignment : alignments) {
@@ -94,7 +99,7 @@ Report compare_programs(Program& reference, Program& candidate, LazyEngine& engi
   }
   findings.finish(options.allowed_causes, report);
   if (options.tolerance) apply_tolerance(*options.tolerance, options.allowed_causes, report);
-  note_runs(pair, alignments, report);
+  note_runs(pair, alignments, runs.unpaired_runs, report);
   note_outputs(pair, options.tolerance.has_value(), report);
   note_traces(pair, report);
   if (options.inspect) options.inspect(assessments.front(), report);
@@ -107,7 +112,7 @@ Report compare(const std::filesystem::path& reference, const std::filesystem::pa
                const CompareOptions& options) {
   NameMap names(options.name_map);
   const auto references = load_programs(reference), candidates = load_programs(candidate);
-  for (const auto& program : candidates) names.apply(*program);
+  for (const auto& program : candidates) program->rename(std::bind_front(&NameMap::rename, &names));
   names.check_used();
   LazyEngine engine(options.device, {references[0]->trace.property("libtorch.key"),
                                      candidates[0]->trace.property("libtorch.key")});

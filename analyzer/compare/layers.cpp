@@ -35,9 +35,8 @@ Shape index_in_whole(const Shape& index, const Geometry& part, const Geometry& w
 std::optional<Measurement> measure_layer(const Assessment& assessment, const Link& link, const Layer& layer,
                                          std::optional<Tolerance> tolerance) {
   const Pair& pair = assessment.bench().pair;
-  const Tensor linked = pair.reference.nodes[link.reference].tensor,
-               view = pair.reference.nodes[layer.node].tensor;
-  const Tensor offered = pair.candidate.nodes[link.candidate].tensor;
+  const Tensor linked = pair.reference.tensor(link.reference), view = pair.reference.tensor(layer.node);
+  const Tensor offered = pair.candidate.tensor(link.candidate);
   if (!is_view_of_link(pair.reference, link, layer.node)) return pair.meter.measure(linked, offered);
   const auto counterpart = same_view(linked.geometry, view.geometry, offered);
   if (counterpart && view.conjugated == linked.conjugated && view.negated == linked.negated) {
@@ -59,7 +58,7 @@ LayerMeter::LayerMeter(const Assessment& assessment, std::optional<Tolerance> to
     links_.emplace(pair_.reference.snapshot_id(pair_.reference.source(links[index].reference)), index);
   }
   for (const Parameter* parameter : pair_.candidate.parameters) {
-    const auto hash = pair_.candidate.storage_hash(pair_.candidate.node_for(parameter->tensor));
+    const auto hash = pair_.candidate.store().storage_hash(parameter->tensor);
     if (hash) candidate_constants_.insert(*hash);
   }
 }

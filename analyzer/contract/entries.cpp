@@ -41,8 +41,8 @@ StepId first_linear_layer(const Program& program, const Run& run, StepId after) 
 
 class StartFinder {
  public:
-  StartFinder(Pair& pair, WeightIndex& weights, const BlockIndex& blocks)
-      : reference_(pair.reference), candidate_(pair.candidate), weights_(weights), blocks_(blocks) {}
+  StartFinder(Pair& pair, WeightPairs& weights)
+      : reference_(pair.reference), candidate_(pair.candidate), weights_(weights) {}
 
   // The steps that read the layer's weight, known by its name or contents.
   std::vector<StepId> certain(StepId id) {
@@ -55,7 +55,8 @@ class StartFinder {
     const auto is_equal = [&](const auto* named) { return std::ranges::count(equal, named->contents) > 0; };
     if (std::ranges::any_of(entries, is_equal)) std::erase_if(entries, std::not_fn(is_equal));
     if (entries.empty()) entries = equal;
-    if (entries.empty() && !blocks_.blocks_of(weight).empty()) entries = {blocks_.blocks_of(weight)[0].entry};
+    if (entries.empty() && !weights_.blocks_of(weight).empty())
+      entries = {weights_.blocks_of(weight)[0].entry};
     std::vector<StepId> found;
     for (const auto* other : entries) found.insert(found.end(), other->readers.begin(), other->readers.end());
     // A tied embedding is read by the last layer too.
@@ -92,14 +93,13 @@ class StartFinder {
 
  private:
   const Program &reference_, &candidate_;
-  WeightIndex& weights_;
-  const BlockIndex& blocks_;
+  WeightPairs& weights_;
 };
 
 // Where a compiled model hides its first layer, the calls that the host announces have to do.
-std::vector<StepId> unclaimed_calls(const Program& candidate, const std::vector<ModelCalls>& models) {
+std::vector<StepId> unclaimed_calls(const Program& candidate, const std::vector<ModelRuns>& models) {
   std::set<int64_t> claimed;
-  for (const ModelCalls& model : models) {
+  for (const ModelRuns& model : models) {
     for (const StepId start : model.starts) claimed.insert(candidate.steps[start].scope().run);
   }
   std::vector<StepId> starts;
@@ -124,14 +124,14 @@ size_t count_uses(const Program& program, const Run& run, StepId layer) {
   });
 }
 
-std::vector<ModelCalls> find_model_calls(Pair& pair, WeightIndex& weights, const BlockIndex& blocks) {
+std::vector<ModelRuns> find_model_runs(Pair& pair, WeightPairs& weights) {
   const Program& reference = pair.reference;
-  StartFinder finder(pair, weights, blocks);
+  StartFinder finder(pair, weights);
   struct Choice {
     size_t model = 0;
     bool enters_later = false;
   };
-  std::vector<ModelCalls> models;
+  std::vector<ModelRuns> models;
   std::map<std::tuple<NodeId, std::string, NodeId>, Choice> choices;
   for (const auto& [number, run] : reference.runs) {
     const StepId entry = run.threw ? kNone : entry_of(reference, run);
@@ -161,14 +161,13 @@ std::vector<ModelCalls> find_model_calls(Pair& pair, WeightIndex& weights, const
         if (enters_later) starts = std::move(later);
       }
       if (starts.empty()) starts = finder.guessed(entry);
-      const auto same =
-          starts.empty() ? models.end() : std::ranges::find(models, starts, &ModelCalls::starts);
+      const auto same = starts.empty() ? models.end() : std::ranges::find(models, starts, &ModelRuns::starts);
       model = same - models.begin();
       if (same == models.end()) models.push_back({{}, std::move(starts)});
     }
     models[model].runs.push_back({&run, enters_later ? linear : entry});
   }
-  for (ModelCalls& model : models) {
+  for (ModelRuns& model : models) {
     if (!model.starts.empty()) continue;
     model.starts = unclaimed_calls(pair.candidate, models);
     for (RunPair& run : model.runs) run.entries_correspond = false;

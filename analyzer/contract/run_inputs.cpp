@@ -41,17 +41,17 @@ bool looks_like_warm_up(const Program& program, NodeId node) {
 
 }  // namespace
 
-NodeId CallInputs::of_run(size_t run) const {
-  const RunPair& pair = calls_.runs[run];
+NodeId RunInputs::of_run(size_t run) const {
+  const RunPair& pair = model_.runs[run];
   return (pair.entries_correspond ? activation_of : first_input)(pair_.reference, pair.reference_entry);
 }
 
-NodeId CallInputs::of_start(size_t start) const {
-  return (calls_.runs[0].entries_correspond ? activation_of : first_input)(pair_.candidate,
-                                                                           calls_.starts[start]);
+NodeId RunInputs::of_start(size_t start) const {
+  return (model_.runs[0].entries_correspond ? activation_of : first_input)(pair_.candidate,
+                                                                           model_.starts[start]);
 }
 
-bool CallInputs::are_same(size_t run, size_t start) const {
+bool RunInputs::are_same(size_t run, size_t start) const {
   const NodeId wanted = of_run(run);
   const auto is_same = [&](NodeId offered) {
     if (pair_.dissimilarity(wanted, offered) > kSameInput) return false;
@@ -61,11 +61,11 @@ bool CallInputs::are_same(size_t run, size_t start) const {
             pair_.dissimilarity(wanted, offered) < 1e-6);
   };
   return is_same(of_start(start)) ||
-         std::ranges::any_of(pair_.candidate.steps[calls_.starts[start]].operands,
+         std::ranges::any_of(pair_.candidate.steps[model_.starts[start]].operands,
                              [&](const Operand& other) { return !other.is_weight && is_same(other.node); });
 }
 
-std::optional<Part> CallInputs::part(size_t run, size_t start, int64_t expected) const {
+std::optional<Part> RunInputs::part(size_t run, size_t start, int64_t expected) const {
   const int64_t wanted = pair_.reference.numel(of_run(run)), offered = pair_.candidate.numel(of_start(start));
   if (wanted == offered || std::min(wanted, offered) == 0) return std::nullopt;
   auto whole = readable_values(pair_.reference, of_run(run)),
@@ -88,17 +88,17 @@ std::optional<Part> CallInputs::part(size_t run, size_t start, int64_t expected)
   return std::nullopt;
 }
 
-bool CallInputs::is_batch(size_t run, size_t start) const {
+bool RunInputs::is_batch(size_t run, size_t start) const {
   const Geometry &a = pair_.reference.geometry(of_run(run)), &b = pair_.candidate.geometry(of_start(start));
   const Geometry& larger = a.numel() > b.numel() ? a : b;
   return larger.shape.size() >= (is_inexact(larger.dtype) ? 3 : 2) && larger.shape[0] > 1;
 }
 
-bool CallInputs::run_looks_like_warm_up(size_t run) const {
+bool RunInputs::run_looks_like_warm_up(size_t run) const {
   return looks_like_warm_up(pair_.reference, of_run(run));
 }
 
-bool CallInputs::start_looks_like_warm_up(size_t start) const {
+bool RunInputs::start_looks_like_warm_up(size_t start) const {
   return looks_like_warm_up(pair_.candidate, of_start(start));
 }
 

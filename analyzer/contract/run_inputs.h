@@ -5,11 +5,11 @@
 
 namespace layerdiff {
 
-class CallInputs {
+class RunInputs {
  public:
-  CallInputs(Pair& pair, const ModelCalls& calls) : pair_(pair), calls_(calls) {}
+  RunInputs(Pair& pair, const ModelRuns& model) : pair_(pair), model_(model) {}
 
-  // Both take an index into the ModelCalls.
+  // Both take an index into the ModelRuns.
   NodeId of_run(size_t run) const;
   NodeId of_start(size_t start) const;
 
@@ -25,7 +25,7 @@ class CallInputs {
 
  private:
   Pair& pair_;
-  const ModelCalls& calls_;
+  const ModelRuns& model_;
 };
 
 }  // namespace layerdiff

@@ -15,11 +15,11 @@ constexpr size_t kCallsTried = 12;
 
 class ModelPairing {
  public:
-  ModelPairing(Pair& pair, const ModelCalls& calls)
+  ModelPairing(Pair& pair, const ModelRuns& model)
       : pair_(pair),
-        runs_(calls.runs),
-        starts_(calls.starts),
-        inputs_(pair, calls),
+        runs_(model.runs),
+        starts_(model.starts),
+        inputs_(pair, model),
         taken_(starts_.size()),
         chosen_(runs_.size()) {
     for (const RunPair& run : runs_)
@@ -41,7 +41,7 @@ class ModelPairing {
     for (size_t run = 0; run < runs_.size(); ++run) {
       if (!chosen_[run].empty() && !chosen_[run][0].part) add_repeat(run, chosen_[run][0].start, pairing);
     }
-    pairing.unpaired_calls += std::ranges::count(taken_, false) / uses_[0];
+    pairing.unpaired_runs += std::ranges::count(taken_, false) / uses_[0];
   }
 
  private:
@@ -240,7 +240,7 @@ class ModelPairing {
   Pair& pair_;
   const std::vector<RunPair>& runs_;
   const std::vector<StepId>& starts_;
-  CallInputs inputs_;
+  RunInputs inputs_;
   std::vector<bool> taken_;
   std::vector<std::vector<Choice>> chosen_;
   std::vector<size_t> uses_;
@@ -257,10 +257,10 @@ bool admits(const Program& candidate, const RunPair& run_pair, StepId step) {
          (scope.thread == entry.thread || (entry.run != kNoRun && scope.run == kNoRun));
 }
 
-RunPairing pair_runs(Pair& pair, const std::vector<ModelCalls>& models) {
+RunPairing pair_runs(Pair& pair, WeightPairs& weights) {
   RunPairing pairing;
-  for (const ModelCalls& calls : models) {
-    if (!calls.starts.empty()) ModelPairing(pair, calls).solve(pairing);
+  for (const ModelRuns& model : find_model_runs(pair, weights)) {
+    if (!model.starts.empty()) ModelPairing(pair, model).solve(pairing);
   }
   const std::map<int64_t, int64_t> steps = generation_steps(pair.reference);
   for (auto* pairs : {&pairing.first, &pairing.repeated}) {

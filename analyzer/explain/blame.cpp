@@ -47,13 +47,13 @@ ModuleId with_code(const Program& program, ModuleId module, ModuleId inside) {
 // Where a tensor got the order of its elements. The next layer may only flatten it again.
 const Scope* where_ordered(const Program& program, NodeId node, const Region& region) {
   const bool is_flat = program.geometry(node).is_contiguous();
-  const Scope* view = program.nodes[node].viewed_in;
+  const Scope* view = program.viewed_in(node);
   if (!region.steps.empty() && (view == nullptr || is_flat))
     return &program.steps[region.steps.back()].scope();
   for (const NodeId earlier : program.nodes_on(program.snapshot_id(node))) {
-    if (is_flat && program.nodes[earlier].viewed_in != nullptr && program.geometry(earlier).is_contiguous() &&
+    if (is_flat && program.viewed_in(earlier) != nullptr && program.geometry(earlier).is_contiguous() &&
         program.numel(earlier) == program.numel(node)) {
-      return program.nodes[earlier].viewed_in;
+      return program.viewed_in(earlier);
     }
   }
   return view;
@@ -145,7 +145,7 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   }
 
   const auto site = [](const Program& program, StepId step, NodeId node, bool is_view) -> SiteId {
-    if (const Scope* view = program.nodes[node].viewed_in; is_view && view != nullptr) return view->site;
+    if (const Scope* view = program.viewed_in(node); is_view && view != nullptr) return view->site;
     return step == kNone ? 0 : program.steps[step].scope().site;
   };
   const bool is_view = trial.reference_steps.empty() && trial.candidate_steps.empty();

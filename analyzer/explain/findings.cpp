@@ -4,8 +4,6 @@
 
 #include <climits>
 
-#include "analyzer/align/neighbourhood.h"
-
 namespace layerdiff {
 namespace {
 

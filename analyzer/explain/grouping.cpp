@@ -40,7 +40,7 @@ bool spares_no_block(const Pair& pair, const Group& group) {
   const Place& place = group[0]->blame.place;
   const std::string pattern = without_indices(place.module);
   const Program& reference = pair.reference;
-  const auto is_spared = [&](const Call& call) {
+  const auto is_spared = [&](const ModuleCall& call) {
     return call.run == place.run && !modules.contains(call.module) &&
            reference.trace.modules[call.module].type == place.type &&
            without_indices(reference.module_name(call.module)) == pattern;

@@ -14,7 +14,7 @@ constexpr int64_t kAbsent = -0x5eed5eed;
 
 // The contents when from_blob was called.
 std::optional<Array> as_wrapped(const Program& program, NodeId leaf) {
-  Tensor tensor = program.nodes[leaf].tensor;
+  Tensor tensor = program.tensor(leaf);
   const StoredSnapshot& used = program.snapshot(leaf);
   const auto wrap = std::ranges::find_if(program.accesses, [&](const Access& access) {
     const StoredSnapshot& wrapped = program.snapshot(access.node);

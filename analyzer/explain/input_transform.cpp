@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analyzer/align/arrangement.h"
 #include "analyzer/explain/input.h"
 #include "analyzer/tensor/relation.h"
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "analyzer/align/neighbourhood.h"
 #include "analyzer/explain/explanation.h"
 
 namespace layerdiff {

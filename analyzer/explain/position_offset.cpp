@@ -25,12 +25,12 @@ std::optional<Explanation> shifted_indices(Suspect& suspect) {
 // The same table or tensor, sliced from another place.
 std::optional<Explanation> shifted_slice(Suspect& suspect, NodeId wanted, NodeId got, StepId reader) {
   Trial& trial = suspect.trial;
-  Tensor moved = suspect.reference.nodes[wanted].tensor;
+  Tensor moved = suspect.reference.tensor(wanted);
   const int64_t shift = suspect.candidate.geometry(got).offset - moved.geometry.offset;
   moved.geometry.offset += shift;
   if (shift == 0 || !moved.geometry.fits(suspect.reference.snapshot(wanted).bytes)) return std::nullopt;
 
-  const NodeId node = trial.pair.reference.node_for(moved);
+  const NodeId node = suspect.reference.view(moved);
   const auto held = trial.regions.reference.frontier.find(wanted);
   std::optional<Array> values = readable_values(suspect.reference, node);
   if (held != trial.regions.reference.frontier.end()) {

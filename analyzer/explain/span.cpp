@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "analyzer/align/neighbourhood.h"
 #include "analyzer/explain/explanation.h"
 #include "analyzer/explain/weight_relation.h"
 #include "analyzer/weights/weight_index.h"

@@ -19,7 +19,7 @@ StepId first_in_training(const Program& program, const std::vector<StepId>& step
 ModuleId idle_dropout(const Suspect& suspect) {
   const Program& program = suspect.reference;
   const SnapshotId wanted = program.snapshot_id(program.source(suspect.trial.link.reference));
-  for (const Call& call : program.calls) {
+  for (const ModuleCall& call : program.calls) {
     if (call.outputs.size() == 1 && program.snapshot_id(call.outputs[0].node) == wanted &&
         program.trace.modules[call.module].type.find("Dropout") != std::string::npos) {
       return call.module;

@@ -13,7 +13,7 @@ constexpr double kExact = 1e-6;
 constexpr double kUnrelatedCosine = 0.5;
 
 NodeId equal_parameter(Suspect& suspect, const Array& values) {
-  Program& reference = suspect.trial.pair.reference;
+  const Program& reference = suspect.reference;
   for (const Step& step : reference.steps) {
     for (const Operand& operand : step.operands) {
       const Parameter* parameter = operand.is_weight ? reference.parameter(operand.node) : nullptr;

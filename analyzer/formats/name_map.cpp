@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <fstream>
 
-#include "analyzer/graph/program.h"
 #include "analyzer/system/words.h"
 #include "recorder/error.h"
 
@@ -72,6 +71,7 @@ NameMap::NameMap(const std::filesystem::path& file) : file_(file) {
 }
 
 std::optional<std::string> NameMap::rename(std::string_view candidate_name) {
+  if (rules_.empty()) return std::nullopt;
   const auto name = split(candidate_name, '.');
   std::optional<std::string> renamed;
   std::pair<size_t, ptrdiff_t> best;  // the longest rule, and of those the one with the fewest *
@@ -90,14 +90,6 @@ std::optional<std::string> NameMap::rename(std::string_view candidate_name) {
     for (size_t i = pattern.size(); i < name.size(); ++i) result.append(".").append(name[i]);
   }
   return renamed;
-}
-
-void NameMap::apply(Program& candidate) {
-  if (rules_.empty()) return;
-  for (const Parameter* parameter : candidate.parameters) {
-    if (auto name = rename(candidate.parameter_name(*parameter))) candidate.given_names[parameter] = *name;
-  }
-  for (Module& module : candidate.trace.modules) module.name = rename(module.name).value_or(module.name);
 }
 
 void NameMap::check_used() const {

@@ -7,8 +7,6 @@
 
 namespace layerdiff {
 
-class Program;
-
 // The user's rules for names, one `REFERENCE = CANDIDATE` on each line. See docs/commands.md.
 class NameMap {
  public:
@@ -17,7 +15,7 @@ class NameMap {
 
   // The reference's name for one of the candidate's, if a rule covers it.
   std::optional<std::string> rename(std::string_view candidate_name);
-  void apply(Program& candidate);
+
   // Throws Error for a rule that has covered no name, since it is probably mistyped.
   void check_used() const;
 

@@ -37,7 +37,7 @@ bool has_operators(const fs::path& process) {
 
 void add_tensors(const std::shared_ptr<Program>& program, bool are_added, TensorSet& set) {
   const std::string rank = program->trace.property("rank");
-  for (const Entry& entry : catalogue(*program, true)) {
+  for (const Entry& entry : catalogue(*program)) {
     const auto read = [program, node = entry.node, name = entry.name] {
       if (!program->has_values(node)) throw Error("the values of " + name + " were not recorded");
       return TensorData{program->values(node)};

@@ -117,18 +117,71 @@ class Connector {
   std::unordered_map<SnapshotId, std::vector<StepId>> assumed_;
 };
 
+// A port that writes such an operator out ends it soon after this weight.
+bool is_last_of_several(const Step& step, const Operand& weight) {
+  return (step.kind->family == "transformer_encoder_layer_fwd" &&
+          step.argument_name(weight) == "ffn_weight_2") ||
+         (step.kind->family == "native_multi_head_attention" && step.argument_name(weight) == "proj_weight");
+}
+
+// Masks and tables are built in many ways, and say nothing of how alike two programs are.
+void mark_activations(Program& program) {
+  for (Step& step : program.steps) {
+    // Rotary angles are a product with a vector of frequencies.
+    const bool is_layer = step.has_weights() &&
+                          !is_one_of(step.kind->family, {"add", "sub", "mul", "div", "outer"}) &&
+                          (step.kind->family != "product" ||
+                           squeezed(program.geometry(main_weight(program, step)).shape).size() > 1);
+    step.follows_layer = is_layer || std::ranges::any_of(step.parents, [&](StepId parent) {
+                           return program.steps[parent].follows_layer;
+                         });
+  }
+}
+
 }  // namespace
 
 void connect_steps(Program& program) {
   Connector connector(program);
   for (StepId id = 0; id < std::ssize(program.steps); ++id) connector.connect(id);
+  mark_activations(program);
 }
 
-void declare_weight(Program& program, StepId step, NodeId node) {
-  for (Operand& operand : program.steps[step].operands) operand.is_weight |= operand.node == node;
-  const StepId origin = program.origin(node);
-  if (origin != kNone && std::erase(program.steps[step].parents, origin) > 0)
-    std::erase(program.steps[origin].children, step);
+void declare_weights(Program& program, const std::vector<std::pair<StepId, NodeId>>& uses) {
+  for (const auto& [step, node] : uses) {
+    for (Operand& operand : program.steps[step].operands) operand.is_weight |= operand.node == node;
+    const StepId origin = program.origin(node);
+    if (origin != kNone && std::erase(program.steps[step].parents, origin) > 0)
+      std::erase(program.steps[origin].children, step);
+  }
+  if (!uses.empty()) mark_activations(program);
+}
+
+NodeId main_weight(const Program& program, const Step& step) {
+  NodeId largest = kNone;
+  for (const Operand& operand : step.operands) {
+    if (operand.is_weight && is_last_of_several(step, operand)) return operand.node;
+    if (operand.is_weight && (largest == kNone || program.numel(operand.node) > program.numel(largest))) {
+      largest = operand.node;
+    }
+  }
+  return largest;
+}
+
+std::optional<Matrix> matrix_of(const Program& program, const Step& step) {
+  if (step.kind->family != "product") return std::nullopt;
+  const Operand *found = nullptr, *bias = find_bias(step);
+  for (const Operand& operand : step.operands) {
+    const bool is_stored = operand.is_weight || program.is_stored(operand.node);
+    if (&operand != bias && is_stored && program.geometry(operand.node).shape.size() == 2 &&
+        (found == nullptr || !found->is_weight)) {
+      found = &operand;
+    }
+  }
+  if (found == nullptr || program.numel(found->node) == 0) return std::nullopt;
+  const std::string& name = step.argument_name(*found);
+  const size_t dim = is_one_of(name, {"other", "mat2"}) ? 1 : 0;
+  const Shape& shape = program.geometry(found->node).shape;
+  return Matrix{found->node, dim, shape[dim], shape[1 - dim], dim == 0 && name != "weight"};
 }
 
 }  // namespace layerdiff

@@ -6,6 +6,7 @@
 #include "analyzer/graph/dataflow.h"
 #include "analyzer/graph/nn_scopes.h"
 #include "analyzer/tensor/stored_values.h"
+#include "recorder/error.h"
 
 namespace layerdiff {
 
@@ -45,16 +46,20 @@ Program::Program(ProcessTrace recorded)
   collector.finish();
 }
 
-NodeId Program::node_for(const Tensor& tensor) {
+NodeId Program::view(const Tensor& tensor) const {
   const uint64_t place = (uint64_t{tensor.snapshot} << 32) ^ static_cast<uint64_t>(tensor.geometry.offset) ^
                          (static_cast<uint64_t>(tensor.geometry.numel()) << 16);
   for (auto [known, last] = nodes_by_place_.equal_range(place); known != last; ++known) {
-    if (nodes[known->second].tensor == tensor) return known->second;
+    if (nodes_[known->second].tensor == tensor) return known->second;
   }
-  const auto node = static_cast<NodeId>(nodes.size());
-  nodes_by_place_.emplace(place, node);
-  nodes_on_[tensor.snapshot].push_back(node);
-  nodes.push_back({tensor});
+  nodes_by_place_.emplace(place, node_count());
+  nodes_.push_back({tensor});
+  return node_count() - 1;
+}
+
+NodeId Program::node_for(const Tensor& tensor) {
+  const NodeId known = node_count(), node = view(tensor);
+  if (node == known) nodes_on_[tensor.snapshot].push_back(node);
   return node;
 }
 
@@ -70,10 +75,9 @@ void Program::add_operator(const Operator& op) {
   if (op.threw) return;
   // The order is the replay engine's: results first.
   const auto add_output = [&](const Tensor& tensor) {
-    const size_t known = nodes.size();
-    const NodeId node = node_for(tensor);
+    const NodeId known = node_count(), node = node_for(tensor);
     if (std::ranges::find(op.written, tensor) == op.written.end()) {
-      if (nodes.size() > known) nodes[node].viewed_in = &op.scope;
+      if (node == known) nodes_[node].viewed_in = &op.scope;
     } else if (std::ranges::find(step.outputs, node) == step.outputs.end()) {
       step.outputs.push_back(node);
     }
@@ -142,6 +146,13 @@ NodeId Program::source(NodeId node) const {
   }
 }
 
+void Program::rename(const std::function<std::optional<std::string>(std::string_view)>& new_name) {
+  for (const Parameter* parameter : parameters) {
+    if (auto name = new_name(parameter_name(*parameter))) given_names[parameter] = *name;
+  }
+  for (Module& module : trace.modules) module.name = new_name(module.name).value_or(module.name);
+}
+
 const Parameter* Program::parameter(NodeId node) const {
   node = source(node);
   const auto [first, last] = parameters_by_storage_.equal_range(snapshot(node).storage);
@@ -168,5 +179,19 @@ ModuleId Program::common_ancestor(ModuleId a, ModuleId b) const {
 }
 
 Array Program::values(const Tensor& tensor) const { return read_array(*store_, tensor); }
+
+bool is_scalar_constant(const Program& program, NodeId node) {
+  return program.geometry(node).shape.empty() && program.origin(node) == kNone &&
+         program.parameter(node) == nullptr;
+}
+
+std::optional<Array> readable_values(const Program& program, NodeId node) {
+  if (!program.has_values(node)) return std::nullopt;
+  try {
+    return program.values(node);
+  } catch (const DamagedTrace&) {
+    return std::nullopt;  // the program remembers the damage for the report
+  }
+}
 
 }  // namespace layerdiff

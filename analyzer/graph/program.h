@@ -13,16 +13,11 @@
 
 namespace layerdiff {
 
-// Both count in execution order.
+// Both count in execution order. A node is a tensor: a geometry over a snapshot. Views are nodes, and no
+// steps.
 using NodeId = int;
 using StepId = int;
 constexpr int kNone = -1;
-
-// A tensor: a geometry over a snapshot. Views are nodes, and no steps.
-struct Node {
-  Tensor tensor;
-  const Scope* viewed_in = nullptr;  // where a view operator made it
-};
 
 struct Operand {
   size_t argument = 0;
@@ -72,7 +67,7 @@ struct NamedNode {
 };
 
 // One call of a module.
-struct Call {
+struct ModuleCall {
   ModuleId module = 0;
   int64_t run = kNoRun;
   std::vector<NamedNode> outputs;
@@ -97,15 +92,16 @@ struct Access {
   StepId next_step = 0;
 };
 
+// Its owner may rename its modules and declare its weights. Every stage of a comparison gets it as const.
 class Program {
  public:
   explicit Program(ProcessTrace recorded);
   Program(const Program&) = delete;
 
   ProcessTrace trace;
-  std::deque<Node> nodes;  // references stay valid as views are added
+
   std::vector<Step> steps;
-  std::vector<Call> calls;  // in the order in which they ended
+  std::vector<ModuleCall> calls;  // in the order in which they ended
   std::map<int64_t, Run> runs;
   std::set<ModuleId> models;  // those that ran
   std::vector<Access> accesses;
@@ -113,11 +109,17 @@ class Program {
   std::map<const Parameter*, std::string> given_names;  // by the user
   const Settings* last_settings = nullptr;
 
-  NodeId node_for(const Tensor& tensor);
-  const Geometry& geometry(NodeId node) const { return nodes[node].tensor.geometry; }
+  // A number for any elements of a snapshot. Asking for one changes the answer to no other query.
+  NodeId view(const Tensor& tensor) const;
+  NodeId node_count() const { return static_cast<NodeId>(nodes_.size()); }
+  const Tensor& tensor(NodeId node) const { return nodes_[node].tensor; }
+  // Where a view operator made it, if one did.
+  const Scope* viewed_in(NodeId node) const { return nodes_[node].viewed_in; }
+  const Geometry& geometry(NodeId node) const { return tensor(node).geometry; }
   int64_t numel(NodeId node) const { return geometry(node).numel(); }
-  SnapshotId snapshot_id(NodeId node) const { return nodes[node].tensor.snapshot; }
+  SnapshotId snapshot_id(NodeId node) const { return tensor(node).snapshot; }
   const StoredSnapshot& snapshot(NodeId node) const { return trace.snapshots[snapshot_id(node)]; }
+  // Those that the program itself made.
   const std::vector<NodeId>& nodes_on(SnapshotId snapshot) const { return nodes_on_[snapshot]; }
 
   struct Write {
@@ -135,6 +137,8 @@ class Program {
   // An input, a weight or a constant, perhaps rearranged.
   bool is_stored(NodeId node) const { return origin(node) == kNone || steps[origin(node)].is_stored; }
 
+  // `new_name` is empty for a module or parameter that keeps its own.
+  void rename(const std::function<std::optional<std::string>(std::string_view)>& new_name);
   const Parameter* parameter(NodeId node) const;
   std::string parameter_name(const Parameter& parameter) const;
   const std::string& module_name(ModuleId module) const { return trace.modules[module].name; }
@@ -142,14 +146,21 @@ class Program {
   // 0 if they belong to different models.
   ModuleId common_ancestor(ModuleId a, ModuleId b) const;
 
-  bool has_values(NodeId node) const { return store_->has(nodes[node].tensor); }
-  std::optional<Hash> storage_hash(NodeId node) const { return store_->storage_hash(nodes[node].tensor); }
+  bool has_values(NodeId node) const { return store_->has(tensor(node)); }
+  std::optional<Hash> storage_hash(NodeId node) const { return store_->storage_hash(tensor(node)); }
   // Throws DamagedTrace, and keeps the first such failure for the report.
   Array values(const Tensor& tensor) const;
-  Array values(NodeId node) const { return values(nodes[node].tensor); }
+  Array values(NodeId node) const { return values(tensor(node)); }
   const TensorStore& store() const { return *store_; }
 
  private:
+  friend class CallCollector;
+  struct Node {
+    Tensor tensor;
+    const Scope* viewed_in = nullptr;
+  };
+
+  NodeId node_for(const Tensor& tensor);
   void add_operator(const Operator& op);
   void forget_how_weights_were_made();
   Write last_write(NodeId node) const;
@@ -157,9 +168,16 @@ class Program {
   std::unique_ptr<TensorStore> store_;
   std::vector<OperatorKind> kinds_;
   std::vector<std::vector<NodeId>> nodes_on_;
-  std::unordered_multimap<uint64_t, NodeId> nodes_by_place_;
+  mutable std::deque<Node> nodes_;  // references stay valid as views are numbered
+  mutable std::unordered_multimap<uint64_t, NodeId> nodes_by_place_;
   std::vector<StepId> writer_;  // by snapshot
   std::multimap<uint64_t, const Parameter*> parameters_by_storage_;
 };
+
+// A number that a traced program holds as a tensor.
+bool is_scalar_constant(const Program& program, NodeId node);
+
+// Empty if they were not recorded or are damaged.
+std::optional<Array> readable_values(const Program& program, NodeId node);
 
 }  // namespace layerdiff

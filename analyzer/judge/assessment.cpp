@@ -26,8 +26,8 @@ Assessment::Assessment(const Bench& bench, Progress progress)
   std::vector<std::pair<Tensor, Tensor>> tensors;
   tensors.reserve(links_.size());
   for (const Link& link : links_)
-    tensors.emplace_back(bench.pair.reference.nodes[link.reference].tensor,
-                         bench.pair.candidate.nodes[link.candidate].tensor);
+    tensors.emplace_back(bench.pair.reference.tensor(link.reference),
+                         bench.pair.candidate.tensor(link.candidate));
   const auto measured = bench.pair.meter.measure_all(tensors);
   for (size_t index = 0; index < links_.size(); ++index) {
     if (progress_) progress_(index, 2 * links_.size());

@@ -54,8 +54,8 @@ Array Trial::input(Side& side, NodeId node) {
   if (&side == &candidate_ || held == region.frontier.end()) {
     return side.inputs[node] =
                region.weights.contains(node)
-                   ? read_widened_weight(program.store(), program.nodes[node].tensor, weight_precision_)
-                   : read_widened(program.store(), program.nodes[node].tensor);
+                   ? read_widened_weight(program.store(), program.tensor(node), weight_precision_)
+                   : read_widened(program.store(), program.tensor(node));
   }
   const Link& holder = alignment.links[held->second];
   Array values = widened(pair.candidate.values(holder.candidate));

@@ -4,6 +4,7 @@
 #include "analyzer/show/source.h"
 #include "analyzer/tensor/elements.h"
 #include "analyzer/tensor/metrics.h"
+#include "analyzer/tensor/slice.h"
 
 namespace layerdiff {
 

@@ -19,8 +19,9 @@ class Counterparts {
   Counterparts(const Source& reference, const Source& candidate, size_t process)
       : reference_(*reference.programs[process]), candidate_(candidate), process_(process) {
     Pair pair(*reference.programs[process], *candidate.programs[process]);
-    const std::vector<Alignment> alignments = align(pair);
-    for (const Link& link : alignments.front().links)
+    WeightPairs weights(pair);
+    declare_weights(*candidate.programs[process], weights.undeclared_uses());
+    for (const Link& link : align(pair, weights, pair_runs(pair, weights).first).links)
       links_.emplace(reference_.snapshot_id(link.reference), link);
     for (const Item& item : candidate.items) {
       if (item.process == process) named_.emplace(item.node, &item);
@@ -86,7 +87,7 @@ Source::Source(std::filesystem::path from) : path(std::move(from)) {
   const bool is_recording = !holds_tensor_files(path);
   if (is_recording) programs = load_programs(path);
   for (size_t process = 0; process < programs.size(); ++process) {
-    for (const Entry& entry : catalogue(*programs[process], true)) items.push_back(item_of(process, entry));
+    for (const Entry& entry : catalogue(*programs[process])) items.push_back(item_of(process, entry));
   }
   if (is_recording && !has_added_arrays(path)) return;
   const TensorSet set = is_recording ? open_added_arrays(path) : open_tensors(path);

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "recorder/error.h"
 #include "recorder/instructions.h"
@@ -16,6 +17,8 @@ namespace layerdiff {
 namespace {
 
 constexpr uint64_t kMaxArrayBytes = uint64_t{64} << 30;
+
+constexpr size_t kMaxPermutedRank = 5;
 
 enum class Specials : uint8_t { kIeee, kOnlyNan, kNanForNegativeZero };
 
@@ -243,5 +246,13 @@ Shape index_of(int64_t position, const Shape& shape) {
 }
 
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
+
+std::vector<std::vector<size_t>> dimension_orders(size_t rank) {
+  std::vector<size_t> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::vector<std::vector<size_t>> orders{order};
+  while (rank <= kMaxPermutedRank && std::ranges::next_permutation(order).found) orders.push_back(order);
+  return orders;
+}
 
 }  // namespace layerdiff

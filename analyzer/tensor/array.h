@@ -35,6 +35,8 @@ DType widened(DType dtype);
 // The nearest value that `dtype` holds, for float16, bfloat16 and float32.
 double rounded_to(DType dtype, double value);
 
+// Every order of `rank` dimensions, the identity first. Only that one above kMaxPermutedRank.
+std::vector<std::vector<size_t>> dimension_orders(size_t rank);
 Shape squeezed(const Shape& shape);
 Shape index_of(int64_t position, const Shape& shape);
 std::string to_string(const Shape& shape);

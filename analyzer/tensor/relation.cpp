@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analyzer/align/arrangement.h"
-
 namespace layerdiff {
 namespace {
 

@@ -49,32 +49,15 @@ std::optional<Tensor> select_like_bias(const Program& program, const Share& shar
   const Shape& shape = program.geometry(bias->node).shape;
   const auto from_end = static_cast<size_t>(shape.end() - std::ranges::max_element(shape));
   const NodeId node = of_result ? step.outputs[0] : bias->node;
-  return select_features(program.nodes[node].tensor, program.geometry(node).shape.size() - from_end,
+  return select_features(program.tensor(node), program.geometry(node).shape.size() - from_end,
                          features_in_bias_step(program, share));
 }
 
 }  // namespace
 
-std::optional<Matrix> matrix_of(const Program& program, const Step& step) {
-  if (step.kind->family != "product") return std::nullopt;
-  const Operand *found = nullptr, *bias = find_bias(step);
-  for (const Operand& operand : step.operands) {
-    const bool is_stored = operand.is_weight || program.is_stored(operand.node);
-    if (&operand != bias && is_stored && program.geometry(operand.node).shape.size() == 2 &&
-        (found == nullptr || !found->is_weight)) {
-      found = &operand;
-    }
-  }
-  if (found == nullptr || program.numel(found->node) == 0) return std::nullopt;
-  const std::string& name = step.argument_name(*found);
-  const size_t dim = is_one_of(name, {"other", "mat2"}) ? 1 : 0;
-  const Shape& shape = program.geometry(found->node).shape;
-  return Matrix{found->node, dim, shape[dim], shape[1 - dim], dim == 0 && name != "weight"};
-}
-
 std::vector<double> row_fingerprints(const Program& program, const Matrix& matrix, DType precision) {
   // In the order of the storage, since a transposed read is slow.
-  Tensor stored = program.nodes[matrix.node].tensor;
+  Tensor stored = program.tensor(matrix.node);
   const bool is_flipped = stored.geometry.strides[0] < stored.geometry.strides[1];
   if (is_flipped) {
     std::ranges::reverse(stored.geometry.shape);
@@ -126,7 +109,7 @@ std::optional<std::pair<Tensor, Tensor>> shared_weights(const Pair& pair, StepId
                                                         const Share& share) {
   const auto select = [](const Program& program, StepId step, const Geometry& features) {
     const auto matrix = matrix_of(program, program.steps[step]);
-    return matrix ? select_features(program.nodes[matrix->node].tensor, matrix->feature_dim, features)
+    return matrix ? select_features(program.tensor(matrix->node), matrix->feature_dim, features)
                   : std::nullopt;
   };
   return both(select(pair.reference, reference, share.reference_features),
@@ -138,7 +121,7 @@ std::optional<std::pair<Tensor, Tensor>> shared_biases(const Pair& pair, StepId 
   const auto select = [](const Program& program, StepId step, const Geometry& features) {
     const Operand* bias = find_bias(program.steps[step]);
     return bias != nullptr
-               ? select_features(program.nodes[bias->node].tensor, last_dim(program, bias->node), features)
+               ? select_features(program.tensor(bias->node), last_dim(program, bias->node), features)
                : std::nullopt;
   };
   return both(select(pair.reference, reference, share.reference_features),
@@ -150,8 +133,7 @@ std::optional<std::pair<Tensor, Tensor>> shared_results(const Pair& pair, StepId
                                                         const Share& share) {
   const auto select = [](const Program& program, StepId id, const Geometry& features) {
     const Step& step = program.steps[id];
-    return select_features(program.nodes[step.outputs[0]].tensor, result_feature_dim(program, step),
-                           features);
+    return select_features(program.tensor(step.outputs[0]), result_feature_dim(program, step), features);
   };
   return both(select(pair.reference, reference, share.reference_features),
               share.bias != kNone ? select_like_bias(pair.candidate, share, true)

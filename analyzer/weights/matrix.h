@@ -1,20 +1,18 @@
-// The weight of a linear layer, seen as one row for each output feature however it is stored.
+// The features of linear layers.
 #pragma once
 
-#include "analyzer/align/matching.h"
+#include "analyzer/weights/pair.h"
 
 namespace layerdiff {
 
-struct Matrix {
-  NodeId node = kNone;
-  size_t feature_dim = 0;
-  int64_t features = 0;
-  int64_t inputs = 0;
-  bool is_left_factor = false;  // as in W @ x, whose result has one column for each token
+// The output features that two linear layers have in common, where one fuses several layers or lists its
+// features in another order. Both geometries have one shape, and count features.
+struct Share {
+  StepId candidate = kNone;
+  Geometry reference_features;
+  Geometry candidate_features;
+  StepId bias = kNone;  // the candidate's step that adds it, if that is a step of its own
 };
-
-// Empty unless the step multiplies by a stored matrix.
-std::optional<Matrix> matrix_of(const Program& program, const Step& step);
 
 // One number for each feature, equal for rows that hold the same values once rounded to `precision`.
 // Empty if the values are missing.

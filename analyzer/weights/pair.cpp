@@ -20,15 +20,6 @@ std::vector<std::pair<int64_t, int64_t>> traversal(const Geometry& geometry) {
 
 }  // namespace
 
-std::optional<Array> readable_values(const Program& program, NodeId node) {
-  if (!program.has_values(node)) return std::nullopt;
-  try {
-    return program.values(node);
-  } catch (const DamagedTrace&) {
-    return std::nullopt;  // the program remembers the damage for the report
-  }
-}
-
 double cast_tolerance(const Geometry& geometry, DType dtype) {
   // Rounding errors average out over a large tensor.
   const double rounding = std::max(epsilon(geometry.dtype), epsilon(dtype)) *
@@ -52,7 +43,7 @@ const std::optional<Moments>& Pair::moments_of(const Program& program, NodeId no
   const auto [entry, is_new] = cache.try_emplace(node);
   if (!is_new) return entry->second;
   try {
-    entry->second = moments(program.store(), program.nodes[node].tensor);
+    entry->second = moments(program.store(), program.tensor(node));
   } catch (const DamagedTrace&) {
     entry->second.reset();
   }
@@ -93,18 +84,17 @@ bool Pair::equal_weights(const Tensor& reference_weight, const Tensor& candidate
 
 bool Pair::equal_weights(NodeId reference_node, NodeId candidate_node, bool transposed) {
   if (known_identical(reference_node, candidate_node, transposed)) return true;
-  Tensor offered = candidate.nodes[candidate_node].tensor;
+  Tensor offered = candidate.tensor(candidate_node);
   if (transposed) {
     std::ranges::reverse(offered.geometry.shape);
     std::ranges::reverse(offered.geometry.strides);
   }
-  return equal_weights(reference.nodes[reference_node].tensor, offered);
+  return equal_weights(reference.tensor(reference_node), offered);
 }
 
 double Pair::deviation(NodeId reference_node, NodeId candidate_node) const {
   if (known_identical(reference_node, candidate_node)) return 0;
-  const auto measured =
-      meter.measure(reference.nodes[reference_node].tensor, candidate.nodes[candidate_node].tensor);
+  const auto measured = meter.measure(reference.tensor(reference_node), candidate.tensor(candidate_node));
   return measured ? measured->metrics.deviation : INFINITY;
 }
 

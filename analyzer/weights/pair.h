@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/graph/program.h"
+#include "analyzer/graph/dataflow.h"
 #include "analyzer/tensor/meter.h"
 
 namespace layerdiff {
@@ -8,13 +8,13 @@ namespace layerdiff {
 // The two programs under comparison, and cheap ways to ask whether their tensors are alike.
 class Pair {
  public:
-  Pair(Program& reference_program, Program& candidate_program, MeasureOptions options = {})
+  Pair(const Program& reference_program, const Program& candidate_program, MeasureOptions options = {})
       : reference(reference_program),
         candidate(candidate_program),
         meter(reference.store(), candidate.store(), options) {}
 
-  Program& reference;
-  Program& candidate;
+  const Program& reference;
+  const Program& candidate;
   mutable Meter meter;
 
   // Bit for bit and in the same order, decided from hashes alone. False may also mean "cannot tell".
@@ -49,9 +49,6 @@ class Pair {
   MomentCache reference_moments_, candidate_moments_;
   std::map<std::pair<Tensor, Tensor>, bool> equal_weights_;
 };
-
-// Empty if they were not recorded or are damaged.
-std::optional<Array> readable_values(const Program& program, NodeId node);
 
 // How far a cast to `dtype` can move a tensor's moments.
 double cast_tolerance(const Geometry& geometry, DType dtype);

@@ -4,8 +4,6 @@
 #include <ranges>
 #include <utility>
 
-#include "analyzer/graph/dataflow.h"
-
 namespace layerdiff {
 namespace {
 
@@ -17,13 +15,6 @@ bool may_be_weight(const Program& program, const Operand& operand) {
          (is_inexact(geometry.dtype) && !geometry.shape.empty() && program.is_stored(operand.node) &&
           (origin == kNone ||
            (program.steps[origin].scope().run == kNoRun && !program.steps[origin].operands.empty())));
-}
-
-// A port that writes such an operator out ends it soon after this weight.
-bool is_last_of_several(const Step& step, const Operand& weight) {
-  return (step.kind->family == "transformer_encoder_layer_fwd" &&
-          step.argument_name(weight) == "ffn_weight_2") ||
-         (step.kind->family == "native_multi_head_attention" && step.argument_name(weight) == "proj_weight");
 }
 
 // Equal for the same elements of one stored tensor, although a cast on every call gives a new tensor each
@@ -40,17 +31,6 @@ std::vector<int64_t> place_of(const Program& program, NodeId node) {
 }
 
 }  // namespace
-
-NodeId main_weight(const Program& program, const Step& step) {
-  NodeId largest = kNone;
-  for (const Operand& operand : step.operands) {
-    if (operand.is_weight && is_last_of_several(step, operand)) return operand.node;
-    if (operand.is_weight && (largest == kNone || program.numel(operand.node) > program.numel(largest))) {
-      largest = operand.node;
-    }
-  }
-  return largest;
-}
 
 WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
   const Program& program = pair.candidate;
@@ -72,9 +52,7 @@ WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
     if (step.has_weights()) main_weights.insert(main_weight(pair.reference, step));
   }
   for (const NodeId weight : weights) {
-    for (const Entry* entry : with_contents(weight)) {
-      declare(*entry);
-    }
+    for (const Entry* entry : with_contents(weight)) known_.insert(entry);
   }
   names_agree_ = check_names(main_weights);
 }
@@ -113,14 +91,16 @@ const WeightIndex::Entry* WeightIndex::entry_of(NodeId candidate_weight) const {
   return found == by_node_.end() ? nullptr : found->second;
 }
 
-void WeightIndex::declare(const Entry& entry) {
-  if (!known_.insert(&entry).second) return;
-  for (const StepId reader : entry.readers) {
-    for (const Operand& operand : pair_.candidate.steps[reader].operands) {
-      if (!operand.is_weight && entry_of(operand.node) == &entry)
-        declare_weight(pair_.candidate, reader, operand.node);
+std::vector<std::pair<StepId, NodeId>> WeightIndex::undeclared_uses() const {
+  std::vector<std::pair<StepId, NodeId>> uses;
+  for (const Entry* entry : known_) {
+    for (const StepId reader : entry->readers) {
+      for (const Operand& operand : pair_.candidate.steps[reader].operands) {
+        if (!operand.is_weight && entry_of(operand.node) == entry) uses.emplace_back(reader, operand.node);
+      }
     }
   }
+  return uses;
 }
 
 const WeightIndex::Entries& WeightIndex::with_contents(NodeId reference_weight) {

@@ -6,8 +6,7 @@
 
 namespace layerdiff {
 
-// Finds the candidate's steps that read one of the reference's weights whole, and tells the candidate that
-// those tensors are weights.
+// Finds the candidate's steps that read one of the reference's weights whole.
 class WeightIndex {
  public:
   explicit WeightIndex(Pair& pair);
@@ -31,7 +30,12 @@ class WeightIndex {
   const Entry* entry_of(NodeId candidate_weight) const;
   // Whether these are the contents of one of the reference's weights, or share a block with one.
   bool is_known(const Entry* entry) const { return known_.contains(entry); }
-  void declare(const Entry& entry);
+  // The operands that are thus weights, and that the candidate's own graph takes for activations.
+  std::vector<std::pair<StepId, NodeId>> undeclared_uses() const;
+
+ protected:
+  Pair& pair_;
+  std::set<const Entry*> known_;
 
  private:
   struct SizeGroup {
@@ -45,7 +49,6 @@ class WeightIndex {
   Entries named_like(NodeId reference_weight) const;
   bool check_names(const std::set<NodeId>& reference_weights);
 
-  Pair& pair_;
   std::deque<Entry> tensors_, contents_;
   std::map<std::vector<int64_t>, std::pair<Entry*, Entry*>> by_place_;
   std::unordered_map<NodeId, const Entry*> by_node_;
@@ -53,11 +56,7 @@ class WeightIndex {
   std::unordered_map<Hash, Entry*> by_hash_;
   std::multimap<std::string, const Entry*> by_name_;
   std::unordered_map<NodeId, Entries> found_;
-  std::set<const Entry*> known_;
   bool names_agree_ = false;
 };
-
-// The largest of a step's weights, which identifies it best.
-NodeId main_weight(const Program& program, const Step& step);
 
 }  // namespace layerdiff

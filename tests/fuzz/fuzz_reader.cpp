@@ -71,8 +71,8 @@ class ScratchTrace {
 void read_everything(const Program& program) {
   Meter meter(program.store(), program.store());
   uint64_t total = 0;
-  for (NodeId node = 0; node < std::ssize(program.nodes); ++node) {
-    const Tensor& tensor = program.nodes[node].tensor;
+  for (NodeId node = 0; node < program.node_count(); ++node) {
+    const Tensor& tensor = program.tensor(node);
     program.writes(node);
     program.parameter(node);
     program.storage_hash(node);
@@ -80,7 +80,7 @@ void read_everything(const Program& program) {
     if (bytes > kLargestRead || total + bytes > kMostRead) continue;
     total += bytes;
     if (node > 0 && program.geometry(node - 1).span().size() <= kLargestRead) {
-      meter.measure(program.nodes[node - 1].tensor, tensor);
+      meter.measure(program.tensor(node - 1), tensor);
     }
     try {
       read_widened(program.store(), tensor);

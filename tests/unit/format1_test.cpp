@@ -45,13 +45,13 @@ TEST(ReleasedFormats, OpenWholeWithTheRightValues) {
     const Program& program = *programs.at(0);
     EXPECT_EQ(program.trace.incomplete, "");
     std::map<std::string, std::vector<double>> outputs;
-    for (const Call& call : program.calls) {
+    for (const ModuleCall& call : program.calls) {
       const Array values = to_doubles(program.values(call.outputs.at(0).node));
       outputs[program.module_name(call.module)].assign(doubles(values).begin(), doubles(values).end());
     }
     EXPECT_EQ(outputs, expected_outputs()) << side;
     // Reading checks each piece against its hash.
-    for (NodeId node = 0; node < std::ssize(program.nodes); ++node) {
+    for (NodeId node = 0; node < program.node_count(); ++node) {
       if (program.has_values(node)) program.values(node);
     }
   }

@@ -5,14 +5,14 @@
 
 namespace layerdiff {
 
-// Finds one side's matrices as blocks of the other's, such as Q, K and V in a fused projection, and matrices
-// whose rows are in another order.
-class BlockIndex {
+// Finds the reference's weights in the candidate: whole, as blocks on either side, such as Q, K and V in a
+// fused projection, or with their rows in another order.
+class WeightPairs : public WeightIndex {
  public:
-  BlockIndex(Pair& pair, WeightIndex& weights);
+  explicit WeightPairs(Pair& pair);
 
   struct Block {
-    const WeightIndex::Entry* entry = nullptr;
+    const Entry* entry = nullptr;
     Geometry reference_features;
     Geometry candidate_features;
   };
@@ -30,8 +30,6 @@ class BlockIndex {
 
   void find_inside(const std::vector<Rows>& parts, const std::vector<Rows>& wholes, bool reference_is_whole);
 
-  Pair& pair_;
-  WeightIndex& weights_;
   DType precision_ = DType::kFloat32;  // the coarsest of any matrix
   std::unordered_map<NodeId, std::vector<Block>> blocks_;
   std::map<std::pair<NodeId, NodeId>, std::optional<Block>> reorderings_;

@@ -1,4 +1,4 @@
-#include "analyzer/weights/block_index.h"
+#include "analyzer/weights/weight_pairs.h"
 
 #include <algorithm>
 #include <ranges>
@@ -22,7 +22,7 @@ Geometry in_order_like(const Geometry& view) { return Geometry::contiguous(view.
 
 Geometry feature_range(int64_t first, int64_t count) { return {DType::kFloat64, {count}, {1}, first}; }
 
-BlockIndex::BlockIndex(Pair& pair, WeightIndex& weights) : pair_(pair), weights_(weights) {
+WeightPairs::WeightPairs(Pair& pair) : WeightIndex(pair) {
   std::vector<Rows> wanted, offered;
   const auto note_precision = [&](DType dtype) {
     if (epsilon(dtype) > epsilon(precision_)) precision_ = dtype;
@@ -32,13 +32,15 @@ BlockIndex::BlockIndex(Pair& pair, WeightIndex& weights) : pair_(pair), weights_
     const auto matrix = step.has_weights() ? matrix_of(pair.reference, step) : std::nullopt;
     if (!matrix || !seen.insert(matrix->node).second) continue;
     note_precision(pair.reference.geometry(matrix->node).dtype);
-    if (weights.with_contents(matrix->node).empty()) wanted.push_back({*matrix});
+    if (with_contents(matrix->node).empty()) wanted.push_back({*matrix});
   }
-  for (const WeightIndex::Entry& entry : weights.entries()) {
-    const auto matrix = matrix_of(pair.candidate, pair.candidate.steps[entry.readers.back()]);
-    if (!matrix || weights.entry_of(matrix->node) != &entry) continue;
+  for (const Entry& entry : entries()) {
+    Step reader = pair.candidate.steps[entry.readers.back()];
+    for (Operand& operand : reader.operands) operand.is_weight |= is_known(entry_of(operand.node));
+    const auto matrix = matrix_of(pair.candidate, reader);
+    if (!matrix || entry_of(matrix->node) != &entry) continue;
     note_precision(pair.candidate.geometry(matrix->node).dtype);
-    if (!weights.is_known(&entry)) offered.push_back({*matrix});
+    if (!is_known(&entry)) offered.push_back({*matrix});
   }
   if (wanted.empty() || offered.empty()) return;
   for (Rows& rows : wanted) rows.fingerprints = row_fingerprints(pair.reference, rows.matrix, precision_);
@@ -47,8 +49,8 @@ BlockIndex::BlockIndex(Pair& pair, WeightIndex& weights) : pair_(pair), weights_
   find_inside(offered, wanted, true);
 }
 
-void BlockIndex::find_inside(const std::vector<Rows>& parts, const std::vector<Rows>& wholes,
-                             bool reference_is_whole) {
+void WeightPairs::find_inside(const std::vector<Rows>& parts, const std::vector<Rows>& wholes,
+                              bool reference_is_whole) {
   std::unordered_map<double, std::vector<const Rows*>> holders;
   for (const Rows& part : parts) {
     if (!part.fingerprints.empty()) holders[part.fingerprints[0]];
@@ -70,28 +72,27 @@ void BlockIndex::find_inside(const std::vector<Rows>& parts, const std::vector<R
       if (!view) continue;
       const Rows &reference = reference_is_whole ? *whole : part,
                  &candidate = reference_is_whole ? part : *whole;
-      Block block{weights_.entry_of(candidate.matrix.node), in_order_like(*view), *view};
+      Block block{entry_of(candidate.matrix.node), in_order_like(*view), *view};
       if (reference_is_whole) std::swap(block.reference_features, block.candidate_features);
-      weights_.declare(*block.entry);
+      known_.insert(block.entry);
       blocks_[reference.matrix.node].push_back(std::move(block));
     }
   }
 }
 
-std::span<const BlockIndex::Block> BlockIndex::blocks_of(NodeId reference_weight) const {
+std::span<const WeightPairs::Block> WeightPairs::blocks_of(NodeId reference_weight) const {
   const auto found = blocks_.find(reference_weight);
   return found == blocks_.end() ? std::span<const Block>() : found->second;
 }
 
-const BlockIndex::Block* BlockIndex::reordering(const Matrix& reference, const Matrix& candidate) {
+const WeightPairs::Block* WeightPairs::reordering(const Matrix& reference, const Matrix& candidate) {
   const auto [known, is_new] = reorderings_.try_emplace({reference.node, candidate.node});
   std::optional<Block>& block = known->second;
   if (is_new && reference.inputs == candidate.inputs && pair_.same_weight(reference.node, candidate.node) &&
       !pair_.equal_weights(reference.node, candidate.node, reference.feature_dim != candidate.feature_dim)) {
     const auto view = find_rows(row_fingerprints(pair_.reference, reference, precision_),
                                 row_fingerprints(pair_.candidate, candidate, precision_));
-    if (view && !view->is_contiguous())
-      block = {weights_.entry_of(candidate.node), in_order_like(*view), *view};
+    if (view && !view->is_contiguous()) block = {entry_of(candidate.node), in_order_like(*view), *view};
   }
   return block ? &*block : nullptr;
 }

@@ -1,0 +1,44 @@
+// The passes over one pair of runs, in the order in which they are made, and what they share.
+#pragma once
+
+#include "analyzer/align/alignment.h"
+
+namespace layerdiff {
+
+// Matches the steps that read weights: by name, by the weights' contents, and by place in the dataflow.
+void match_layers(Pair& pair, WeightPairs& weights, const RunPair& run_pair, Matching& matching);
+
+// Matches the steps with no weights by following dataflow out from the matched ones.
+void match_steps_between(Pair& pair, const RunPair& run_pair, Matching& matching);
+
+// Takes back the matches within rewrites that neither values nor dataflow bear out.
+void drop_chance_matches(Pair& pair, const RunPair& run_pair, Matching& matching);
+
+// The link between the tokens that a decode step is fed on each side, if they differ.
+std::optional<Link> find_fork(Pair& pair, const Matching& matching, const RunPair& run_pair);
+
+// Matches what the reference does with the run's results. Returns its steps that found a counterpart.
+std::vector<StepId> match_post_processing(Pair& pair, const RunPair& run_pair, Matching& matching);
+
+// Links what both programs finally make of a run's outputs, where that has one shape on both sides.
+std::vector<Link> final_results(Pair& pair, const Matching& matching, const RunPair& run_pair);
+
+// Whether a matched step lies among more unmatched ones than a single mistake would leave.
+bool is_in_rewrite(const Pair& pair, const Matching& matching, StepId reference);
+
+// What the candidate takes out of a table through views, as table[token] does, where the reference has this
+// lookup. kNone if nothing.
+NodeId viewed_rows(const Pair& pair, const Matching& matching, const RunPair& run_pair, StepId lookup);
+
+// The candidate's counterparts of the nearest matched steps that feed a step of the reference.
+inline std::vector<StepId> matched_ancestors(const Pair& pair, const Matching& matching, StepId step) {
+  std::vector<StepId> counterparts;
+  const auto unmatched = [&](StepId id) { return matching.candidate_of(id) == kNone; };
+  for (const StepId ancestor : reach(pair.reference, {step}, &Step::parents, unmatched)) {
+    if (!unmatched(ancestor))
+      std::ranges::copy(matching.results_of(ancestor), std::back_inserter(counterparts));
+  }
+  return counterparts;
+}
+
+}  // namespace layerdiff

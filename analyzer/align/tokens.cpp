@@ -1,0 +1,76 @@
+// The tokens that a decode step is fed.
+#include "analyzer/align/arrangement.h"
+#include "analyzer/align/passes.h"
+#include "analyzer/contract/generation.h"
+
+namespace layerdiff {
+namespace {
+
+constexpr double kSameRow = 0.02;  // allows for bfloat16
+
+bool is_on_table(const Program& program, NodeId node, int64_t size) {
+  const auto has_size = [&](NodeId view) {
+    return program.snapshot(view).bytes ==
+           static_cast<uint64_t>(size) * info(program.geometry(view).dtype).size;
+  };
+  const StepId origin = program.origin(node);
+  return program.is_stored(node) && (has_size(node) || has_size(program.source(node)) ||
+                                     (origin != kNone && !program.steps[origin].operands.empty() &&
+                                      has_size(program.steps[origin].operands[0].node)));
+}
+
+}  // namespace
+
+NodeId viewed_rows(const Pair& pair, const Matching& matching, const RunPair& run_pair, StepId lookup) {
+  const Program& candidate = pair.candidate;
+  const Step& step = pair.reference.steps[lookup];
+  if (!is_lookup(step) || !step.has_weights()) return kNone;
+  const int64_t table = pair.reference.numel(main_weight(pair.reference, step));
+  // Whatever reads the rows lies between the lookup's first layer and the one before that.
+  std::vector<StepId> layers;
+  const auto is_unmatched = [&](StepId id) { return matching.candidate_of(id) == kNone; };
+  for (const StepId id : reach(pair.reference, {lookup}, &Step::children, is_unmatched)) {
+    if (!is_unmatched(id)) layers.push_back(matching.candidate_of(id));
+  }
+  if (layers.empty()) return kNone;
+  const auto is_free = [&](StepId id) {
+    return matching.reference_of(id) == kNone && !candidate.steps[id].is_stored;
+  };
+  std::vector<StepId> readers = reach(candidate, {std::ranges::min(layers)}, &Step::parents, is_free);
+  readers.push_back(std::ranges::min(layers));
+  std::erase_if(readers,
+                [&](StepId id) { return candidate.steps[id].is_stored || !admits(candidate, run_pair, id); });
+  std::ranges::sort(readers);
+  for (const StepId id : readers) {
+    for (const Operand& operand : candidate.steps[id].operands) {
+      if (candidate.numel(operand.node) < table && is_on_table(candidate, operand.node, table))
+        return operand.node;
+    }
+  }
+  return kNone;
+}
+
+std::optional<Link> find_fork(Pair& pair, const Matching& matching, const RunPair& run_pair) {
+  const StepId lookup = run_pair.generation_step > 0 ? token_lookup(pair.reference, *run_pair.run) : kNone;
+  if (lookup == kNone) return std::nullopt;
+  const StepId counterpart = matching.candidate_of(lookup);
+  const bool is_step = counterpart != kNone && indices_of(pair.candidate, counterpart) != kNone;
+  const NodeId wanted =
+      is_step ? indices_of(pair.reference, lookup) : pair.reference.steps[lookup].outputs[0];
+  const NodeId offered =
+      is_step ? indices_of(pair.candidate, counterpart) : viewed_rows(pair, matching, run_pair, lookup);
+  if (offered == kNone || !pair.reference.has_values(wanted) || !pair.candidate.has_values(offered))
+    return std::nullopt;
+  const Arranged arranged = arrange(pair, wanted, offered, run_pair.part).value_or(Arranged{wanted, offered});
+  if (pair.deviation(arranged.reference, arranged.candidate) <= kSameRow) return std::nullopt;
+  const bool is_given = is_step && !is_fed_back(pair.reference, wanted);
+  return Link{.reference = arranged.reference,
+              .candidate = arranged.candidate,
+              .role = is_given ? LinkRole::kInput : LinkRole::kInside,
+              .primary = !is_step,
+              .reference_reader = lookup,
+              .candidate_reader = counterpart,
+              .is_part = arranged.is_part};
+}
+
+}  // namespace layerdiff
