@@ -49,11 +49,11 @@ std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(co
            int{pair.reference.numel(a->node) == pair.candidate.numel(b->node)};
   };
   // Where the candidate's weights are undeclared, one of them can pass for an activation.
-  if (wanted.size() == 1 && offered.size() > 1 && (left.has_weights() || left.kind->commutes)) {
+  if (wanted.size() == 1 && offered.size() > 1 && (left.has_weights() || left.is(Op::kCommutes))) {
     offered = {
         *std::ranges::max_element(offered, {}, [&](const Operand* b) { return affinity(wanted[0], b); })};
   }
-  if (left.kind->commutes && wanted.size() == 2 && offered.size() == 2 &&
+  if (left.is(Op::kCommutes) && wanted.size() == 2 && offered.size() == 2 &&
       affinity(wanted[0], offered[1]) + affinity(wanted[1], offered[0]) >
           affinity(wanted[0], offered[0]) + affinity(wanted[1], offered[1])) {
     std::swap(offered[0], offered[1]);

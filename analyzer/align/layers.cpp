@@ -57,8 +57,8 @@ class LayerMatcher {
     for (auto [other, score] : scores) {
       const Step& offered = pair_.candidate.steps[other];
       // Neither adding a table of positions nor multiplying by a tied embedding looks anything up.
-      if (step.kind->family == "embedding" && !is_lookup(offered)) continue;
-      score += kSameFamily * int{offered.kind->family == step.kind->family};
+      if (step.is(Op::kEmbedding) && !offered.is(Op::kLookup)) continue;
+      score += kSameFamily * int{is_same_family(offered, step)};
       if (scores.size() > 1 && pair_.dissimilarity(step.outputs[0], offered.outputs[0]) < kSimilar) {
         score += kSimilarResult;
       }
@@ -102,9 +102,10 @@ class LayerMatcher {
 
   StepId separate_bias(StepId id, StepId counterpart, const Share* share) const {
     const Program& candidate = pair_.candidate;
-    const Operand* bias = find_bias(pair_.reference.steps[id]);
+    const Operand* bias = pair_.reference.steps[id].operand(Arg::kBias);
     const Step& layer = candidate.steps[counterpart];
-    if (bias == nullptr || find_bias(layer) != nullptr || (share == nullptr && layer.children.size() != 1))
+    if (bias == nullptr || layer.operand(Arg::kBias) != nullptr ||
+        (share == nullptr && layer.children.size() != 1))
       return kNone;
     for (const StepId reader : layer.children) {
       const Step& next = candidate.steps[reader];
@@ -112,7 +113,7 @@ class LayerMatcher {
         return candidate.is_stored(operand.node) && !is_scalar_constant(candidate, operand.node) &&
                (share != nullptr || candidate.numel(operand.node) == pair_.reference.numel(bias->node));
       };
-      if (next.kind->family != "add" || std::ranges::none_of(next.operands, is_bias)) continue;
+      if (!next.is(Op::kAdd) || std::ranges::none_of(next.operands, is_bias)) continue;
       if (share == nullptr) return is_free(reader) ? reader : kNone;
       Share with_bias = *share;
       with_bias.bias = reader;
@@ -189,10 +190,10 @@ class LayerMatcher {
   void credit_successors(StepId id, NodeId weight, const std::vector<StepId>& ancestors,
                          std::map<StepId, int>& scores) {
     const Program& candidate = pair_.candidate;
-    const std::string& family = pair_.reference.steps[id].kind->family;
+    const Step& layer = pair_.reference.steps[id];
     const auto passes = [&](StepId step) {
       const Step& other = candidate.steps[step];
-      return is_free(step) && (!other.has_weights() || other.kind->family != family);
+      return is_free(step) && (!other.has_weights() || !is_same_family(layer, other));
     };
     // A tensor that is read only at start-up, to make another of it, is not held.
     const bool is_held = std::ranges::any_of(holders(weight), [&](const WeightIndex::Entry* entry) {
@@ -205,7 +206,7 @@ class LayerMatcher {
       const auto matrix = matrix_of(candidate, offered);
       const NodeId its_weight = matrix ? matrix->node : main_weight(candidate, offered);
       const auto is_alike = [&] {
-        if (offered.kind->family != family || its_weight == kNone ||
+        if (!is_same_family(layer, offered) || its_weight == kNone ||
             (!is_held && is_spoken_for(its_weight) && !fuses_sibling(id, its_weight)))
           return false;
         if (candidate.numel(its_weight) == pair_.reference.numel(weight)) return is_free(next);

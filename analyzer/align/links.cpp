@@ -4,14 +4,6 @@
 #include "analyzer/contract/generation.h"
 
 namespace layerdiff {
-namespace {
-
-// For these, another order of dimensions is another computation.
-bool is_spatial(const Step& step) {
-  return is_one_of(step.kind->family, {"convolution", "batch_norm", "max_pool", "avg_pool", "upsample"});
-}
-
-}  // namespace
 
 LinkBuilder::LinkBuilder(Pair& pair, Alignment& alignment) : pair_(pair), alignment_(alignment) {
   for (const ModuleCall& call : pair.reference.calls) calls_by_run_.emplace(call.run, &call);
@@ -66,9 +58,8 @@ std::optional<Arranged> LinkBuilder::arrange_for(StepId id, NodeId reference, No
   const Step& step = pair_.reference.steps[id];
   if (run_pair().part) return arrange(pair_, reference, candidate, run_pair().part);
   const Shape &a = pair_.reference.geometry(reference).shape, &b = pair_.candidate.geometry(candidate).shape;
-  const bool spatial =
-      is_spatial(step) &&
-      step.kind->family == pair_.candidate.steps[alignment_.matching.candidate_of(id)].kind->family;
+  const bool spatial = step.is(Op::kSpatial) &&
+                       is_same_family(step, pair_.candidate.steps[alignment_.matching.candidate_of(id)]);
   sides_exchanged_ |= spatial && a.size() == b.size() && a != b && numel(a) == numel(b);
   if (spatial || sides_exchanged_) return Arranged{reference, candidate};
   if (step.has_weights()) return arrange_or_last(pair_, reference, candidate);
@@ -83,7 +74,7 @@ void LinkBuilder::link_operands(StepId id, StepId counterpart, LinkRole role) {
   for (const auto& [wanted, offered] : corresponding_operands(pair_, matching, id, counterpart)) {
     const bool input = role == LinkRole::kInside && is_input(wanted->node);
     const StepId writer = pair_.reference.origin(wanted->node), other = pair_.candidate.origin(offered->node);
-    if (step.kind->collective && pair_.reference.is_stored(wanted->node) && !input)
+    if (step.is(Op::kCollective) && pair_.reference.is_stored(wanted->node) && !input)
       continue;  // a buffer to receive into
     // A rewrite may reach the same result from other operands.
     if (!input && !step.has_weights() && writer != kNone && other != kNone &&
@@ -110,10 +101,10 @@ void LinkBuilder::link_operands(StepId id, StepId counterpart, LinkRole role) {
 bool LinkBuilder::is_midway(StepId id) const {
   const Program& candidate = pair_.candidate;
   const Step &step = pair_.reference.steps[id], &last = candidate.steps[alignment_.matching.result_of(id)];
-  if (!step.has_weights() || last.kind->family != "mul" || last.children.size() != 1) return false;
-  return is_one_of(candidate.steps[last.children[0]].kind->family, {"mul", "div"}) &&
+  if (!step.has_weights() || !last.is(Op::kMultiply) || last.children.size() != 1) return false;
+  return candidate.steps[last.children[0]].is(Op::kMultiply | Op::kDivide) &&
          alignment_.matching.reference_of(last.children[0]) == kNone &&
-         (step.kind->family != "mul" || is_in_rewrite(pair_, alignment_.matching, id));
+         (!step.is(Op::kMultiply) || is_in_rewrite(pair_, alignment_.matching, id));
 }
 
 void LinkBuilder::link_step(StepId id, LinkRole role) {
@@ -132,8 +123,7 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
   if (!matching.shares_of(id).empty()) return;
 
   if (is_midway(id)) return;
-  if (is_one_of(pair_.reference.steps[id].kind->family,
-                {"transformer_encoder_layer_fwd", "native_multi_head_attention"}) &&
+  if (pair_.reference.steps[id].is(Op::kComposite) &&
       !is_same_kind(pair_.reference.steps[id], pair_.candidate.steps[counterpart])) {
     return link_written_out(id, role);
   }

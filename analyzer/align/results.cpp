@@ -8,7 +8,7 @@ bool is_final_result(const Program& program, StepId id) {
   const Step& step = program.steps[id];
   const NodeId result = step.outputs[0];
   return step.children.empty() && is_inexact(program.geometry(result).dtype) && program.numel(result) > 1 &&
-         !is_one_of(step.kind->family, {"topk", "sort", "max", "min"});
+         !step.is(Op::kRanks);
 }
 
 // The last tensor that holds all of a step's result, after any views and copies.
@@ -25,7 +25,7 @@ NodeId last_form(const Program& program, StepId id) {
   const auto end = std::min<StepId>(id + kSearchLimit, static_cast<StepId>(program.steps.size()));
   for (StepId copy = id + 1; copy < end; ++copy) {
     const NodeId copied = program.steps[copy].outputs[0];
-    if (program.steps[copy].kind->copies && program.origin(copied) == id) consider(copied);
+    if (program.steps[copy].is(Op::kCopies) && program.origin(copied) == id) consider(copied);
   }
   return last;
 }

@@ -22,7 +22,7 @@ bool is_sole_reader(const Pair& pair, const Matching& matching, StepId reference
 
 // One addition of a sum of three terms or more.
 bool is_in_sum(const Program& program, StepId id) {
-  const auto adds = [&](StepId step) { return program.steps[step].kind->family == "add"; };
+  const auto adds = [&](StepId step) { return program.steps[step].is(Op::kAdd); };
   const auto is_partial = [&](StepId step) {
     return adds(step) && program.steps[step].children.size() == 1 && adds(program.steps[step].children[0]);
   };

@@ -11,7 +11,7 @@ SnapshotId input_of(const Program& program, StepId id) {
   const Step& step = program.steps[id];
   const auto matrix = matrix_of(program, step);
   for (const Operand& operand : step.operands) {
-    if (matrix && operand.node != matrix->node && &operand != find_bias(step))
+    if (matrix && operand.node != matrix->node && &operand != step.operand(Arg::kBias))
       return program.snapshot_id(program.source(operand.node));
   }
   return 0;
@@ -105,7 +105,7 @@ bool feeds_a_layer(const Program& program, StepId id) {
   for (size_t left = 64; left > 0 && !program.steps[id].children.empty(); --left) {
     const Step& next = program.steps[program.steps[id].children.front()];
     if (next.scope().run != program.steps[id].scope().run) return false;
-    if (next.has_weights() && next.kind->family == "product") return true;
+    if (next.has_weights() && next.is(Op::kProduct)) return true;
     id = program.steps[id].children.front();
   }
   return false;

@@ -6,10 +6,6 @@
 namespace layerdiff {
 namespace {
 
-bool is_output_activation(const Step& step) {
-  return is_one_of(step.kind->family, {"softmax", "log_softmax", "sigmoid", "tanh", "exp"});
-}
-
 class StepMatcher {
  public:
   StepMatcher(Pair& pair, const RunPair& run_pair, Matching& matching)
@@ -25,7 +21,7 @@ class StepMatcher {
   // layer feeds must agree; otherwise one is enough.
   void forwards(StepId id, bool all_inputs) {
     const Step& step = pair_.reference.steps[id];
-    if (step.kind->copies || matching_.candidate_of(id) != kNone) return;
+    if (step.is(Op::kCopies) || matching_.candidate_of(id) != kNone) return;
     std::vector<StepId> offers;
     for (const StepId parent : step.parents) {
       for (const StepId counterpart : matching_.results_of(parent)) {
@@ -68,7 +64,7 @@ class StepMatcher {
     std::vector<StepId> offers = readers_in_window(counterpart);
     std::erase_if(offers, [&](StepId offer) {
       const Step& other = pair_.candidate.steps[offer];
-      const bool both_activations = is_output_activation(step) && is_output_activation(other);
+      const bool both_activations = step.is(Op::kSquashes) && other.is(Op::kSquashes);
       return !(both_activations || is_alike(id, offer)) || matching_.reference_of(offer) != kNone ||
              !same_view(step, other) || !inputs_agree(id, offer) ||
              pair_.reference.numel(step.outputs[0]) != pair_.candidate.numel(other.outputs[0]);
@@ -111,14 +107,14 @@ class StepMatcher {
 
   bool is_alike(StepId id, StepId offer) const {
     const Step &step = pair_.reference.steps[id], &other = pair_.candidate.steps[offer];
-    if (matching_.reference_of(offer) != kNone || step.kind->family != other.kind->family ||
-        (other.has_weights() && !step.has_weights() && step.kind->family == "product")) {
+    if (matching_.reference_of(offer) != kNone || !is_same_family(step, other) ||
+        (other.has_weights() && !step.has_weights() && step.is(Op::kProduct))) {
       return false;
     }
     // A wrong stride or size changes the shape. Arithmetic of another size is rather another decomposition.
     return are_same_size(id, offer) ||
            (step.has_weights() == other.has_weights() && step.operands.size() == other.operands.size() &&
-            (step.operands.size() == 1 || sizes_differ_already(step)) && step.kind->family != "product");
+            (step.operands.size() == 1 || sizes_differ_already(step)) && !step.is(Op::kProduct));
   }
 
   bool sizes_differ_already(const Step& step) const {

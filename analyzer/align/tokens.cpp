@@ -24,7 +24,7 @@ bool is_on_table(const Program& program, NodeId node, int64_t size) {
 NodeId viewed_rows(const Pair& pair, const Matching& matching, const RunPair& run_pair, StepId lookup) {
   const Program& candidate = pair.candidate;
   const Step& step = pair.reference.steps[lookup];
-  if (!is_lookup(step) || !step.has_weights()) return kNone;
+  if (!step.is(Op::kLookup) || !step.has_weights()) return kNone;
   const int64_t table = pair.reference.numel(main_weight(pair.reference, step));
   // Whatever reads the rows lies between the lookup's first layer and the one before that.
   std::vector<StepId> layers;

@@ -116,8 +116,8 @@ std::vector<NodeId> LinkBuilder::tables_read() const {
     if (!step.follows_layer || !admits(candidate, run_pair(), id)) continue;
     for (const Operand& operand : step.operands) {
       const StepId origin = candidate.origin(operand.node);
-      const bool is_table =
-          origin == kNone || !(candidate.steps[origin].follows_layer || candidate.steps[origin].kind->copies);
+      const bool is_table = origin == kNone || !(candidate.steps[origin].follows_layer ||
+                                                 candidate.steps[origin].is(Op::kCopies));
       if (is_table && !operand.is_weight && std::ranges::count(tables, operand.node) == 0)
         tables.push_back(operand.node);
     }
@@ -131,7 +131,7 @@ void LinkBuilder::link_written_out(StepId id, LinkRole role) {
   const Program& candidate = pair_.candidate;
   const StepId last = alignment_.matching.candidate_of(id);
   const auto is_before_next = [&](StepId step) {
-    return admits(candidate, run_pair(), step) && candidate.steps[step].kind->family != "product";
+    return admits(candidate, run_pair(), step) && !candidate.steps[step].is(Op::kProduct);
   };
   std::vector<NodeId> offered{candidate.steps[last].outputs[0]};
   for (const StepId step : reach(candidate, {last}, &Step::children, is_before_next)) {
@@ -172,7 +172,7 @@ void LinkBuilder::link_state() {
       return candidate.snapshot_id(operand.node) == candidate.snapshot_id(node);
     };
     if (is_overwritten(candidate, node, origin, run_pair().end)) return false;
-    return step.kind->copies || candidate.snapshot(node).patched ||
+    return step.is(Op::kCopies) || candidate.snapshot(node).patched ||
            (!step.children.empty() && step.children.back() >= run_pair().end &&
             std::ranges::any_of(candidate.steps[step.children.back()].operands, reads_it));
   };

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "analyzer/explain/blame.h"
+#include "common/one_of.h"
 
 namespace layerdiff {
 namespace {
@@ -45,7 +46,7 @@ bool has_unrecognised_calls(const Program& candidate, const std::vector<Alignmen
   size_t layers = 0, matched = 0;
   for (StepId id = 0; id < std::ssize(candidate.steps); ++id) {
     const Step& step = candidate.steps[id];
-    if (!step.has_weights() || !is_one_of(step.kind->family, {"product", "convolution"})) continue;
+    if (!step.has_weights() || !step.is(Op::kProduct | Op::kConvolution)) continue;
     ++layers;
     matched += std::ranges::any_of(
         alignments, [&](const Alignment& alignment) { return alignment.matching.reference_of(id) != kNone; });
@@ -69,7 +70,7 @@ void note_limits_of_replay(const Assessment& assessment, Report& report) {
   const Pair& pair = assessment.bench().pair;
   for (const Program* program : {&pair.reference, &pair.candidate}) {
     for (const Step& step : program->steps) {
-      if (step.kind->replayable || step.kind->copies || step.kind->collective) continue;
+      if (step.is(Op::kReplayable | Op::kCopies | Op::kCollective)) continue;
       add_remark(report.notes,
                  step.schema->name +
                      " is not replayed, since it may have side effects; it is judged by the growth of error");

@@ -15,14 +15,14 @@ StepId entry_of(const Program& program, const Run& run) {
   int best_rank = 0;
   for (const StepId id : run.steps) {
     const Step& step = program.steps[id];
-    if (step.kind->copies || step.operands.empty()) continue;
+    if (step.is(Op::kCopies) || step.operands.empty()) continue;
     const bool is_fed = std::ranges::any_of(step.operands, [&](const Operand& operand) {
       return inputs.contains(program.snapshot_id(program.source(operand.node))) ||
              fed.contains(program.origin(operand.node));
     });
     if (is_fed) fed.insert(id);
     // Ports often normalise elsewhere, so a mean or a scale is a poor landmark.
-    const bool is_layer = step.has_weights() && !is_one_of(step.kind->family, {"add", "sub", "mul", "div"});
+    const bool is_layer = step.has_weights() && !step.is(Op::kArithmetic);
     const int rank = 1 + int{is_fed} + 2 * int{step.has_weights()} + 2 * int{is_layer};
     if (rank > best_rank) std::tie(best, best_rank) = std::pair(id, rank);
     if (is_fed && is_layer) break;
@@ -33,8 +33,7 @@ StepId entry_of(const Program& program, const Run& run) {
 StepId first_linear_layer(const Program& program, const Run& run, StepId after) {
   const auto found = std::ranges::find_if(run.steps, [&](StepId id) {
     const Step& step = program.steps[id];
-    return id > after && step.has_weights() &&
-           (matrix_of(program, step) || step.kind->family == "convolution");
+    return id > after && step.has_weights() && (matrix_of(program, step) || step.is(Op::kConvolution));
   });
   return found == run.steps.end() ? kNone : *found;
 }
@@ -63,7 +62,8 @@ class StartFinder {
     const auto is_like = [&](StepId other) { return is_same_kind(entry, candidate_.steps[other]); };
     // Making another weight of it at start-up is no call.
     std::erase_if(found, [&](StepId other) { return candidate_.steps[other].is_stored && !is_like(other); });
-    if (is_lookup(entry) || std::ranges::any_of(found, is_like)) std::erase_if(found, std::not_fn(is_like));
+    if (entry.is(Op::kLookup) || std::ranges::any_of(found, is_like))
+      std::erase_if(found, std::not_fn(is_like));
     std::ranges::sort(found);
     return found;
   }
@@ -105,7 +105,7 @@ std::vector<StepId> unclaimed_calls(const Program& candidate, const std::vector<
   std::vector<StepId> starts;
   for (const auto& [number, run] : candidate.runs) {
     const auto first =
-        std::ranges::find_if(run.steps, [&](StepId id) { return !candidate.steps[id].kind->copies; });
+        std::ranges::find_if(run.steps, [&](StepId id) { return !candidate.steps[id].is(Op::kCopies); });
     if (run.inputs_announced && !claimed.contains(number) && first != run.steps.end())
       starts.push_back(*first);
   }
@@ -119,8 +119,7 @@ size_t count_uses(const Program& program, const Run& run, StepId layer) {
   const Step& wanted = program.steps[layer];
   return std::ranges::count_if(run.steps, [&](StepId id) {
     const Step& step = program.steps[id];
-    return step.kind->family == wanted.kind->family &&
-           main_weight(program, step) == main_weight(program, wanted);
+    return is_same_family(step, wanted) && main_weight(program, step) == main_weight(program, wanted);
   });
 }
 
@@ -137,8 +136,8 @@ std::vector<ModelRuns> find_model_runs(Pair& pair, WeightPairs& weights) {
     const StepId entry = run.threw ? kNone : entry_of(reference, run);
     if (entry == kNone) continue;
     const Step& step = reference.steps[entry];
-    const bool is_norm = step.has_weights() && step.kind->family.ends_with("norm");
-    const StepId linear = is_lookup(step) || is_norm ? first_linear_layer(reference, run, entry) : kNone;
+    const bool is_norm = step.has_weights() && step.is(Op::kNorm);
+    const StepId linear = step.is(Op::kLookup) || is_norm ? first_linear_layer(reference, run, entry) : kNone;
     const auto [choice, is_new] =
         choices.try_emplace({main_weight(reference, step), step.kind->family,
                              linear == kNone ? kNone : main_weight(reference, reference.steps[linear])});

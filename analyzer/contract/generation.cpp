@@ -41,7 +41,7 @@ StepId token_lookup(const Program& program, const Run& run) {
   StepId found = kNone;
   for (const StepId id : run.steps) {
     const Step& step = program.steps[id];
-    if (!is_lookup(step) || !step.has_weights() || indices_of(program, id) == kNone) continue;
+    if (!step.is(Op::kLookup) || !step.has_weights() || indices_of(program, id) == kNone) continue;
     const StepId origin = program.origin(indices_of(program, id));
     if (origin == kNone || program.steps[origin].scope().run != run.number) return id;
     if (found == kNone) found = id;

@@ -12,7 +12,7 @@ NodeId activation_of(const Program& program, StepId id) {
   const Step& step = program.steps[id];
   const auto matrix = matrix_of(program, step);
   const auto found = std::ranges::find_if(step.operands, [&](const Operand& operand) {
-    const bool is_table = is_lookup(step) && is_inexact(program.geometry(operand.node).dtype);
+    const bool is_table = step.is(Op::kLookup) && is_inexact(program.geometry(operand.node).dtype);
     return !operand.is_weight && !is_table &&
            !(matrix && matrix->node == operand.node && step.operands.size() > 1);
   });

@@ -16,8 +16,8 @@ bool holds_tensor(const Value& value) {
 }
 
 std::string label(const Step& step, size_t argument) {
-  const std::string& name = step.schema->arguments[argument].name;
-  return is_one_of(name, {"other", "self"}) ? "the constant in " + short_name(step) : name;
+  return step.has_role(argument, Arg::kOther | Arg::kSelf) ? "the constant in " + short_name(step)
+                                                           : step.schema->arguments[argument].name;
 }
 
 std::string spelled(const Value& value) {
@@ -49,8 +49,7 @@ std::vector<double> constants_in(const Program& program, const std::vector<StepI
     const Step& step = program.steps[id];
     for (size_t index = 0; index < step.op->arguments.size(); ++index) {
       const Value value = plain_value(program, step, index);
-      const bool is_quantity =
-          value.kind == ValueKind::kFloat || step.schema->arguments[index].name == "other";
+      const bool is_quantity = value.kind == ValueKind::kFloat || step.has_role(index, Arg::kOther);
       if (const auto number = as_number(value); number && is_quantity && std::isnormal(*number)) {
         constants.insert(constants.end(), {*number, 1 / *number});
       }
@@ -64,23 +63,23 @@ std::vector<double> constants_in(const Program& program, const std::vector<StepI
 // The values that a port might have given this argument by mistake.
 std::vector<Value> alternatives(const Program& program, const Step& step, size_t index,
                                 const std::vector<double>& constants) {
-  const std::string& name = step.schema->arguments[index].name;
+  const auto is = [&](Arg role) { return step.has_role(index, role); };
   const Value value = plain_value(program, step, index);
   std::vector<Value> values;
-  if (is_inert_argument(name) || is_one_of(name, {"dropout_p", "train", "training", "keepdim", "enable_gqa"}))
-    return values;
+  if (is(Arg::kInert | Arg::kNeverGuessed)) return values;
   if (value.kind == ValueKind::kBool) values.push_back({ValueKind::kBool, 1 - value.integer});
-  if (name == "approximate")
-    values.push_back({.kind = ValueKind::kString, .text = value.text == "none" ? "tanh" : "none"});
-  if (name == "dim" && value.kind == ValueKind::kInt && !step.operands.empty()) {
+  if (is(Arg::kApproximation))
+    values.push_back(
+        {.kind = ValueKind::kString, .text = kApproximations[value.text == kApproximations[0] ? 1 : 0]});
+  if (is(Arg::kDimension) && value.kind == ValueKind::kInt && !step.operands.empty()) {
     for (int64_t dim = 1; dim <= std::ssize(program.geometry(step.operands[0].node).shape); ++dim) {
       values.push_back({ValueKind::kInt, -dim});
     }
   }
-  if (value.kind == ValueKind::kFloat || name == "scale" || (name == "other" && as_number(value))) {
+  if (value.kind == ValueKind::kFloat || is(Arg::kScale) || (is(Arg::kOther) && as_number(value))) {
     for (const double constant : constants) values.push_back({.kind = ValueKind::kFloat, .real = constant});
-    if (name == "scale") values.push_back({.kind = ValueKind::kFloat, .real = 1});
-    if (name == "eps") values.push_back({ValueKind::kFloat});
+    if (is(Arg::kScale)) values.push_back({.kind = ValueKind::kFloat, .real = 1});
+    if (is(Arg::kEpsilon)) values.push_back({ValueKind::kFloat});
   }
   return values;
 }

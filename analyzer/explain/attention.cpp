@@ -213,7 +213,7 @@ std::optional<Opened> open_both(Trial& trial) {
 
 bool is_written_out(const Suspect& suspect) {
   const auto has_softmax = [](const Program& program, const std::vector<StepId>& steps) {
-    return std::ranges::any_of(steps, [&](StepId id) { return program.steps[id].kind->family == "softmax"; });
+    return std::ranges::any_of(steps, [&](StepId id) { return program.steps[id].is(Op::kSoftmax); });
   };
   return has_softmax(suspect.reference, suspect.trial.reference_steps) ||
          has_softmax(suspect.candidate, suspect.trial.candidate_steps);

@@ -78,8 +78,7 @@ ModuleId module_between(const Trial& trial, StepId extra, ModuleId root) {
   const ModuleId named = namesake(trial.pair, step.scope().module, root);
   if (named != 0 && (is_announced || step.scope().call != 0)) return named;
   // A factor or an offset on a layer's result reads as a fault of that layer.
-  const bool is_adjustment =
-      is_one_of(step.kind->family, {"mul", "div", "add", "sub"}) && step.parents.size() == 1;
+  const bool is_adjustment = step.is(Op::kArithmetic) && step.parents.size() == 1;
   if (is_adjustment && before != 0 && !is_announced) return before;
   return named != 0 ? named : with_code(reference, common, before);
 }

@@ -7,7 +7,7 @@ namespace layerdiff {
 // Nothing can be proved from one rank alone. The report drops this if another rank has a fault.
 std::optional<Explanation> received_from_ranks(Suspect& suspect) {
   for (const auto& [step, other] : paired_steps(suspect.trial)) {
-    if (!suspect.reference.steps[step].kind->collective) continue;
+    if (!suspect.reference.steps[step].is(Op::kCollective)) continue;
     const std::string& name = suspect.reference.steps[step].schema->name;
     return Explanation{
         .message = fmt::format("{} gives another result, and no rank has a fault before it", name),

@@ -39,11 +39,6 @@ std::string repaired(std::string_view change, double residual) {
   return fmt::format("replaying your code {} gives the reference's values (rel {:.0e})", change, residual);
 }
 
-std::string short_name(const Step& step) {
-  const std::string& name = step.schema->name;
-  return name.starts_with("aten::") ? name.substr(6) : name;
-}
-
 std::string list_steps(const Program& program, const std::vector<StepId>& steps) {
   std::vector<std::string> names;
   for (const StepId step : steps | std::views::take(kStepsListed))
@@ -60,7 +55,7 @@ std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial) {
     for (const StepId step : trial.reference_steps) {
       if (std::ranges::find(pairs, step, &std::pair<StepId, StepId>::first) != pairs.end()) continue;
       const auto other = std::ranges::find_if(offered, [&](StepId id) {
-        return trial.pair.reference.steps[step].kind->family == trial.pair.candidate.steps[id].kind->family &&
+        return is_same_family(trial.pair.reference.steps[step], trial.pair.candidate.steps[id]) &&
                (!matched_only || trial.alignment.matching.are_counterparts(step, id));
       });
       if (other == offered.end()) continue;
@@ -103,7 +98,7 @@ Explanation first_that_fits(Suspect& suspect) {
 
 Explanation explain(Suspect& suspect) {
   Explanation explanation = first_that_fits(suspect);
-  if (explanation.module == 0 && !explanation.at_input) explanation.module = part_of_encoder_layer(suspect);
+  if (explanation.module == 0 && !explanation.at_input) explanation.module = part_of_composite(suspect);
   return explanation;
 }
 

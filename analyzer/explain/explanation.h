@@ -58,8 +58,8 @@ std::optional<Explanation> different_steps(Suspect& suspect);
 
 // The reference's steps from the last results that the candidate's region computes too.
 std::vector<StepId> unexplained_steps(Suspect& suspect);
-// The first submodule of a fused encoder layer whose result the candidate does not compute. 0 if none.
-ModuleId part_of_encoder_layer(Suspect& suspect);
+// The first submodule of a composite whose result the candidate does not compute. 0 if none.
+ModuleId part_of_composite(Suspect& suspect);
 // How far into attention the two sides agree, as a clause to append. Empty if that cannot be told.
 std::string attention_stage(Suspect& suspect);
 Explanation shifted_positions(double first, double offset, std::string proof);
@@ -72,7 +72,6 @@ std::string reproduced(std::string_view change, double residual);
 // "replaying your code <change> gives the reference's values (rel <residual>)"
 std::string repaired(std::string_view change, double residual);
 
-std::string short_name(const Step& step);
 std::string list_steps(const Program& program, const std::vector<StepId>& steps);
 
 // The steps of the two regions that are counterparts, matched or else of one kind and in order.

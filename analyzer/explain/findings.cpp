@@ -10,7 +10,7 @@ namespace {
 Precision coarsest_in_run(const Program& program, StepId begin, StepId end) {
   Precision precision;
   for (StepId id = begin; id < end; ++id) {
-    if (!program.steps[id].kind->copies)
+    if (!program.steps[id].is(Op::kCopies))
       precision = coarser(precision, precision_of(program, program.steps[id]));
   }
   return precision;

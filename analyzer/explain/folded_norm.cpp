@@ -13,11 +13,8 @@ namespace {
 
 constexpr double kFoldingError = 2e-6;
 
-NodeId operand_named(const Step& step, std::string_view name) {
-  const auto found = std::ranges::find(step.operands, name, [&](const Operand& operand) -> std::string_view {
-    return step.argument_name(operand);
-  });
-  return found == step.operands.end() ? kNone : found->node;
+NodeId node_of(const Step& step, Arg role) {
+  return step.operand(role) != nullptr ? step.operand(role)->node : kNone;
 }
 
 Array filled(int64_t count, const auto& value_at) {
@@ -33,16 +30,16 @@ class Folding {
         convolution_(convolution),
         norm_(norm),
         weight_(to_doubles(
-            suspect.reference.values(operand_named(suspect.reference.steps[convolution], "weight")))),
+            suspect.reference.values(node_of(suspect.reference.steps[convolution], Arg::kWeight)))),
         channels_(weight_.shape[0]),
-        bias_(read(suspect.reference, suspect.reference.steps[convolution], "bias", 0)),
-        gain_(of_norm("weight", 1)),
-        shift_(of_norm("bias", 0)),
-        mean_(of_norm("running_mean", 0)),
-        variance_(of_norm("running_var", 1)),
-        my_weight_(read(suspect.candidate, folded, "weight", 0)),
-        my_bias_(read(suspect.candidate, folded, "bias", 0)),
-        eps_(*find_argument(*norm_step().schema, *norm_step().op, "eps")) {}
+        bias_(read(suspect.reference, suspect.reference.steps[convolution], Arg::kBias, 0)),
+        gain_(of_norm(Arg::kWeight, 1)),
+        shift_(of_norm(Arg::kBias, 0)),
+        mean_(of_norm(Arg::kMean, 0)),
+        variance_(of_norm(Arg::kVariance, 1)),
+        my_weight_(read(suspect.candidate, folded, Arg::kWeight, 0)),
+        my_bias_(read(suspect.candidate, folded, Arg::kBias, 0)),
+        eps_(*norm_step().argument(Arg::kEpsilon)) {}
 
   std::optional<Explanation> explain() {
     const auto has_channels = [&](const Array& array) { return numel(array) == channels_; };
@@ -63,14 +60,12 @@ class Folding {
   double factor(int64_t c) const { return at(gain_, c) / spread(c); }
   int64_t row_size() const { return numel(weight_) / channels_; }
 
-  Array read(const Program& program, const Step& step, std::string_view name, double absent) const {
-    const NodeId node = operand_named(step, name);
+  Array read(const Program& program, const Step& step, Arg role, double absent) const {
+    const NodeId node = node_of(step, role);
     return node != kNone ? to_doubles(program.values(node))
                          : filled(channels_, [&](int64_t) { return absent; });
   }
-  Array of_norm(std::string_view name, double absent) const {
-    return read(suspect_.reference, norm_step(), name, absent);
-  }
+  Array of_norm(Arg role, double absent) const { return read(suspect_.reference, norm_step(), role, absent); }
 
   std::optional<Explanation> wrong_convolution() const {
     const Array unfolded = reshaped(filled(numel(weight_),
@@ -80,7 +75,7 @@ class Folding {
                                                         : at(weight_, i);
                                            }),
                                     weight_.shape);
-    const NodeId node = operand_named(suspect_.reference.steps[convolution_], "weight");
+    const NodeId node = node_of(suspect_.reference.steps[convolution_], Arg::kWeight);
     const auto residual = deviation(weight_, unfolded) <= kFoldingError
                               ? std::nullopt
                               : suspect_.trial.reference_reproduces({.values = {{node, unfolded}}});
@@ -106,7 +101,7 @@ class Folding {
                  : factor(c);
     });
     if (auto explanation = wrong_eps(mine)) return explanation;
-    const NodeId gain = operand_named(norm_step(), "weight"), shift = operand_named(norm_step(), "bias");
+    const NodeId gain = node_of(norm_step(), Arg::kWeight), shift = node_of(norm_step(), Arg::kBias);
     if (gain == kNone || shift == kNone) return std::nullopt;
     const Array my_gain = filled(channels_, [&](int64_t c) { return at(mine, c) * spread(c); });
     const Array my_shift =
@@ -164,15 +159,15 @@ class Folding {
 
 std::optional<Explanation> wrong_folded_norm(Suspect& suspect) {
   const auto is_convolution = [](const Program& program, StepId id) {
-    const NodeId weight = id == kNone ? kNone : operand_named(program.steps[id], "weight");
-    return weight != kNone && program.steps[id].kind->family == "convolution" && program.has_values(weight) &&
+    const NodeId weight = id == kNone ? kNone : node_of(program.steps[id], Arg::kWeight);
+    return weight != kNone && program.steps[id].is(Op::kConvolution) && program.has_values(weight) &&
            !program.geometry(weight).shape.empty() && program.numel(weight) > 0;
   };
   const Matching& matching = suspect.trial.alignment.matching;
   for (const StepId id : suspect.trial.reference_steps) {
     const Step& norm = suspect.reference.steps[id];
-    if (norm.kind->family != "batch_norm" || norm.parents.size() != 1 || matching.candidate_of(id) != kNone ||
-        find_argument(*norm.schema, *norm.op, "eps") == nullptr) {
+    if (!norm.is(Op::kBatchNorm) || norm.parents.size() != 1 || matching.candidate_of(id) != kNone ||
+        norm.argument(Arg::kEpsilon) == nullptr) {
       continue;
     }
     const StepId convolution = norm.parents[0], folded = matching.candidate_of(convolution);

@@ -66,7 +66,7 @@ std::optional<Explanation> wrong_token(Suspect& suspect) {
       trial.alignment.matching.candidate_of(id) != kNone)
     return std::nullopt;
   const Step& step = suspect.reference.steps[id];
-  if (step.kind->family != "embedding" || step.operands.size() != 2) return std::nullopt;
+  if (!step.is(Op::kEmbedding) || step.operands.size() != 2) return std::nullopt;
   const NodeId node = step.operands[1].node;
   const auto table = trial.reference_value(step.operands[0].node), wanted = trial.reference_value(node);
   const auto got =

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/explain/explanation.h"
+#include "common/one_of.h"
 
 namespace layerdiff {
 namespace {

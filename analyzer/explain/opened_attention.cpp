@@ -39,10 +39,9 @@ class Opener {
   std::optional<Attention> open() {
     const RunPair& run_pair = trial_.alignment.run_pairs[trial_.link.run_pair];
     for (const StepId id : steps_) {
-      const std::string& family = program_.steps[id].kind->family;
       if (id < (of_reference_ ? run_pair.run->steps.front() : run_pair.candidate_entry)) continue;
-      if (family == "scaled_dot_product") return fused(id);
-      if (family == "softmax") return written_out(id);
+      if (program_.steps[id].is(Op::kAttention)) return fused(id);
+      if (program_.steps[id].is(Op::kSoftmax)) return written_out(id);
     }
     return std::nullopt;
   }
@@ -67,8 +66,7 @@ class Opener {
     parts.keys = repeated(as_heads(value(step.operands[1].node)), parts.queries->shape[0]);
     parts.values = repeated(as_heads(value(step.operands[2].node)), parts.queries->shape[0]);
     if (!fits(parts) || !parts.keys) return std::nullopt;
-    const Value *scale = find_argument(*step.schema, *step.op, "scale"),
-                *causal = find_argument(*step.schema, *step.op, "is_causal");
+    const Value *scale = step.argument(Arg::kScale), *causal = step.argument(Arg::kIsCausal);
     parts.scale = (scale != nullptr ? as_number(*scale) : std::nullopt)
                       .value_or(1 / std::sqrt(parts.queries->shape[2]));
     parts.scores = raw_scores(*parts.queries, *parts.keys);
@@ -102,18 +100,17 @@ class Opener {
 
   // The product that gives the scores, and the constants applied to it on the way.
   StepId scores_product(StepId id, double& scale) const {
-    for (int left = kMaxStepsBetween; left > 0 && program_.steps[id].kind->family != "product"; --left) {
+    for (int left = kMaxStepsBetween; left > 0 && !program_.steps[id].is(Op::kProduct); --left) {
       const Step& step = program_.steps[id];
-      const bool scales = is_one_of(step.kind->family, {"mul", "div"}) && step.op->arguments.size() > 1;
+      const bool scales = step.is(Op::kMultiply | Op::kDivide) && step.op->arguments.size() > 1;
       if (const auto factor = scales ? as_number(plain_value(program_, step, 1)) : std::nullopt)
-        scale *= step.kind->family == "mul" ? *factor : 1 / *factor;
+        scale *= step.is(Op::kMultiply) ? *factor : 1 / *factor;
       const auto parent = std::ranges::find_if(
           step.parents, [&](StepId other) { return program_.steps[other].follows_layer; });
       if (parent == step.parents.end() || !is_in_region(*parent)) return kNone;
       id = *parent;
     }
-    return program_.steps[id].kind->family == "product" && program_.steps[id].operands.size() == 2 ? id
-                                                                                                   : kNone;
+    return program_.steps[id].is(Op::kProduct) && program_.steps[id].operands.size() == 2 ? id : kNone;
   }
 
   std::optional<Attention> written_out(StepId id) const {
@@ -124,7 +121,7 @@ class Opener {
     Attention parts = scores_alone;
     const StepId before = scores_product(id, parts.scale),
                  after = softmax.children.empty() ? kNone : softmax.children[0];
-    if (before == kNone || !is_in_region(after) || program_.steps[after].kind->family != "product" ||
+    if (before == kNone || !is_in_region(after) || !program_.steps[after].is(Op::kProduct) ||
         program_.steps[after].operands.size() != 2) {
       return scores_alone;
     }

@@ -25,10 +25,9 @@ std::vector<NodeId> bypasses(const Program& program, const Step& step) {
 }
 
 std::string with_constant(const Program& program, const Step& step) {
-  const auto& arguments = step.schema->arguments;
-  const auto other = std::ranges::find(arguments, "other", &SchemaArgument::name);
+  const Value* other = step.argument(Arg::kOther);
   const Value value =
-      other == arguments.end() ? Value() : plain_value(program, step, other - arguments.begin());
+      other == nullptr ? Value() : plain_value(program, step, other - step.op->arguments.data());
   return short_name(step) + (as_number(value) ? "(" + to_string(value) + ")" : "");
 }
 
@@ -39,7 +38,7 @@ std::optional<Explanation> unused_operand(Suspect& suspect) {
     const Step& step = suspect.reference.steps[id];
     for (const Operand& operand : step.operands) {
       const std::string& name = step.argument_name(operand);
-      if (name.find("mask") == std::string::npos || step.kind->family.starts_with("masked")) continue;
+      if (!step.has_role(operand.argument, Arg::kMask) || step.is(Op::kNeedsMask)) continue;
       const auto residual = trial.reference_reproduces({.arguments = {{{id, operand.argument}, Value()}}});
       if (!residual) continue;
       const std::string message =
@@ -143,7 +142,7 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
   const bool same_kinds = !pairs.empty() && (pairs.size() == theirs.size() || pairs.size() == mine.size()) &&
                           trial.link.role != LinkRole::kAfterwards;
   if (same_kinds && !std::ranges::all_of(pairs, [&](const auto& pair) {
-        return is_one_of(suspect.reference.steps[pair.first].kind->family, {"upsample", "pad"});
+        return suspect.reference.steps[pair.first].is(Op::kHasModes);
       })) {
     return std::nullopt;
   }

@@ -12,8 +12,8 @@ namespace {
 // Position ids that are shifted.
 std::optional<Explanation> shifted_indices(Suspect& suspect) {
   Trial& trial = suspect.trial;
-  const bool counts = trial.reference_steps.size() == 1 &&
-                      suspect.reference.steps[trial.reference_steps[0]].kind->family == "arange";
+  const bool counts =
+      trial.reference_steps.size() == 1 && suspect.reference.steps[trial.reference_steps[0]].is(Op::kCounts);
   if ((is_inexact(trial.wanted()->dtype) && !counts) || trial.link.role == LinkRole::kAfterwards)
     return std::nullopt;
   const auto offset = constant_offset(*trial.wanted(), *trial.got());

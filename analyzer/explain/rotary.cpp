@@ -26,12 +26,11 @@ StepId angles_behind(const Program& program, NodeId table) {
   if (origin == kNone || program.steps[origin].follows_layer) return kNone;
   std::vector<StepId> chain = reach(program, {origin}, &Step::parents, [](StepId) { return true; });
   chain.insert(chain.begin(), origin);
-  const auto turn = std::ranges::find_if(
-      chain, [&](StepId id) { return is_one_of(program.steps[id].kind->family, {"cos", "sin", "polar"}); });
+  const auto turn = std::ranges::find_if(chain, [&](StepId id) { return program.steps[id].is(Op::kTurns); });
   const auto product = std::find_if(turn, chain.end(), [&](StepId id) {
     const Step& step = program.steps[id];
-    return is_one_of(step.kind->family, {"mul", "product", "outer", "einsum"}) && step.operands.size() == 2 &&
-           step.has_weights();
+    return step.is(Op::kMultiply | Op::kProduct | Op::kOuterProduct | Op::kEinsum) &&
+           step.operands.size() == 2 && step.has_weights();
   });
   return product == chain.end() ? kNone : *product;
 }

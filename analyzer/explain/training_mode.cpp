@@ -9,9 +9,8 @@ namespace layerdiff {
 namespace {
 
 StepId first_in_training(const Program& program, const std::vector<StepId>& steps) {
-  const auto found = std::ranges::find_if(steps, [&](StepId id) {
-    return is_in_training_mode(*program.steps[id].schema, *program.steps[id].op);
-  });
+  const auto found =
+      std::ranges::find_if(steps, [&](StepId id) { return program.steps[id].is_in_training_mode(); });
   return found == steps.end() ? kNone : *found;
 }
 
@@ -31,12 +30,11 @@ ModuleId idle_dropout(const Suspect& suspect) {
 // Switches the step to eval mode.
 Changes in_eval_mode(const Program& program, StepId id) {
   Changes changes;
-  const auto& arguments = program.steps[id].schema->arguments;
-  for (size_t index = 0; index < arguments.size(); ++index) {
-    const std::string& name = arguments[index].name;
-    if (is_one_of(name, {"train", "training", "use_input_stats"}))
+  const Step& step = program.steps[id];
+  for (size_t index = 0; index < step.op->arguments.size(); ++index) {
+    if (step.has_role(index, Arg::kTrain | Arg::kUsesBatch))
       changes.arguments[{id, index}] = {ValueKind::kBool};
-    if (name == "dropout_p") changes.arguments[{id, index}] = {ValueKind::kFloat};
+    if (step.has_role(index, Arg::kAttentionDropout)) changes.arguments[{id, index}] = {ValueKind::kFloat};
   }
   return changes;
 }
@@ -63,7 +61,7 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
       : mine == kNone
           ? "call model.eval() in the reference"
           : "call eval() on the model, before tracing it if it is traced, and register every submodule";
-  if (theirs == kNone && step.kind->family == "dropout") explanation.module = idle_dropout(suspect);
+  if (theirs == kNone && step.is(Op::kDropout)) explanation.module = idle_dropout(suspect);
 
   std::optional<double> residual;
   if (both) {
@@ -89,7 +87,7 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
         const Operand* other =
             counterpart_weight(trial.pair, trial.alignment.matching, theirs, weight, candidate_step).first;
         if (other == nullptr ||
-            !suspect.reference.steps[theirs].argument_name(weight).starts_with("running_"))
+            !suspect.reference.steps[theirs].has_role(weight.argument, Arg::kMean | Arg::kVariance))
           continue;
         if (const auto values = trial.candidate_value(other->node)) changes.values[weight.node] = *values;
       }

@@ -42,7 +42,7 @@ void add_readings(const Array& tensor, const Shape& shape, std::vector<Array>& r
 // The reference's weight with the candidate's blocks in their places.
 std::optional<Array> with_shares(Suspect& suspect, StepId id, const Operand& weight, const Array& values) {
   Trial& trial = suspect.trial;
-  const bool is_bias = &weight == find_bias(suspect.reference.steps[id]);
+  const bool is_bias = &weight == suspect.reference.steps[id].operand(Arg::kBias);
   std::vector<std::pair<Array, Geometry>> blocks{{values, suspect.reference.geometry(weight.node)}};
   for (const Share& share : trial.alignment.matching.shares_of(id)) {
     const auto both = (is_bias ? shared_biases : shared_weights)(trial.pair, id, share);
@@ -163,7 +163,7 @@ std::optional<Explanation> wrong_weights(Suspect& suspect) {
   const std::vector<WeightDifference> differences = find_differences(suspect);
   // With no substitute the weight counts as zero, which is right only for a bias that was left out.
   const auto may_be_absent = [&](const WeightDifference& difference) {
-    return difference.weight == find_bias(suspect.reference.steps[difference.step]);
+    return difference.weight == suspect.reference.steps[difference.step].operand(Arg::kBias);
   };
   Choice all;
   std::vector<Choice> choices;

@@ -60,13 +60,13 @@ NameMap::NameMap(const std::filesystem::path& file) : file_(file) {
   size_t number = 0;
   for (const std::string_view line : split(without_byte_order_mark(text), '\n')) {
     ++number;
-    const std::string_view rule = without_blanks(line.substr(0, line.find('#')));
+    const std::string_view rule = trimmed(line.substr(0, line.find('#')));
     if (rule.empty()) continue;
     const auto sides = split(rule, '=');
     const char* defect = sides.size() != 2 ? "a rule has the form REFERENCE = CANDIDATE"
-                                           : defect_of(without_blanks(sides[0]), without_blanks(sides[1]));
+                                           : defect_of(trimmed(sides[0]), trimmed(sides[1]));
     if (defect != nullptr) throw Error(fmt::format("{}, line {}: {}", file.string(), number, defect));
-    rules_.push_back({std::string(without_blanks(sides[0])), std::string(without_blanks(sides[1])), number});
+    rules_.push_back({std::string(trimmed(sides[0])), std::string(trimmed(sides[1])), number});
   }
 }
 

@@ -53,11 +53,6 @@ std::string in_quotes(std::string_view word) {
   return fmt::format("'{}'{}", word.substr(0, kQuotedBytes), word.size() > kQuotedBytes ? " (and more)" : "");
 }
 
-std::string_view trimmed(std::string_view text, std::string_view unwanted) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(unwanted)));
-  return text.substr(0, text.find_last_not_of(unwanted) + 1);
-}
-
 void split(std::string_view text, std::string_view separators, std::vector<std::string_view>& words) {
   std::array<bool, UCHAR_MAX + 1> table{};
   for (const unsigned char separator : separators) table[separator] = true;

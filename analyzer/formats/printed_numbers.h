@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "analyzer/formats/tensor_set.h"
+#include "analyzer/system/words.h"
 
 namespace layerdiff {
 
@@ -12,8 +13,6 @@ namespace layerdiff {
 // In quotes, and cut to a length that suits a message.
 std::string in_quotes(std::string_view word);
 
-constexpr std::string_view kBlanks = " \t\r\f\v";
-std::string_view trimmed(std::string_view text, std::string_view unwanted = kBlanks);
 // Fills `words` with the runs of other characters.
 void split(std::string_view text, std::string_view separators, std::vector<std::string_view>& words);
 // Takes the next line off the front of `text`.

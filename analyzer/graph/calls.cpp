@@ -101,7 +101,7 @@ void CallCollector::infer_edges(Run& run) {
   std::vector<NamedNode> unused;
   for (const StepId id : run.steps) {
     const Step& step = program_.steps[id];
-    if (step.kind->copies) continue;
+    if (step.is(Op::kCopies)) continue;
     for (const Operand& operand : step.operands) {
       if (run.inputs_announced || operand.is_weight || is_inside(program_.origin(operand.node)) ||
           program_.parameter(operand.node) != nullptr || program_.geometry(operand.node).shape.empty() ||
@@ -121,7 +121,7 @@ void CallCollector::infer_edges(Run& run) {
   // A program that only prints a checksum has its output one step earlier.
   for (const StepId id : run.steps | std::views::reverse) {
     const Step& step = program_.steps[id];
-    if (run.outputs.empty() && !step.kind->copies && program_.numel(step.outputs[0]) > 1) {
+    if (run.outputs.empty() && !step.is(Op::kCopies) && program_.numel(step.outputs[0]) > 1) {
       run.outputs.push_back({"0", step.outputs[0]});
     }
   }
@@ -134,11 +134,11 @@ void CallCollector::add_plain_run() {
   auto first = std::ranges::find_if(steps, &Step::has_weights);
   if (first == steps.end()) {
     first = std::ranges::find_if(
-        steps, [](const Step& step) { return !step.kind->copies && !step.operands.empty(); });
+        steps, [](const Step& step) { return !step.is(Op::kCopies) && !step.operands.empty(); });
   }
   for (; first != steps.end(); ++first) {
     program_.runs[0].steps.push_back(static_cast<StepId>(first - steps.begin()));
-    if (!first->kind->copies) program_.calls.push_back({0, 0, {{first->schema->name, first->outputs[0]}}});
+    if (!first->is(Op::kCopies)) program_.calls.push_back({0, 0, {{first->schema->name, first->outputs[0]}}});
   }
 }
 

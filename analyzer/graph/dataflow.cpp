@@ -9,11 +9,6 @@ namespace {
 constexpr size_t kLatestWrites = 16;
 constexpr size_t kLatestUnread = 8;
 
-bool only_moves(const Step& step) {
-  return step.kind->copies || is_one_of(step.kind->family, {"cat", "stack", "hstack", "vstack", "index",
-                                                            "index_select", "repeat", "repeat_interleave"});
-}
-
 class Connector {
  public:
   explicit Connector(Program& program) : program_(program) {
@@ -28,12 +23,13 @@ class Connector {
   void connect(StepId id) {
     Step& step = program_.steps[id];
     step.is_stored =
-        step.operands.empty() ||
-        (only_moves(step) && std::ranges::all_of(step.operands, [&](const Operand& operand) {
-           return program_.is_stored(operand.node) || !is_inexact(program_.geometry(operand.node).dtype);
-         }));
+        step.operands.empty() || (step.is(Op::kCopies | Op::kRearranges) &&
+                                  std::ranges::all_of(step.operands, [&](const Operand& operand) {
+                                    return program_.is_stored(operand.node) ||
+                                           !is_inexact(program_.geometry(operand.node).dtype);
+                                  }));
     step.is_stored |= scales_matrix(step);
-    if (step.kind->copies) return;
+    if (step.is(Op::kCopies)) return;
     for (Operand& operand : step.operands) {
       operand.is_weight = is_weight(step, operand);
       if (!operand.is_weight) add_writers(id, operand.node);
@@ -50,7 +46,7 @@ class Connector {
  private:
   // As a port folds a constant factor into a weight at start-up.
   bool scales_matrix(const Step& step) const {
-    if (step.scope().run != kNoRun || !is_one_of(step.kind->family, {"mul", "div"}) || step.operands.empty())
+    if (step.scope().run != kNoRun || !step.is(Op::kMultiply | Op::kDivide) || step.operands.empty())
       return false;
     const NodeId matrix = step.operands[0].node;
     return program_.geometry(matrix).shape.size() == 2 && program_.origin(matrix) == kNone &&
@@ -64,10 +60,9 @@ class Connector {
     const StepId writer = program_.origin(operand.node);
     if (writer != kNone && program_.steps[writer].scope().run != kNoRun) return false;
     if (program_.parameter(operand.node) != nullptr) return true;
-    const std::string& name = step.argument_name(operand);
-    if (is_weight_argument(name)) return true;
-    return step.kind->family == "product" && program_.is_stored(operand.node) && layout.shape.size() <= 2 &&
-           (is_one_of(name, {"other", "mat2", "mat"}) || &operand == find_bias(step));
+    if (step.has_role(operand.argument, Arg::kLearned)) return true;
+    return step.is(Op::kProduct) && program_.is_stored(operand.node) && layout.shape.size() <= 2 &&
+           step.has_role(operand.argument, Arg::kMatrix | Arg::kBias);
   }
 
   void add_edge(StepId parent, StepId child) {
@@ -79,11 +74,11 @@ class Connector {
 
   void add_writers(StepId reader, NodeId node) {
     const StepId origin = program_.origin(node);
-    if (origin == kNone || !program_.steps[origin].kind->copies) return add_edge(origin, reader);
+    if (origin == kNone || !program_.steps[origin].is(Op::kCopies)) return add_edge(origin, reader);
     size_t count = 0;
     program_.for_each_write(program_.source(node), [&](Program::Write write) {
       const Step& step = program_.steps[write.step];
-      const bool is_copy = step.kind->copies && !step.operands.empty();
+      const bool is_copy = step.is(Op::kCopies) && !step.operands.empty();
       add_edge(is_copy ? program_.origin(step.operands[0].node) : write.step, reader);
       return ++count < kLatestWrites;
     });
@@ -117,21 +112,13 @@ class Connector {
   std::unordered_map<SnapshotId, std::vector<StepId>> assumed_;
 };
 
-// A port that writes such an operator out ends it soon after this weight.
-bool is_last_of_several(const Step& step, const Operand& weight) {
-  return (step.kind->family == "transformer_encoder_layer_fwd" &&
-          step.argument_name(weight) == "ffn_weight_2") ||
-         (step.kind->family == "native_multi_head_attention" && step.argument_name(weight) == "proj_weight");
-}
-
 // Masks and tables are built in many ways, and say nothing of how alike two programs are.
 void mark_activations(Program& program) {
   for (Step& step : program.steps) {
     // Rotary angles are a product with a vector of frequencies.
-    const bool is_layer = step.has_weights() &&
-                          !is_one_of(step.kind->family, {"add", "sub", "mul", "div", "outer"}) &&
-                          (step.kind->family != "product" ||
-                           squeezed(program.geometry(main_weight(program, step)).shape).size() > 1);
+    const bool is_layer =
+        step.has_weights() && !step.is(Op::kArithmetic | Op::kOuterProduct) &&
+        (!step.is(Op::kProduct) || squeezed(program.geometry(main_weight(program, step)).shape).size() > 1);
     step.follows_layer = is_layer || std::ranges::any_of(step.parents, [&](StepId parent) {
                            return program.steps[parent].follows_layer;
                          });
@@ -159,7 +146,7 @@ void declare_weights(Program& program, const std::vector<std::pair<StepId, NodeI
 NodeId main_weight(const Program& program, const Step& step) {
   NodeId largest = kNone;
   for (const Operand& operand : step.operands) {
-    if (operand.is_weight && is_last_of_several(step, operand)) return operand.node;
+    if (operand.is_weight && step.has_role(operand.argument, Arg::kLastWeight)) return operand.node;
     if (operand.is_weight && (largest == kNone || program.numel(operand.node) > program.numel(largest))) {
       largest = operand.node;
     }
@@ -168,8 +155,8 @@ NodeId main_weight(const Program& program, const Step& step) {
 }
 
 std::optional<Matrix> matrix_of(const Program& program, const Step& step) {
-  if (step.kind->family != "product") return std::nullopt;
-  const Operand *found = nullptr, *bias = find_bias(step);
+  if (!step.is(Op::kProduct)) return std::nullopt;
+  const Operand *found = nullptr, *bias = step.operand(Arg::kBias);
   for (const Operand& operand : step.operands) {
     const bool is_stored = operand.is_weight || program.is_stored(operand.node);
     if (&operand != bias && is_stored && program.geometry(operand.node).shape.size() == 2 &&
@@ -178,10 +165,10 @@ std::optional<Matrix> matrix_of(const Program& program, const Step& step) {
     }
   }
   if (found == nullptr || program.numel(found->node) == 0) return std::nullopt;
-  const std::string& name = step.argument_name(*found);
-  const size_t dim = is_one_of(name, {"other", "mat2"}) ? 1 : 0;
+  const size_t dim = step.has_role(found->argument, Arg::kRightFactor) ? 1 : 0;
   const Shape& shape = program.geometry(found->node).shape;
-  return Matrix{found->node, dim, shape[dim], shape[1 - dim], dim == 0 && name != "weight"};
+  return Matrix{found->node, dim, shape[dim], shape[1 - dim],
+                dim == 0 && !step.has_role(found->argument, Arg::kWeight)};
 }
 
 }  // namespace layerdiff

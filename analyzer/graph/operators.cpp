@@ -1,98 +1,208 @@
+// The operator table. A list of names has spaces between them, and a name may start or end with *.
 #include "analyzer/graph/operators.h"
 
 #include <algorithm>
-#include <map>
 
+#include "analyzer/system/words.h"
 #include "common/collectives.h"
 
 namespace layerdiff {
 namespace {
 
-bool contains(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
+struct OperatorRow {
+  std::string_view family;  // empty if each of the names is a family of its own
+  std::string_view names;   // as base_name() gives them
+  Op traits{};
+};
+
+// The first row that has an operator's name holds. An operator with no row is a family of its own.
+constexpr OperatorRow kOperators[]{
+    {"product", "addmm addmv baddbmm bmm linear matmul mm mv",
+     Op::kProduct | Op::kTf32Product | Op::kOnTokens},
+    {"", "outer", Op::kOuterProduct},
+    {"", "einsum", Op::kEinsum | Op::kTf32Product},
+    {"", "tensordot lstm_cell gru_cell", Op::kTf32Product},
+    {"", "lstm gru rnn_tanh rnn_relu", Op::kTf32Convolution},
+    {"", "convert*"},
+    {"convolution", "conv* *_convolution",
+     Op::kConvolution | Op::kTf32Convolution | Op::kSpatial | Op::kOnImages},
+    {"batch_norm", "*batch_norm*", Op::kNorm | Op::kBatchNorm | Op::kSpatial | Op::kOnImages},
+    {"layer_norm", "*layer_norm*", Op::kNorm | Op::kOnTokens},
+    {"group_norm", "*group_norm*", Op::kNorm | Op::kOnImages},
+    {"dropout", "*dropout*", Op::kDropout},
+    {"scaled_dot_product", "*scaled_dot_product*", Op::kAttention | Op::kTf32Product},
+    {"", "native_multi_head_attention transformer_encoder_layer_fwd", Op::kComposite | Op::kTf32Product},
+    {"upsample", "*upsample*", Op::kHasModes | Op::kSpatial | Op::kOnImages},
+    {"pad", "pad constant_pad_nd reflection_pad* replication_pad*", Op::kHasModes},
+    {"adaptive_max_pool", "*adaptive_max_pool*", Op::kOnImages},
+    {"adaptive_avg_pool", "*adaptive_avg_pool*", Op::kOnImages},
+    {"max_pool", "*max_pool*", Op::kSpatial | Op::kOnImages},
+    {"avg_pool", "*avg_pool*", Op::kSpatial | Op::kOnImages},
+    {"", "*pool", Op::kOnImages},
+    {"", "instance_norm", Op::kNorm | Op::kOnImages},
+    {"", "rms_norm", Op::kNorm | Op::kOnTokens},
+    {"", "*norm", Op::kNorm},
+    {"softmax", "softmax safe_softmax", Op::kSoftmax | Op::kSquashes},
+    {"", "exp log_softmax sigmoid tanh", Op::kSquashes},
+    {"", "cos polar sin", Op::kTurns},
+    {"clamp", "clamp clip"},
+
+    {"", "add", Op::kAdd | Op::kCommutes},
+    {"sub", "sub subtract", Op::kSubtract},
+    {"mul", "mul multiply", Op::kMultiply | Op::kCommutes},
+    {"div", "div divide true_divide", Op::kDivide},
+    {"bitwise_and", "and bitwise_and", Op::kCommutes},
+    {"bitwise_or", "or bitwise_or", Op::kCommutes},
+    {"", "maximum minimum", Op::kCommutes},
+
+    {"", "embedding", Op::kLookup | Op::kEmbedding | Op::kOnTokens},
+    {"", "index index_select", Op::kLookup | Op::kRearranges},
+    {"", "gather", Op::kLookup},
+    {"index_put", "index_put index_put_impl"},
+    {"", "masked*", Op::kNeedsMask},
+    {"cat", "cat concat concatenate", Op::kRearranges | Op::kJoins},
+    {"", "stack", Op::kRearranges | Op::kJoins},
+    {"", "hstack repeat repeat_interleave vstack", Op::kRearranges},
+    {"",
+     "clone contiguous copy flatten lift_fresh_copy pin_memory ravel reshape reshape_as resolve_conj "
+     "resolve_neg to to_copy to_dense type_as",
+     Op::kCopies},
+    {"", "to_mkldnn", Op::kCopies | Op::kSkippedInReplay},
+    {"", "empty* new_empty* set", Op::kUninitialised},
+    {"", "arange", Op::kCounts},
+
+    {"", "max min sort topk", Op::kSelects | Op::kRanks},
+    {"", "median", Op::kSelects},
+    {"",
+     "argmax argmin argsort bucketize ceil eq fake_quantize* floor floor_divide fmod frac ge gt heaviside "
+     "kthvalue le lt ne *nms* nonzero remainder round searchsorted sgn sign trunc unique*",
+     Op::kDiscontinuous},
+    {"",
+     "bernoulli binomial cauchy exponential geometric log_normal multinomial normal poisson rand* "
+     "standard_gamma uniform",
+     Op::kRandom},
+    {"", "*rrelu*", Op::kRandomInTraining},
+};
+
+// Public ATen operators are pure, but for these.
+constexpr std::string_view kImpure =
+    "from_file pin_memory record_stream resize_ save set_ set_data *as_strided* *backward* *gradients* "
+    "*sparse* *unsafe*";
+// Internal ones may skip their checks, so only these are replayed.
+constexpr std::string_view kPureInternals =
+    "_adaptive_avg_pool* _addmm_activation _convolution _convolution_mode _fft_* _log_softmax "
+    "_native_batch_norm_legit* _native_multi_head_attention _pack_padded_sequence _pad_packed_sequence "
+    "_safe_softmax _softmax _to_copy _transformer_encoder_layer_fwd _unique* _upsample_* _weight_norm";
+
+struct ArgumentRow {
+  std::string_view names;
+  Arg roles{};
+  std::string_view operators = "*";  // by their full names
+};
+
+// Here too the first row holds.
+constexpr ArgumentRow kArguments[]{
+    {"weight", Arg::kLearned | Arg::kWeight},
+    {"bias", Arg::kLearned | Arg::kBias},
+    {"running_mean", Arg::kLearned | Arg::kMean},
+    {"running_var", Arg::kLearned | Arg::kVariance},
+    {"params w_ih w_hh b_ih b_hh", Arg::kLearned},
+    {"ffn_weight_2", Arg::kLastWeight, "aten::_transformer_encoder_layer_fwd"},
+    {"proj_weight", Arg::kLastWeight, "aten::_native_multi_head_attention"},
+    {"self", Arg::kSelf | Arg::kBias, "aten::addmm aten::addmv"},
+    {"self", Arg::kSelf},
+    {"other", Arg::kOther | Arg::kMatrix | Arg::kRightFactor},
+    {"mat2", Arg::kMatrix | Arg::kRightFactor},
+    {"mat", Arg::kMatrix},
+    {"*mask*", Arg::kMask},
+    {"eps", Arg::kEpsilon},
+    {"scale", Arg::kScale},
+    {"is_causal", Arg::kIsCausal},
+    {"dim", Arg::kDimension},
+    {"approximate", Arg::kApproximation},
+    {"train", Arg::kTrain | Arg::kNeverGuessed},
+    {"p dropout", Arg::kRate},
+    {"dropout_p", Arg::kAttentionDropout | Arg::kNeverGuessed},
+    {"training", Arg::kUsesBatch | Arg::kNeverGuessed},
+    {"use_input_stats", Arg::kUsesBatch},
+    {"enable_gqa keepdim", Arg::kNeverGuessed},
+    {"dtype", Arg::kDType},
+    {"device", Arg::kDevice | Arg::kInert},
+    {"layout", Arg::kLayout | Arg::kInert},
+    {"pin_memory", Arg::kPinned | Arg::kInert},
+    {"allow_tf32 benchmark copy cudnn_enable cudnn_enabled deterministic memory_format momentum non_blocking "
+     "padding_idx scale_grad_by_freq sparse",
+     Arg::kInert},
+};
+
+constexpr std::string_view kAten = "aten::";
+
+bool is_listed(std::string_view name, std::string_view names) {
+  return std::ranges::any_of(split(names, ' '), [&](std::string_view pattern) {
+    const std::string_view core = trimmed(pattern, "*");
+    if (!pattern.starts_with('*')) return pattern.ends_with('*') ? name.starts_with(core) : name == core;
+    return pattern.ends_with('*') ? name.find(core) != std::string_view::npos : name.ends_with(core);
+  });
 }
 
-// Without the namespace, or the underscores that mark internal and in-place variants.
+// ATen's lose their namespace, and the underscores that mark internal and in-place variants.
 std::string_view base_name(std::string_view name) {
-  if (!name.starts_with("aten::")) return name;
-  name.remove_prefix(std::min(name.size(), name.find_first_not_of('_', 6)));
-  return name.substr(0, name.find_last_not_of('_') + 1);
+  return name.starts_with(kAten) ? trimmed(name.substr(kAten.size()), "_") : name;
 }
 
-std::string family_of(std::string_view name) {
-  static const std::map<std::string_view, std::string_view> kSpellings{{"addmm", "product"},
-                                                                       {"baddbmm", "product"},
-                                                                       {"bmm", "product"},
-                                                                       {"linear", "product"},
-                                                                       {"matmul", "product"},
-                                                                       {"mm", "product"},
-                                                                       {"mv", "product"},
-                                                                       {"addmv", "product"},
-                                                                       {"concat", "cat"},
-                                                                       {"concatenate", "cat"},
-                                                                       {"clip", "clamp"},
-                                                                       {"divide", "div"},
-                                                                       {"true_divide", "div"},
-                                                                       {"multiply", "mul"},
-                                                                       {"subtract", "sub"},
-                                                                       {"safe_softmax", "softmax"},
-                                                                       {"and", "bitwise_and"},
-                                                                       {"or", "bitwise_or"},
-                                                                       {"index_put_impl", "index_put"},
-                                                                       {"constant_pad_nd", "pad"}};
-  if (const auto found = kSpellings.find(name); found != kSpellings.end()) return std::string(found->second);
-  if (name.starts_with("conv") && !name.starts_with("convert")) return "convolution";
-  if (name.ends_with("_convolution")) return "convolution";
-  for (const std::string_view family :
-       {"batch_norm", "layer_norm", "group_norm", "dropout", "scaled_dot_product", "upsample",
-        "adaptive_max_pool", "adaptive_avg_pool", "max_pool", "avg_pool"}) {
-    if (contains(name, family)) return std::string(family);
-  }
-  if (name.starts_with("reflection_pad") || name.starts_with("replication_pad")) return "pad";
-  return std::string(name);
-}
-
-// Public ATen operators are pure, with few exceptions. Internal ones may skip their checks, so each is
-// listed.
-bool is_replayable(std::string_view qualified) {
-  if (!qualified.starts_with("aten::")) return false;
-  const std::string_view name = qualified.substr(6);
-  if (!name.starts_with('_') || name.starts_with("__")) {
-    return !is_one_of(name,
-                      {"from_file", "save", "record_stream", "set_", "set_data", "resize_", "pin_memory"}) &&
-           !contains(name, "backward") && !contains(name, "sparse") && !contains(name, "unsafe") &&
-           !contains(name, "as_strided") && !contains(name, "gradients");
-  }
-  return name.starts_with("_upsample_") || name.starts_with("_adaptive_avg_pool") ||
-         name.starts_with("_fft_") || name.starts_with("_native_batch_norm_legit") ||
-         name.starts_with("_unique") ||
-         is_one_of(name, {"_addmm_activation", "_convolution", "_convolution_mode", "_log_softmax",
-                          "_native_multi_head_attention", "_pack_padded_sequence", "_pad_packed_sequence",
-                          "_safe_softmax", "_softmax", "_to_copy", "_transformer_encoder_layer_fwd",
-                          "_weight_norm"});
+bool is_replayable(const Schema& schema) {
+  const std::string name = short_name(schema);
+  const bool is_internal = name.starts_with('_') && !name.starts_with("__");
+  return name != schema.name && (is_internal ? is_listed(name, kPureInternals) : !is_listed(name, kImpure));
 }
 
 bool is_positive(const Value* value) { return value != nullptr && (value->integer > 0 || value->real > 0); }
 
 }  // namespace
 
+std::vector<Stage> stages_of(const Schema& schema, const Operator& op) {
+  if (base_name(schema.name) != "transformer_encoder_layer_fwd") return {};
+  const bool norm_first = is_positive(find_argument(schema, op, "norm_first"));
+  const std::string in = norm_first ? "y" : "src";
+  const auto norm = [&](const std::string& weight, const std::string& bias) {
+    return Stage{in, "aten::layer_norm", "", {"src", "[embed_dim]", weight, bias, "eps"}, weight};
+  };
+  std::vector<Stage> stages{
+      {"y",
+       "aten::_native_multi_head_attention",
+       "",
+       {in, in, in, "embed_dim", "num_heads", "qkv_weight", "qkv_bias", "proj_weight", "proj_bias", "mask",
+        "false", "true", "mask_type"},
+       "qkv_weight"},
+      {"src", "aten::add", "Tensor", {"src", "y"}},
+      {"y", "aten::linear", "", {in, "ffn_weight_1", "ffn_bias_1"}, "ffn_weight_1"},
+      {"y", is_positive(find_argument(schema, op, "use_gelu")) ? "aten::gelu" : "aten::relu", "", {"y"}},
+      {"y", "aten::linear", "", {"y", "ffn_weight_2", "ffn_bias_2"}, "ffn_weight_2"},
+      {"src", "aten::add", "Tensor", {"src", "y"}}};
+  stages.insert(stages.begin() + (norm_first ? 2 : 6), norm("norm_weight_2", "norm_bias_2"));
+  stages.insert(stages.begin() + (norm_first ? 0 : 2), norm("norm_weight_1", "norm_bias_1"));
+  return stages;
+}
+
 OperatorKind kind_of(const Schema& schema) {
   const std::string_view name = base_name(schema.name);
-  OperatorKind kind{family_of(name)};
-  kind.copies = is_one_of(name, {"clone", "contiguous", "copy", "flatten", "lift_fresh_copy", "pin_memory",
-                                 "ravel", "reshape", "reshape_as", "resolve_conj", "resolve_neg", "to",
-                                 "to_copy", "to_dense", "to_mkldnn", "type_as"});
-  kind.commutes = is_one_of(kind.family, {"add", "mul", "maximum", "minimum", "bitwise_and", "bitwise_or"});
-  kind.discontinuous =
-      contains(name, "nms") || name.starts_with("unique") || name.starts_with("fake_quantize") ||
-      is_one_of(name, {"argmax",    "argmin",       "argsort",      "bucketize", "ceil", "eq",
-                       "floor",     "floor_divide", "fmod",         "frac",      "ge",   "gt",
-                       "heaviside", "kthvalue",     "le",           "lt",        "ne",   "nonzero",
-                       "remainder", "round",        "searchsorted", "sgn",       "sign", "trunc"});
-  kind.uninitialised = name == "set" || name.starts_with("empty") || name.starts_with("new_empty");
-  kind.collective = is_collective(schema.name);
-  kind.replayable = is_replayable(schema.name);
+  const auto* found =
+      std::ranges::find_if(kOperators, [&](const auto& row) { return is_listed(name, row.names); });
+  const OperatorRow row = found != std::end(kOperators) ? *found : OperatorRow();
+  OperatorKind kind{std::string(row.family.empty() ? name : row.family),
+                    row.traits | (is_collective(schema.name) ? Op::kCollective : Op()) |
+                        (is_replayable(schema) ? Op::kReplayable : Op())};
+  for (const SchemaArgument& argument : schema.arguments) {
+    const auto* known = std::ranges::find_if(kArguments, [&](const ArgumentRow& other) {
+      return is_listed(argument.name, other.names) && is_listed(schema.name, other.operators);
+    });
+    kind.roles.push_back(known != std::end(kArguments) ? known->roles : Arg());
+  }
   return kind;
+}
+
+std::string short_name(const Schema& schema) {
+  return schema.name.substr(schema.name.starts_with(kAten) ? kAten.size() : 0);
 }
 
 const Value* find_argument(const Schema& schema, const Operator& op, std::string_view name) {
@@ -100,33 +210,24 @@ const Value* find_argument(const Schema& schema, const Operator& op, std::string
   return found == schema.arguments.end() ? nullptr : &op.arguments[found - schema.arguments.begin()];
 }
 
-bool is_in_training_mode(const Schema& schema, const Operator& op) {
-  const auto argument = [&](std::string_view name) { return find_argument(schema, op, name); };
-  if (is_positive(argument("dropout_p"))) return true;
-  if (is_positive(argument("train"))) return is_positive(argument("p")) || is_positive(argument("dropout"));
+const Value* OperatorKind::argument(const Operator& op, Arg any) const {
+  for (size_t index = 0; index < roles.size(); ++index) {
+    if (has_role(index, any)) return &op.arguments[index];
+  }
+  return nullptr;
+}
+
+bool OperatorKind::is_in_training_mode(const Operator& op) const {
+  if (is_positive(argument(op, Arg::kAttentionDropout))) return true;
+  if (is_positive(argument(op, Arg::kTrain))) return is_positive(argument(op, Arg::kRate));
   // A norm that keeps no statistics uses the batch's in either mode.
-  const Value* statistics = argument("running_mean");
-  return (is_positive(argument("training")) || is_positive(argument("use_input_stats"))) &&
-         (statistics == nullptr ? contains(schema.name, "rrelu") : statistics->kind == ValueKind::kTensor);
+  const Value* statistics = argument(op, Arg::kMean);
+  return is_positive(argument(op, Arg::kUsesBatch)) &&
+         (statistics == nullptr ? is(Op::kRandomInTraining) : statistics->kind == ValueKind::kTensor);
 }
 
-bool is_random(const Schema& schema, const Operator& op) {
-  const std::string_view name = base_name(schema.name);
-  if (is_in_training_mode(schema, op)) return !contains(name, "norm");
-  return name.starts_with("rand") ||
-         is_one_of(name, {"bernoulli", "binomial", "cauchy", "exponential", "geometric", "log_normal",
-                          "multinomial", "normal", "poisson", "standard_gamma", "uniform"});
-}
-
-bool is_weight_argument(std::string_view name) {
-  return is_one_of(
-      name, {"weight", "bias", "running_mean", "running_var", "params", "w_ih", "w_hh", "b_ih", "b_hh"});
-}
-
-bool is_inert_argument(std::string_view name) {
-  return is_one_of(name, {"allow_tf32", "benchmark", "copy", "cudnn_enable", "cudnn_enabled", "deterministic",
-                          "device", "layout", "memory_format", "momentum", "non_blocking", "padding_idx",
-                          "pin_memory", "scale_grad_by_freq", "sparse"});
+bool OperatorKind::is_random(const Operator& op) const {
+  return is_in_training_mode(op) ? !is(Op::kNorm) : is(Op::kRandom);
 }
 
 }  // namespace layerdiff

@@ -10,14 +10,10 @@
 
 namespace layerdiff {
 
-bool Step::has_weights() const { return std::ranges::any_of(operands, &Operand::is_weight); }
-
-const Operand* find_bias(const Step& step) {
-  const auto found = std::ranges::find_if(step.operands, [&](const Operand& operand) {
-    return step.argument_name(operand) ==
-           (is_one_of(step.schema->name, {"aten::addmm", "aten::addmv"}) ? "self" : "bias");
-  });
-  return found == step.operands.end() ? nullptr : &*found;
+const Operand* Step::operand(Arg any) const {
+  const auto found =
+      std::ranges::find_if(operands, [&](const Operand& in) { return has_role(in.argument, any); });
+  return found == operands.end() ? nullptr : &*found;
 }
 
 Program::Program(ProcessTrace recorded)
@@ -84,7 +80,7 @@ void Program::add_operator(const Operator& op) {
   };
   for (const Value& result : op.results) for_each_tensor(result, add_output);
   std::ranges::for_each(op.written, add_output);
-  if (step.outputs.empty() || step.kind->uninitialised) return;
+  if (step.outputs.empty() || step.is(Op::kUninitialised)) return;
 
   // Dataflow runs forwards in any real trace; in a damaged one it might form a loop.
   const SnapshotId first = std::ranges::min(op.written, {}, &Tensor::snapshot).snapshot;
@@ -138,7 +134,7 @@ Program::Write Program::last_write(NodeId node) const {
 NodeId Program::source(NodeId node) const {
   for (;;) {
     const auto [step, output] = last_write(node);
-    if (step == kNone || !steps[step].kind->copies || steps[step].operands.empty() ||
+    if (step == kNone || !steps[step].is(Op::kCopies) || steps[step].operands.empty() ||
         (output != kNone && !covers(geometry(output), geometry(node)))) {
       return node;
     }

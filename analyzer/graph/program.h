@@ -1,6 +1,7 @@
 // One recorded process as a dataflow graph.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -44,22 +45,25 @@ struct Step {
   const std::string& argument_name(const Operand& operand) const {
     return schema->arguments[operand.argument].name;
   }
-  bool has_weights() const;
-  bool is_random() const { return layerdiff::is_random(*schema, *op); }
+  bool is(Op any) const { return kind->is(any); }
+  bool has_role(size_t argument, Arg any) const { return kind->has_role(argument, any); }
+  // The first with such a role, or null.
+  const Value* argument(Arg any) const { return kind->argument(*op, any); }
+  const Operand* operand(Arg any) const;
+  bool has_weights() const { return std::ranges::any_of(operands, &Operand::is_weight); }
+  bool is_random() const { return kind->is_random(*op); }
+  bool is_in_training_mode() const { return kind->is_in_training_mode(*op); }
 };
 
-// Whether the step takes rows out of a table.
-inline bool is_lookup(const Step& step) {
-  return is_one_of(step.kind->family, {"embedding", "index", "index_select", "gather"});
-}
+inline bool is_same_family(const Step& a, const Step& b) { return a.kind->family == b.kind->family; }
 
+// A port may index a table where the reference has an embedding, or the reverse.
 inline bool is_same_kind(const Step& a, const Step& b) {
-  const bool any_embedding = a.kind->family == "embedding" || b.kind->family == "embedding";
-  return a.kind->family == b.kind->family || (any_embedding && is_lookup(a) && is_lookup(b));
+  return is_same_family(a, b) || (a.is(Op::kEmbedding) && b.is(Op::kLookup)) ||
+         (a.is(Op::kLookup) && b.is(Op::kEmbedding));
 }
 
-// Null if the step has none.
-const Operand* find_bias(const Step& step);
+inline std::string short_name(const Step& step) { return short_name(*step.schema); }
 
 struct NamedNode {
   std::string name;

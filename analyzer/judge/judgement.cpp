@@ -104,9 +104,7 @@ Judgement judge(Trial& trial, const Evidence& evidence) {
   if (same && judgement.status == Status::kAgrees) return judgement;
   judgement.status = Status::kUnchecked;
 
-  const auto draws = [](const Step& step) {
-    return step.is_random() && !is_in_training_mode(*step.schema, *step.op);
-  };
+  const auto draws = [](const Step& step) { return step.is_random() && !step.is_in_training_mode(); };
   // A port may sample its next token with a generator of its own.
   const bool is_token = trial.alignment.run_pairs[trial.link.run_pair].forks;
   if (any_step(reference, trial.reference_steps, draws) &&

@@ -16,13 +16,8 @@ constexpr double kReducedOutput = 32;
 constexpr double kOutput = 1e-3;
 
 bool uses_tf32(const Program& program, const Step& step) {
-  const std::string& family = step.kind->family;
-  const bool is_cudnn = is_one_of(family, {"convolution", "lstm", "gru", "rnn_tanh", "rnn_relu"});
-  const bool is_cublas =
-      is_one_of(family, {"product", "einsum", "tensordot", "scaled_dot_product", "lstm_cell", "gru_cell",
-                         "native_multi_head_attention", "transformer_encoder_layer_fwd"});
-  const Property allowed{is_cudnn ? "tf32.convolution" : "tf32.matmul", "on"};
-  return (is_cudnn || is_cublas) && step.settings != nullptr &&
+  const Property allowed{step.is(Op::kTf32Convolution) ? "tf32.convolution" : "tf32.matmul", "on"};
+  return step.is(Op::kTf32Convolution | Op::kTf32Product) && step.settings != nullptr &&
          program.geometry(step.outputs[0]).dtype == DType::kFloat32 &&
          program.snapshot(step.outputs[0]).device.starts_with("cuda") &&
          std::ranges::find(step.settings->values, allowed) != step.settings->values.end();
@@ -53,7 +48,7 @@ Precision precision_of(const Program& program, const Region& region) {
 double kernel_allowance(const Program& program, const Region& region, const Precision& precision) {
   double squares = 0;
   for (const StepId step : region.computing_steps(program)) {
-    const bool is_convolution = program.steps[step].kind->family == "convolution";
+    const bool is_convolution = program.steps[step].is(Op::kConvolution);
     squares += std::pow(precision.is_reduced() ? kReducedKernel : is_convolution ? kConvolution : kKernel, 2);
   }
   const double least = precision.is_reduced() ? kReducedKernel : kKernel;

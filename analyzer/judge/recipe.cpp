@@ -25,8 +25,8 @@ bool same_share(Pair& pair, StepId reference, const Share& share) {
   const auto are_equal = [&](const auto& both) {
     return both && pair.equal_weights(both->first, both->second);
   };
-  const bool any_bias = find_bias(pair.reference.steps[reference]) != nullptr ||
-                        find_bias(pair.candidate.steps[share.candidate]) != nullptr;
+  const bool any_bias = pair.reference.steps[reference].operand(Arg::kBias) != nullptr ||
+                        pair.candidate.steps[share.candidate].operand(Arg::kBias) != nullptr;
   return are_equal(shared_weights(pair, reference, share)) &&
          (!any_bias || are_equal(shared_biases(pair, reference, share)));
 }
@@ -103,7 +103,7 @@ std::vector<ArgumentDifference> argument_differences(const Pair& pair, StepId re
     const std::string& name = step.schema->arguments[index].name;
     const auto& offered = other.schema->arguments;
     const auto same_name = std::ranges::find(offered, name, &SchemaArgument::name);
-    if (same_name == offered.end() || is_inert_argument(name)) continue;
+    if (same_name == offered.end() || step.has_role(index, Arg::kInert)) continue;
     Value mine = plain_value(pair.reference, step, index);
     Value theirs = plain_value(pair.candidate, other, same_name - offered.begin());
     if (!same_value(mine, theirs))
@@ -116,7 +116,7 @@ std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, const Match
                                                    StepId reference, const Operand& weight,
                                                    StepId candidate) {
   const Step &step = pair.reference.steps[reference], &other = pair.candidate.steps[candidate];
-  if (&weight == find_bias(step) && matching.bias_after(candidate) != kNone) {
+  if (&weight == step.operand(Arg::kBias) && matching.bias_after(candidate) != kNone) {
     const auto& operands = pair.candidate.steps[matching.bias_after(candidate)].operands;
     return {&*std::ranges::min_element(operands, {},
                                        [&](const Operand& in) { return !pair.candidate.is_stored(in.node); }),
@@ -129,12 +129,12 @@ std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, const Match
             wanted->feature_dim != offered->feature_dim};
   // linear(input, weight, bias) is addmm(self, mat1, mat2) and matmul(self, other).
   const auto part = [](const Step& reader, const Operand& operand) -> std::string_view {
-    const std::string& name = reader.argument_name(operand);
-    if (reader.kind->commutes) return operand.is_weight || reader.parents.size() < 2 ? "either" : "";
-    if (is_lookup(reader) && name == "self") return "weight";
-    if (reader.kind->family != "product") return name;
-    if (&operand == find_bias(reader)) return "bias";
-    return name == "mat2" || name == "other" ? "weight" : std::string_view(name);
+    const auto is = [&](Arg role) { return reader.has_role(operand.argument, role); };
+    if (reader.is(Op::kCommutes)) return operand.is_weight || reader.parents.size() < 2 ? "either" : "";
+    if (is(Arg::kBias)) return "bias";
+    const bool is_weight = is(Arg::kWeight) || (reader.is(Op::kLookup) && is(Arg::kSelf)) ||
+                           (reader.is(Op::kProduct) && is(Arg::kRightFactor));
+    return is_weight ? "weight" : std::string_view(reader.argument_name(operand));
   };
   const Operand* found = nullptr;
   for (const Operand& operand : other.operands) {
@@ -145,8 +145,8 @@ std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, const Match
     }
   }
   const bool is_transposed =
-      found != nullptr && step.kind->family == "product" && part(step, weight) == "weight" &&
-      (step.argument_name(weight) == "weight") != (other.argument_name(*found) == "weight");
+      found != nullptr && step.is(Op::kProduct) && part(step, weight) == "weight" &&
+      step.has_role(weight.argument, Arg::kWeight) != other.has_role(found->argument, Arg::kWeight);
   return {found, is_transposed};
 }
 

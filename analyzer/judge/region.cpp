@@ -9,7 +9,7 @@ namespace layerdiff {
 
 std::vector<StepId> Region::computing_steps(const Program& program) const {
   std::vector<StepId> computing = steps;
-  std::erase_if(computing, [&](StepId step) { return program.steps[step].kind->copies; });
+  std::erase_if(computing, [&](StepId step) { return program.steps[step].is(Op::kCopies); });
   return computing;
 }
 

@@ -19,7 +19,7 @@ class Evaluation {
     std::vector<Array> outputs;
     if (const auto skipped = changes_.skipped.find(id); skipped != changes_.skipped.end()) {
       outputs = {value(skipped->second)};
-    } else if (step.kind->family == "to_mkldnn" && !step.operands.empty()) {
+    } else if (step.is(Op::kSkippedInReplay) && !step.operands.empty()) {
       outputs = {value(step.operands[0].node)};  // oneDNN has no float64
     } else if (step.is_random() && !has_changed_arguments(id)) {
       for (const NodeId output : step.outputs) outputs.push_back(widened(program_.values(output)));
@@ -83,7 +83,7 @@ class Evaluation {
   std::vector<Array> run_operator(StepId id) {
     const Step& step = program_.steps[id];
     const std::string& name = step.schema->name;
-    if (!step.kind->replayable) throw Error(name + " is not known to be a pure tensor operator");
+    if (!step.is(Op::kReplayable)) throw Error(name + " is not known to be a pure tensor operator");
     // Such a tensor is recorded by its dense values, on which the operator does something else.
     if (const std::string& device = program_.snapshot(step.outputs[0]).device;
         device.ends_with(')') && !device.ends_with("(mkldnn)"))

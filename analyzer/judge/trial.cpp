@@ -197,9 +197,8 @@ bool Trial::has_discontinuity() const {
       const bool reads_floats = std::ranges::any_of(step.operands, is_float, &Operand::node);
       // The values of topk or max move no further than their input; their indices do.
       const NodeId used = program.origin(region.result) == id ? region.result : step.outputs.back();
-      const bool selects =
-          is_one_of(step.kind->family, {"topk", "sort", "max", "min", "median"}) || step.outputs.size() == 1;
-      return reads_floats && (step.kind->discontinuous || (selects && !is_float(used)));
+      const bool selects = step.is(Op::kSelects) || step.outputs.size() == 1;
+      return reads_floats && (step.is(Op::kDiscontinuous) || (selects && !is_float(used)));
     });
   };
   return jumps(pair.reference, regions.reference) || jumps(pair.candidate, regions.candidate);

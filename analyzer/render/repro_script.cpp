@@ -141,10 +141,12 @@ class FunctionWriter {
   std::string argument(const Step& step, size_t index) {
     const SchemaArgument& formal = step.schema->arguments[index];
     const Value& value = step.op->arguments[index];
-    if (is_one_of(formal.name, {"device", "layout", "pin_memory"}) && value.kind != ValueKind::kNone)
-      return formal.name == "device" ? "DEVICE" : formal.name == "layout" ? "torch.strided" : "False";
+    if (step.has_role(index, Arg::kDevice | Arg::kLayout | Arg::kPinned) && value.kind != ValueKind::kNone)
+      return step.has_role(index, Arg::kDevice)   ? "DEVICE"
+             : step.has_role(index, Arg::kLayout) ? "torch.strided"
+                                                  : "False";
     if (const auto dtype = dtype_from_code(value.integer);
-        dtype && formal.name == "dtype" && value.kind == ValueKind::kInt)
+        dtype && step.has_role(index, Arg::kDType) && value.kind == ValueKind::kInt)
       return python_dtype(*dtype);
     auto operand = std::ranges::find(step.operands, index, &Operand::argument);
     return literal(value, [&](const Tensor& tensor) {
@@ -158,11 +160,11 @@ class FunctionWriter {
 
   void write_step(const Step& step) {
     const Schema& schema = *step.schema;
-    const std::string name = schema.name.substr(schema.name.find("::") + 2);
+    const std::string name = short_name(schema);
     const auto is_opaque = [](const Value& value) {
       return value.kind == ValueKind::kOpaque && value.text != "Generator";
     };
-    if (!step.kind->replayable || step.is_random() || !is_identifier(name) ||
+    if (!step.is(Op::kReplayable) || step.is_random() || !is_identifier(name) ||
         std::ranges::any_of(step.op->arguments, is_opaque)) {
       body_ +=
           fmt::format("    # {} cannot be run again, so this is what it gave\n", python_string(schema.name));

@@ -110,7 +110,7 @@ Item Source::item_of(size_t process, const Entry& entry) const {
     item.read = [&program, node = entry.node] { return TensorData{program.values(node)}; };
   item.process = process;
   item.node = entry.node;
-  item.is_weight = entry.run == kNoRun && is_one_of(entry.type, {"parameter", "buffer"});
+  item.is_weight = entry.run == kNoRun && (entry.type == "parameter" || entry.type == "buffer");
   return item;
 }
 

@@ -6,10 +6,11 @@
 
 namespace layerdiff {
 
-// Without the spaces and tabs at its ends.
-inline std::string_view without_blanks(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
+constexpr std::string_view kBlanks = " \t\r\f\v";
+
+inline std::string_view trimmed(std::string_view text, std::string_view unwanted = kBlanks) {
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(unwanted)));
+  return text.substr(0, text.find_last_not_of(unwanted) + 1);
 }
 
 inline std::string_view without_byte_order_mark(std::string_view text) {

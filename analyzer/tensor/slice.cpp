@@ -15,7 +15,7 @@ namespace {
 
 std::vector<std::string_view> fields_of(std::string_view text, char separator) {
   std::vector<std::string_view> fields = split(text, separator);
-  std::ranges::transform(fields, fields.begin(), without_blanks);
+  std::ranges::transform(fields, fields.begin(), [](std::string_view field) { return trimmed(field); });
   return fields;
 }
 

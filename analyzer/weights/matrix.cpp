@@ -119,7 +119,7 @@ std::optional<std::pair<Tensor, Tensor>> shared_weights(const Pair& pair, StepId
 std::optional<std::pair<Tensor, Tensor>> shared_biases(const Pair& pair, StepId reference,
                                                        const Share& share) {
   const auto select = [](const Program& program, StepId step, const Geometry& features) {
-    const Operand* bias = find_bias(program.steps[step]);
+    const Operand* bias = program.steps[step].operand(Arg::kBias);
     return bias != nullptr
                ? select_features(program.tensor(bias->node), last_dim(program, bias->node), features)
                : std::nullopt;

@@ -37,8 +37,7 @@ WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
   for (StepId id = 0; id < std::ssize(program.steps); ++id) {
     const Step& step = program.steps[id];
     // Packing weights at start-up is no use of them.
-    if (step.kind->copies ||
-        (step.is_stored && step.scope().run == kNoRun && is_one_of(step.kind->family, {"cat", "stack"})))
+    if (step.is(Op::kCopies) || (step.is_stored && step.scope().run == kNoRun && step.is(Op::kJoins)))
       continue;
     for (const Operand& operand : step.operands) {
       if (may_be_weight(program, operand)) add_reader(id, operand.node);

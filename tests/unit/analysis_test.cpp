@@ -19,10 +19,10 @@ TEST(Operators, SpellingsShareAFamily) {
 TEST(Operators, OnlyPureOnesAreReplayed) {
   for (const char* name : {"aten::from_file", "aten::save", "aten::_print", "aten::_unsafe_index",
                            "aten::set_", "c10d::allreduce_", "mine::op"}) {
-    EXPECT_FALSE(kind(name).replayable) << name;
+    EXPECT_FALSE(kind(name).is(Op::kReplayable)) << name;
   }
   for (const char* name : {"aten::conv2d", "aten::_softmax", "aten::__and__"})
-    EXPECT_TRUE(kind(name).replayable) << name;
+    EXPECT_TRUE(kind(name).is(Op::kReplayable)) << name;
 }
 
 // What a stripped binary gives: names only where an operator reads a weight.

@@ -61,15 +61,11 @@ Stretch stretch_before(const Assessment& assessment, size_t link) {
 enum class Domain : uint8_t { kUnknown, kSpatial, kSequence, kAttention };
 
 Domain domain_of(const Program& program, const Step& step) {
-  const std::string& family = step.kind->family;
-  if (is_one_of(family, {"convolution", "batch_norm", "group_norm", "instance_norm", "upsample"}) ||
-      family.ends_with("pool"))
-    return Domain::kSpatial;
+  if (step.is(Op::kOnImages)) return Domain::kSpatial;
   const bool has_four_dims = program.geometry(step.outputs[0]).shape.size() == 4;
-  if (family == "scaled_dot_product" || (family == "product" && !step.has_weights() && has_four_dims))
+  if (step.is(Op::kAttention) || (step.is(Op::kProduct) && !step.has_weights() && has_four_dims))
     return Domain::kAttention;
-  return is_one_of(family, {"product", "layer_norm", "rms_norm", "embedding"}) ? Domain::kSequence
-                                                                               : Domain::kUnknown;
+  return step.is(Op::kOnTokens) ? Domain::kSequence : Domain::kUnknown;
 }
 
 // The nearest step before the node that tells what its dimensions are.
@@ -132,7 +128,7 @@ std::vector<std::string> dimension_names(const Program& program, int node, const
   if (domain == Domain::kSpatial && rank == 2 && squeezed(shape) == squeezed(made))
     return {"batch", "channel"};
   if (domain == Domain::kAttention && shape == made && rank == 4)
-    return {"batch", "head", "position", step.kind->family == "product" ? "key or feature" : "feature"};
+    return {"batch", "head", "position", step.is(Op::kProduct) ? "key or feature" : "feature"};
   std::vector<std::string> names(rank);
   if (domain == Domain::kSequence && keeps_last) {
     if (rank == 3) return {"batch", "position", "feature"};
