@@ -39,12 +39,9 @@ struct Sums {
   int64_t worst = 0;  // the first position with the largest difference
 };
 
-// Attention masks put huge negative numbers among ordinary ones, whose errors would vanish beside them.
-constexpr double kMaskedBelow = -9000;
-
 struct Tally {
   Sums all;
-  Sums unmasked;
+  Sums unmasked;  // without the pairs that are both below an attention mask's threshold
   int64_t reference_nan = 0;
   int64_t reference_inf = 0;
   int64_t candidate_nan = 0;
@@ -61,7 +58,7 @@ class Engine {
   virtual std::vector<Array> run(std::string_view name, std::string_view overload,
                                  std::span<const Argument> arguments) = 0;
   // Both are real floats of at least 16 bits, in one dimension of equal length.
-  virtual Tally tally(const Array& reference, const Array& candidate) = 0;
+  virtual Tally tally(const Array& reference, const Array& candidate, double masked_below) = 0;
 
  protected:
   ~Engine() = default;

@@ -6,8 +6,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr double kRecognisable = 0.3;
-
 Tensor without_unit_dimensions(Tensor tensor) {
   Geometry& geometry = tensor.geometry;
   for (size_t dim = geometry.shape.size(); dim-- > 0;) {
@@ -106,7 +104,7 @@ Arranged arrange_or_last(Pair& pair, NodeId reference, NodeId candidate) {
       continue;
     }
     const Arranged first = with_rows(pair, {reference, candidate}, of_reference, dim, 0, 1);
-    if (pair.deviation(first.reference, first.candidate) < kRecognisable / 10) return first;
+    if (pair.deviation(first.reference, first.candidate) < kAlikeValues) return first;
     return with_rows(pair, {reference, candidate}, of_reference, dim, larger[dim] - 1, 1);
   }
   return {reference, candidate};

@@ -6,17 +6,6 @@
 namespace layerdiff {
 namespace {
 
-// Evidence, strongest first. A trusted name outweighs all else, since the weights may be the mistake.
-constexpr int kTrustedName = 32;
-constexpr int kUniqueContents = 10;
-constexpr int kFollowsInDataflow = 8;
-constexpr int kSameFamily = 4;
-constexpr int kSharedContents = 3;  // an all-ones norm is equal to many
-constexpr int kSimilarResult = 2;
-constexpr double kSimilar = 0.01;
-constexpr size_t kSharedReadersTried = 8;
-constexpr int kNextLayerDistance = 32;
-
 int64_t features(const Program& program, StepId step) {
   return matrix_of(program, program.steps[step]).value_or(Matrix()).features;
 }
@@ -59,7 +48,7 @@ class LayerMatcher {
       // Neither adding a table of positions nor multiplying by a tied embedding looks anything up.
       if (step.is(Op::kEmbedding) && !offered.is(Op::kLookup)) continue;
       score += kSameFamily * int{is_same_family(offered, step)};
-      if (scores.size() > 1 && pair_.dissimilarity(step.outputs[0], offered.outputs[0]) < kSimilar) {
+      if (scores.size() > 1 && pair_.dissimilarity(step.outputs[0], offered.outputs[0]) < kSimilarMoments) {
         score += kSimilarResult;
       }
       if (score > best_score) std::tie(best, best_score) = std::pair(other, score);

@@ -4,9 +4,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr ptrdiff_t kLeftByOneMistake = 2;
-constexpr double kSameValues = 1e-5;
-
 // The only reader of a result on both sides, as the residual addition is of a block's last layer.
 bool is_sole_reader(const Pair& pair, const Matching& matching, StepId reference) {
   const Step& step = pair.reference.steps[reference];
@@ -78,7 +75,7 @@ void drop_chance_matches(Pair& pair, const RunPair& run_pair, Matching& matching
     const NodeId wanted = step.outputs[0], offered = pair.candidate.steps[counterpart].outputs[0];
     const double rounding = std::max(epsilon(pair.reference.geometry(wanted).dtype),
                                      epsilon(pair.candidate.geometry(offered).dtype));
-    if (pair.dissimilarity(wanted, offered) > std::max(kSameValues, rounding)) matching.remove(id);
+    if (pair.dissimilarity(wanted, offered) > std::max(kSameInRewrite, rounding)) matching.remove(id);
   }
 }
 

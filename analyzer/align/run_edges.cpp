@@ -5,11 +5,6 @@
 #include "analyzer/align/passes.h"
 
 namespace layerdiff {
-namespace {
-
-constexpr double kEqualInput = 1e-4;
-
-}  // namespace
 
 const Run* LinkBuilder::candidate_run_at(StepId step) const {
   const auto run = pair_.candidate.runs.find(pair_.candidate.steps[step].scope().run);

@@ -5,8 +5,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr StepId kPeerDistance = 1024;
-
 SnapshotId input_of(const Program& program, StepId id) {
   const Step& step = program.steps[id];
   const auto matrix = matrix_of(program, step);
@@ -102,7 +100,7 @@ struct Layers {
 
 // A row order that differs is taken in only where a later layer could undo it.
 bool feeds_a_layer(const Program& program, StepId id) {
-  for (size_t left = 64; left > 0 && !program.steps[id].children.empty(); --left) {
+  for (int left = kNextProductDistance; left > 0 && !program.steps[id].children.empty(); --left) {
     const Step& next = program.steps[program.steps[id].children.front()];
     if (next.scope().run != program.steps[id].scope().run) return false;
     if (next.has_weights() && next.is(Op::kProduct)) return true;

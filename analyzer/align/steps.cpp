@@ -35,7 +35,8 @@ class StepMatcher {
     const auto misfit = [&](StepId offer) {
       const Step& other = pair_.candidate.steps[offer];
       const double unlike = pair_.dissimilarity(step.outputs[0], other.outputs[0]);
-      return std::tuple(unlike > 1e-3, !same_view(step, other), unlike > 1e-3 ? 0 : unlike, offer);
+      return std::tuple(unlike > kCloseMoments, !same_view(step, other), unlike > kCloseMoments ? 0 : unlike,
+                        offer);
     };
     const bool one_offer = std::ranges::min(offers) == std::ranges::max(offers);
     matching_.add(id, one_offer ? offers[0] : std::ranges::min(offers, {}, misfit));

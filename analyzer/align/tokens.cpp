@@ -6,8 +6,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr double kSameRow = 0.02;  // allows for bfloat16
-
 bool is_on_table(const Program& program, NodeId node, int64_t size) {
   const auto has_size = [&](NodeId view) {
     return program.snapshot(view).bytes ==
@@ -62,7 +60,7 @@ std::optional<Link> find_fork(Pair& pair, const Matching& matching, const RunPai
   if (offered == kNone || !pair.reference.has_values(wanted) || !pair.candidate.has_values(offered))
     return std::nullopt;
   const Arranged arranged = arrange(pair, wanted, offered, run_pair.part).value_or(Arranged{wanted, offered});
-  if (pair.deviation(arranged.reference, arranged.candidate) <= kSameRow) return std::nullopt;
+  if (pair.deviation(arranged.reference, arranged.candidate) <= kSameInput) return std::nullopt;
   const bool is_given = is_step && !is_fed_back(pair.reference, wanted);
   return Link{.reference = arranged.reference,
               .candidate = arranged.candidate,

@@ -9,13 +9,6 @@
 namespace layerdiff {
 namespace {
 
-// A link made by value is only a proposal: the judge drops it if it was a coincidence.
-constexpr double kAlike = 0.03;
-// Of each element against the tensor's root mean square: at least this, or this many epsilons.
-constexpr double kSameElement = 1e-3;
-constexpr double kSameElementEpsilons = 16;
-constexpr size_t kViewsTried = 8;
-
 // Soon after it was written, and within the call.
 bool is_overwritten(const Program& program, NodeId node, StepId writer, StepId end) {
   const auto first = program.steps.begin() + writer + 1;
@@ -152,7 +145,7 @@ void LinkBuilder::link_module_outputs() {
       if (const NodeId rows = viewed_rows(pair_, alignment_.matching, run_pair(), origin); rows != kNone) {
         if (const auto arranged = arrange(pair_, output, rows, run_pair().part))
           add(*arranged, LinkRole::kInside, true);
-      } else if (!link_by_value(output, tensors_downstream(output), kAlike, LinkRole::kInside) &&
+      } else if (!link_by_value(output, tensors_downstream(output), kAlikeValues, LinkRole::kInside) &&
                  !reference.steps[origin].follows_layer && !run_pair().part) {
         if (!tables) tables = tables_read();
         link_by_view(output, *tables);

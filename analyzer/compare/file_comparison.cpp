@@ -13,7 +13,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr Tolerance kDefaultTolerance{1e-4, 0};
 constexpr size_t kMaxFindings = 20;
 constexpr size_t kMaxRemarks = 20;
 constexpr size_t kNamesListed = 8;
@@ -71,7 +70,7 @@ class NamedComparison {
       : reference_(std::move(reference)),
         candidate_(std::move(candidate)),
         options_(options),
-        tolerance_(options.tolerance.value_or(kDefaultTolerance)),
+        tolerance_(options.tolerance.value_or(Tolerance{kDefaultAtol, 0})),
         observe_(observe),
         report_(report) {}
 

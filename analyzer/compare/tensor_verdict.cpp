@@ -6,20 +6,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numeric>
-
-#include "analyzer/formats/printed_numbers.h"
 
 namespace layerdiff {
 namespace {
 
-// A printout that blurs more than this share of the largest value cannot vouch for a match.
-constexpr double kCoarseShare = 1e-3;
-// What reading and scaling a printed number can add to its error.
-constexpr double kParsingError = 1e-15;
 constexpr int64_t kBlock = 2048;
-constexpr size_t kMaxPermutedDimensions = 5;
-constexpr int64_t kLeastForProof = 6;
 
 struct Survey {
   int64_t outside = 0;
@@ -95,11 +86,10 @@ int64_t real_count(const Array& array) { return numel(array) * (is_complex(array
 std::optional<std::vector<size_t>> find_order(const TensorData& shaped, const TensorData& other,
                                               Tolerance tolerance) {
   const Shape& shape = shaped.array.shape;
-  if (shape.size() > kMaxPermutedDimensions || numel(shape) < kLeastForProof) return std::nullopt;
+  if (numel(shape) < kLeastForProof) return std::nullopt;
   if (!shaped.print_error.empty()) tolerance.atol += std::ranges::max(shaped.print_error);
-  std::vector<size_t> order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  while (std::ranges::next_permutation(order).found) {
+  for (const auto& order : dimension_orders(shape.size())) {
+    if (std::ranges::is_sorted(order)) continue;
     Shape permuted_shape;
     bool moves_ones = false;
     for (size_t dim = 0; dim < order.size(); ++dim) {

@@ -5,9 +5,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr double kSameInput = 0.02;  // allows for bfloat16
-constexpr int kWarmUpSearchDepth = 8;
-
 NodeId activation_of(const Program& program, StepId id) {
   const Step& step = program.steps[id];
   const auto matrix = matrix_of(program, step);
@@ -58,7 +55,7 @@ bool RunInputs::are_same(size_t run, size_t start) const {
     return pair_.deviation(wanted, offered) <= kSameInput ||
            (squeezed(pair_.reference.geometry(wanted).shape) !=
                 squeezed(pair_.candidate.geometry(offered).shape) &&
-            pair_.dissimilarity(wanted, offered) < 1e-6);
+            pair_.dissimilarity(wanted, offered) < kRearrangedInput);
   };
   return is_same(of_start(start)) ||
          std::ranges::any_of(pair_.candidate.steps[model_.starts[start]].operands,

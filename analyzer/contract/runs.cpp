@@ -9,10 +9,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t kLookahead = 4;
-// The calls that a run is held against: this many in order, and as many whose inputs are of similar size.
-constexpr size_t kCallsTried = 12;
-
 class ModelPairing {
  public:
   ModelPairing(Pair& pair, const ModelRuns& model)
@@ -67,14 +63,14 @@ class ModelPairing {
     auto& free = free_by_magnitude();
     std::vector<size_t> found;
     const double magnitude = pair_.reference_magnitude(inputs_.of_run(run));
-    for (auto above = free.lower_bound(magnitude); above != free.end() && found.size() < kCallsTried / 2;) {
+    for (auto above = free.lower_bound(magnitude); above != free.end() && found.size() < kRunsTried / 2;) {
       if (taken_[above->second]) {
         above = free.erase(above);
       } else {
         found.push_back((above++)->second);
       }
     }
-    for (auto below = free.lower_bound(magnitude); below != free.begin() && found.size() < kCallsTried;) {
+    for (auto below = free.lower_bound(magnitude); below != free.begin() && found.size() < kRunsTried;) {
       if (taken_[(--below)->second]) {
         below = free.erase(below);
       } else {
@@ -89,7 +85,7 @@ class ModelPairing {
   std::optional<size_t> with_same_input(size_t run, size_t next) {
     std::optional<size_t> best;
     size_t best_length = 0;
-    const size_t longest = std::min(kLookahead, runs_.size() - run);
+    const size_t longest = std::min(kRunsAhead, runs_.size() - run);
     const auto is_settled_by = [&](size_t index) {
       size_t length = 0;
       for (size_t at = index;
@@ -104,7 +100,7 @@ class ModelPairing {
       if (!chosen_[run - 1].empty()) is_settled_by(next);
       return best;
     }
-    if (std::ranges::none_of(std::views::iota(next, next + kCallsTried), is_settled_by))
+    if (std::ranges::none_of(std::views::iota(next, next + kRunsTried), is_settled_by))
       std::ignore = std::ranges::any_of(similar_starts(run), is_settled_by);
     return best;
   }
@@ -126,7 +122,7 @@ class ModelPairing {
       };
       if (part && held_before()) return {{next, part}};
     }
-    for (size_t index = next; index < std::min(next + kCallsTried, starts_.size()); ++index) {
+    for (size_t index = next; index < std::min(next + kRunsTried, starts_.size()); ++index) {
       std::vector<Choice> choices;
       int64_t done = 0;
       for (size_t at = index; at < starts_.size() && !taken_[at]; ++at) {
@@ -205,7 +201,7 @@ class ModelPairing {
     const auto [low, high] =
         free_by_magnitude().equal_range(pair_.candidate_magnitude(inputs_.of_start(first)));
     for (const auto& [magnitude, index] :
-         std::ranges::subrange(low, high) | std::views::reverse | std::views::take(kCallsTried)) {
+         std::ranges::subrange(low, high) | std::views::reverse | std::views::take(kRunsTried)) {
       if (index < first || taken_[index] || !inputs_.are_same(run, index)) continue;
       const auto repeat = candidate.runs.find(start(index).scope().run);
       if (repeat == candidate.runs.end() || has_state(candidate, repeat->second)) return;

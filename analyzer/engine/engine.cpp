@@ -112,13 +112,13 @@ class TorchEngine final : public Engine {
     });
   }
 
-  Tally tally(const Array& reference_values, const Array& candidate_values) override {
+  Tally tally(const Array& reference_values, const Array& candidate_values, double masked_below) override {
     return with_plain_errors([&] {
       const at::Tensor reference = upload(reference_values).to(c10::kDouble);
       const at::Tensor candidate = upload(candidate_values).to(c10::kDouble);
       if (reference.numel() == 0) return Tally{};
       const at::Tensor finite = reference.isfinite().logical_and(candidate.isfinite());
-      const at::Tensor masked = reference.lt(kMaskedBelow).logical_and(candidate.lt(kMaskedBelow));
+      const at::Tensor masked = reference.lt(masked_below).logical_and(candidate.lt(masked_below));
       const at::Tensor mismatch = finite.logical_or(masked)
                                       .logical_or(reference.eq(candidate))
                                       .logical_or(reference.isnan().logical_and(candidate.isnan()))

@@ -9,8 +9,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t kMaxGuesses = 96;
-
 bool holds_tensor(const Value& value) {
   return value.kind == ValueKind::kTensor || std::ranges::any_of(value.items, holds_tensor);
 }

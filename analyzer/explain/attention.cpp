@@ -8,8 +8,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr double kSameScores = 1e-4;
-
 // Both sides' attention. The candidate's first head is enough to suggest a mistake, which replay then proves.
 struct Opened {
   Trial& trial;

@@ -8,8 +8,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr double kSameStage = 1e-6;
-
 const Operand* operand_named(const Step& step, std::string_view name) {
   const auto found =
       std::ranges::find_if(step.operands, [&](const Operand& in) { return step.argument_name(in) == name; });

@@ -11,8 +11,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr double kFoldingError = 2e-6;
-
 NodeId node_of(const Step& step, Arg role) {
   return step.operand(role) != nullptr ? step.operand(role)->node : kNone;
 }

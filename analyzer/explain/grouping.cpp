@@ -13,9 +13,6 @@ namespace {
 
 using Group = std::vector<const Occurrence*>;
 
-// The same slip in this many layers is one mistake, however the layers are named.
-constexpr size_t kManyLayers = 4;
-constexpr size_t kManyBlocks = 3;
 constexpr size_t kSpanListed = 8;
 
 std::string without_indices(const std::string& name) {

@@ -4,19 +4,17 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {
 
-constexpr double kRelated = 0.5;  // cosine
-constexpr double kMostOfError = 0.9;
-
 // Where in an image the error lies.
 std::string locate_error(const Array& wanted, const Array& got) {
   const Shape shape = squeezed(wanted.shape);
-  if (shape.size() < 2 || shape.back() < 8 || shape.end()[-2] < 8) return {};
+  if (shape.size() < 2 || std::min(shape.back(), shape.end()[-2]) < kBorderParts) return {};
   const int64_t width = shape.back(), height = shape.end()[-2];
   const auto a = doubles(wanted), b = doubles(got);
   double total = 0, at_border = 0;
@@ -25,15 +23,16 @@ std::string locate_error(const Array& wanted, const Array& got) {
     const int64_t x = i % width, y = i / width % height;
     const double error = std::abs(a[i] - b[i]);
     total += error * error;
-    if (std::min({x, width - 1 - x}) <= width / 8 || std::min(y, height - 1 - y) <= height / 8)
+    if (std::min({x, width - 1 - x}) <= width / kBorderParts ||
+        std::min(y, height - 1 - y) <= height / kBorderParts)
       at_border += error * error;
     if (x > 0 && y > 0 && x + 1 < width && y + 1 < height) {
       against_gradient.add(std::abs(a[i + 1] - a[i - 1]) + std::abs(a[i + width] - a[i - width]), error);
     }
   }
   if (at_border > kMostOfError * total) return "; the error lies along the border, as from another padding";
-  const bool at_edges = against_gradient.factor() > 0 &&
-                        against_gradient.unexplained_squares() < 0.95 * against_gradient.total_squares();
+  const bool at_edges = against_gradient.factor() > 0 && against_gradient.unexplained_squares() <
+                                                             kNotAtEdges * against_gradient.total_squares();
   return at_edges ? "; the error lies at the edges in the picture, as from another resize filter" : "";
 }
 
@@ -51,13 +50,12 @@ std::optional<Shape> find_inside(const Array& part, const Array& whole, double a
   for (int64_t choice = 0; choice < numel(choices); ++choice) {
     window.offset = flat(index_of(choice, choices));
     // A few elements rule out nearly every place.
-    const bool promising =
-        std::ranges::all_of(std::initializer_list<int64_t>{0, 1, 2, 3, 4, 5, 6, 7}, [&](int64_t probe) {
-          const int64_t position = (numel(part) - 1) * probe / 7;
-          const double a = doubles(part)[position],
-                       b = doubles(whole)[window.offset + flat(index_of(position, part.shape))];
-          return std::abs(a - b) <= 16 * allowed * std::max(1.0, std::abs(a));
-        });
+    const bool promising = std::ranges::all_of(std::views::iota(int64_t{0}, kCropProbes), [&](int64_t probe) {
+      const int64_t position = (numel(part) - 1) * probe / (kCropProbes - 1);
+      const double a = doubles(part)[position],
+                   b = doubles(whole)[window.offset + flat(index_of(position, part.shape))];
+      return std::abs(a - b) <= kElementMargin * allowed * std::max(1.0, std::abs(a));
+    });
     if (promising && deviation(part, project(whole, all, window)) <= allowed)
       return index_of(choice, choices);
   }
@@ -126,7 +124,7 @@ Explanation other_input_values(FaultyInput& input) {
     explanation.message += locate_error(input.wanted, input.got);
   }
   // Unrelated values might have any cause, including one that the other hypotheses missed.
-  if (input.is_integer || metrics.cosine > kRelated) {
+  if (input.is_integer || metrics.cosine > kRelatedCosine) {
     explanation.proof = fmt::format(
         "the inputs differ by rel {:.1e}, which no rescaling or rearrangement explains", metrics.rel_l2);
   }

@@ -82,7 +82,7 @@ std::optional<Explanation> wrong_input_dtype(FaultyInput& input) {
   using enum DType;
   const Program& candidate = input.suspect.candidate;
   for (const NodeId leaf : input.suspect.trial.regions.candidate.leaves) {
-    if (is_scalar_constant(candidate, leaf) || candidate.numel(leaf) < 4) continue;
+    if (is_scalar_constant(candidate, leaf) || candidate.numel(leaf) < kFewestPoints) continue;
     for (const DType real :
          {kFloat64, kUInt8, kFloat32, kInt32, kInt64, kFloat16, kBFloat16, kInt16, kUInt16, kInt8}) {
       const auto values = reinterpreted(candidate, leaf, real);

@@ -11,9 +11,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr int64_t kMaxChannels = 4;
-constexpr int64_t kFewestPoints = 4;  // a line fits any two
-
 struct Channels {
   int64_t count = 1;
   int64_t stride = 1;
@@ -53,7 +50,7 @@ std::optional<Fit> fit(const Array& wanted, const Array& got, std::span<const do
   }
   result.residual = std::sqrt(unexplained / total);
   const bool is_determined = points >= kFewestPoints * std::ssize(result.lines) && total > 0;
-  return is_determined && result.residual <= 8 * allowed ? std::optional(result) : std::nullopt;
+  return is_determined && result.residual <= kFitMargin * allowed ? std::optional(result) : std::nullopt;
 }
 
 Array positions(const Shape& shape) {

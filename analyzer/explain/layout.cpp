@@ -9,8 +9,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr double kSameValues = 1e-9;  // both sides read the candidate's tensors, so nothing is rounded
-
 Explanation describe_layout(Suspect& suspect, const Array& wanted, const Array& got, double allowed,
                             std::string proof) {
   Trial& trial = suspect.trial;
@@ -37,7 +35,7 @@ std::optional<Array> at_scale_of(const Array& offered, const Array& wanted) {
   Array scaled = make_array(offered.dtype, offered.shape);
   std::ranges::transform(doubles(offered), doubles(scaled).begin(),
                          [&](double value) { return value * factor; });
-  return distance(target, moments(scaled)) <= kSameValues ? std::optional(scaled) : std::nullopt;
+  return distance(target, moments(scaled)) <= kSameReplayed ? std::optional(scaled) : std::nullopt;
 }
 
 // The candidate's operand in the shape of the reference's. Keys are often held transposed.
@@ -71,14 +69,14 @@ std::optional<Explanation> rearranged_operands(Suspect& suspect) {
         const auto rescaled = wanted ? at_scale_of(other, *wanted) : std::nullopt;
         if (!wanted || !rescaled) continue;
         const auto arranged = in_shape_of(*rescaled, *wanted);
-        if (!arranged || deviation(*wanted, *arranged) <= kSameValues) continue;
+        if (!arranged || deviation(*wanted, *arranged) <= kSameReplayed) continue;
         changes.values[operand.node] = *arranged;
         if (!example) example = {*wanted, *arranged};
       }
     }
     if (const auto residual = example ? trial.reference_reproduces(changes) : std::nullopt;
         residual && example) {
-      Explanation explanation = describe_layout(suspect, example->first, example->second, kSameValues,
+      Explanation explanation = describe_layout(suspect, example->first, example->second, kSameReplayed,
                                                 reproduced("with its inputs in your order", *residual));
       explanation.message =
           fmt::format("at the input of {}, {}", short_name(suspect.reference.steps[id]), explanation.message);
@@ -97,7 +95,7 @@ std::optional<Explanation> wrong_layout(Suspect& suspect) {
   const double residual = deviation_in_any_order(*trial.wanted(), *trial.got());
   // Sorting alone brings two noisy copies of a large tensor closer together.
   const double allowed =
-      std::min(trial.allowance(), 1e-3 * trial.deviation_between(*trial.wanted(), *trial.got()));
+      std::min(trial.allowance(), kSortedShare * trial.deviation_between(*trial.wanted(), *trial.got()));
   if (residual >= allowed) return rearranged_operands(suspect);
   return describe_layout(
       suspect, *trial.wanted(), *trial.got(), trial.allowance(),

@@ -8,9 +8,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr int64_t kMaxMultiplications = int64_t{1} << 30;
-constexpr int kMaxStepsBetween = 6;
-
 std::optional<Array> as_heads(const std::optional<Array>& array) {
   if (!array || array->shape.size() < 2 || array->dtype != DType::kFloat64 || numel(*array) == 0)
     return std::nullopt;

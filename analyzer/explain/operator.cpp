@@ -9,11 +9,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t kMaxStepsTried = 48;
-// Beyond this, two lists of steps that differ are no explanation: the mistake may be anywhere in them.
-constexpr size_t kShortRegion = 3;
-constexpr size_t kShortPostProcessing = 8;
-
 // The operands that a step could hand on in place of its result.
 std::vector<NodeId> bypasses(const Program& program, const Step& step) {
   std::vector<NodeId> nodes;

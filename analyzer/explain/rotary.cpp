@@ -8,8 +8,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t kMaxBases = 6;
-
 // How the reference computes the rotary tables that a region reads.
 struct Rotary {
   StepId angles = kNone;  // positions times frequencies
@@ -133,7 +131,7 @@ std::set<double> bases_suggested(Suspect& suspect, double exponent, double posit
     for (const double entry : doubles(numbers))
       smallest = entry != 0 ? std::min(smallest, std::abs(entry)) : smallest;
     const double base = std::pow(std::asin(smallest) / position, 1 / exponent);
-    if (base > 2 && base < 1e12 && bases.size() < kMaxBases)
+    if (base > 2 && base < kLargestBase && bases.size() < kMaxBases)
       bases.insert(std::stod(fmt::format("{:.4g}", base)));
   };
   if (suspect.trial.candidate_steps.empty()) suggest(suspect.trial.link.candidate);

@@ -12,10 +12,7 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t kMaxBypasses = 48;
-constexpr size_t kMaxCompared = 256;
 constexpr size_t kWeightsNamed = 3;
-constexpr double kSameResult = 1e-7;
 
 // The step, and the activations before it in the region.
 std::vector<StepId> with_ancestors(const Suspect& suspect, StepId id) {
@@ -104,7 +101,7 @@ std::optional<Explanation> missing_span(Suspect& suspect) {
     const std::vector<StepId> span = with_ancestors(suspect, id);
     const auto own = span.size() > 1 ? bypass(suspect, id) : std::nullopt;
     if (!own) continue;
-    if (++tried > kMaxBypasses) break;
+    if (++tried > kMaxStepsTried) break;
     // The same line may be missing for the tokens in the cache as well, or for those alone.
     Changes cached;
     for (const StepId earlier : trial.reference_steps) {

@@ -9,9 +9,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr double kExact = 1e-6;
-constexpr double kUnrelatedCosine = 0.5;
-
 NodeId equal_parameter(Suspect& suspect, const Array& values) {
   const Program& reference = suspect.reference;
   for (const Step& step : reference.steps) {
@@ -19,7 +16,7 @@ NodeId equal_parameter(Suspect& suspect, const Array& values) {
       const Parameter* parameter = operand.is_weight ? reference.parameter(operand.node) : nullptr;
       if (parameter == nullptr || reference.numel(operand.node) != numel(values)) continue;
       const auto other = readable_values(reference, operand.node);
-      if (other && deviation(*other, values) <= kExact) return operand.node;
+      if (other && deviation(*other, values) <= kExactRelation) return operand.node;
     }
     if (step.scope().run > suspect.trial.alignment.run_pairs[suspect.trial.link.run_pair].run->number) break;
   }
@@ -53,22 +50,22 @@ WeightRelation relate_weights(Suspect& suspect, NodeId weight, const Array& want
                 sequel,
             "load each tensor by its own name"};
   }
-  if (deviation_in_any_order(a, b) <= kExact) {
-    const bool is_transposed = describe_rearrangement(a, b, kExact).has_value();
+  if (deviation_in_any_order(a, b) <= kExactRelation) {
+    const bool is_transposed = describe_rearrangement(a, b, kExactRelation).has_value();
     return {"rearranged",
             is_transposed ? "is the reference's transposed" : "is the reference's in another order",
             "load it in the reference's layout"};
   }
   LineFit fit;
   for (int64_t i = 0; i < numel(a); ++i) fit.add(doubles(a)[i], doubles(b)[i]);
-  if (numel(a) > 2 && fit.unexplained_squares() <= kExact * kExact * fit.total_squares()) {
-    const bool shifted = std::abs(fit.offset()) > kExact * metrics.tally.all.max_reference;
+  if (numel(a) > 2 && fit.unexplained_squares() <= kExactRelation * kExactRelation * fit.total_squares()) {
+    const bool shifted = std::abs(fit.offset()) > kExactRelation * metrics.tally.all.max_reference;
     return {"scaled",
             fmt::format("is the reference's times {:.6g}{}", fit.factor(),
                         shifted ? fmt::format(" {:+.6g}", fit.offset()) : ""),
             "load it unchanged"};
   }
-  if (metrics.cosine < kUnrelatedCosine) {
+  if (metrics.cosine < kRelatedCosine) {
     return {"not loaded", "is unrelated to the reference's, as if it had never been loaded",
             "load it; check that its name matches the checkpoint's"};
   }

@@ -13,9 +13,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t kClosestConstants = 3;
-constexpr int64_t kMaxBlocks = 16;
-
 // A weight of the reference that the candidate lacks, and what it may have in its place.
 struct WeightDifference {
   StepId step = kNone;

@@ -12,8 +12,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t kMaxResults = 6;
-
 struct LayerResult {
   NodeId node = kNone;
   StepId layer = kNone;

@@ -48,7 +48,4 @@ class PrintedNumbers {
   bool has_plain_notation_ = false, has_non_zero_ = false, are_round_ = true;
 };
 
-// Up to this many short numbers may as well have been typed as rounded.
-constexpr int64_t kFewNumbers = 12;
-
 }  // namespace layerdiff

@@ -5,10 +5,6 @@
 namespace layerdiff {
 namespace {
 
-// A cache is written once for each token, and only its latest writes say what follows what.
-constexpr size_t kLatestWrites = 16;
-constexpr size_t kLatestUnread = 8;
-
 class Connector {
  public:
   explicit Connector(Program& program) : program_(program) {

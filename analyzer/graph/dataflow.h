@@ -28,8 +28,6 @@ struct Matrix {
 // Empty unless the step multiplies by a stored matrix.
 std::optional<Matrix> matrix_of(const Program& program, const Step& step);
 
-constexpr size_t kSearchLimit = 192;
-
 // The steps reached from `seeds` along `edges`, nearest first. The search goes on past those that `passes`.
 std::vector<StepId> reach(const Program& program, const std::vector<StepId>& seeds,
                           std::vector<StepId> Step::* edges, const auto& passes) {

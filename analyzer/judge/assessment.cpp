@@ -3,17 +3,6 @@
 #include <algorithm>
 
 namespace layerdiff {
-namespace {
-
-// How many links a difference is followed through, to see whether it heals.
-constexpr size_t kPursuitBudget = 12;
-constexpr size_t kShortPursuitBudget = 3;
-constexpr size_t kLongestPursuit = 96;
-constexpr int kConfirmedBeforeShortPursuit = 3;
-// A difference that merely fades among larger values has not healed.
-constexpr double kHealedFraction = 1e-5;
-
-}  // namespace
 
 Assessment::Assessment(const Bench& bench, Progress progress)
     : bench_(bench),
@@ -87,7 +76,7 @@ bool Assessment::ends_in_layer(size_t link) const {
 // Takes the link away, and with it each later one that then differs, until all paths agree again.
 Assessment::Pursuit Assessment::pursue(size_t link, size_t budget) {
   LinkSet ignored = ignored_;
-  for (size_t other = link; other < std::min(links_.size(), link + 4 * kLongestPursuit); ++other) {
+  for (size_t other = link; other < std::min(links_.size(), link + kHealingTogether); ++other) {
     // Two differences may heal only together, as when both queries and keys are permuted.
     if (judgements_[other].status == Status::kDiffers && !confirmed_.contains(other)) ignored.insert(other);
   }

@@ -7,13 +7,6 @@
 namespace layerdiff {
 namespace {
 
-// Without replay: how much a layer may amplify the error of its inputs, and the inherited error above
-// which a fault of its own can no longer be seen.
-constexpr double kGrowth = 30;
-constexpr double kMaxInherited = 1e-2;
-// Inputs this far off may overflow inside a correct kernel.
-constexpr double kGarbage = 100;
-
 bool any_step(const Program& program, const std::vector<StepId>& steps, const auto& predicate) {
   return std::ranges::any_of(steps, [&](StepId id) { return predicate(program.steps[id]); });
 }

@@ -6,15 +6,6 @@
 namespace layerdiff {
 namespace {
 
-// In units of epsilon. Reduced-precision kernels accumulate in float32, so only their last rounding counts.
-constexpr double kKernel = 256;
-constexpr double kConvolution = 1024;  // Winograd and FFT algorithms lose more
-constexpr double kReducedKernel = 4;
-constexpr double kInput = 64;
-constexpr double kReducedInput = 2;
-constexpr double kReducedOutput = 32;
-constexpr double kOutput = 1e-3;
-
 bool uses_tf32(const Program& program, const Step& step) {
   const Property allowed{step.is(Op::kTf32Convolution) ? "tf32.convolution" : "tf32.matmul", "on"};
   return step.is(Op::kTf32Convolution | Op::kTf32Product) && step.settings != nullptr &&
@@ -31,8 +22,7 @@ Precision precision_of(DType dtype) {
 }
 
 Precision precision_of(const Program& program, const Step& step) {
-  return uses_tf32(program, step) ? Precision{"TF32", 0x1p-10}
-                                  : precision_of(program.geometry(step.outputs[0]).dtype);
+  return uses_tf32(program, step) ? kTf32 : precision_of(program.geometry(step.outputs[0]).dtype);
 }
 
 Precision precision_of(const Program& program, const Region& region) {
@@ -49,19 +39,23 @@ double kernel_allowance(const Program& program, const Region& region, const Prec
   double squares = 0;
   for (const StepId step : region.computing_steps(program)) {
     const bool is_convolution = program.steps[step].is(Op::kConvolution);
-    squares += std::pow(precision.is_reduced() ? kReducedKernel : is_convolution ? kConvolution : kKernel, 2);
+    squares += std::pow(precision.is_reduced() ? kReducedKernelEpsilons
+                        : is_convolution       ? kConvolutionEpsilons
+                                               : kKernelEpsilons,
+                        2);
   }
-  const double least = precision.is_reduced() ? kReducedKernel : kKernel;
-  return std::min(std::max(std::sqrt(squares), least) * precision.epsilon, 0.25);
+  const double least = precision.is_reduced() ? kReducedKernelEpsilons : kKernelEpsilons;
+  return std::min(std::max(std::sqrt(squares), least) * precision.epsilon, kLargestAllowance);
 }
 
 double input_allowance(const Precision& precision) {
   // Pre-processing in float32 may feed a float64 model.
-  return precision.is_reduced() ? kReducedInput * precision.epsilon : kInput * kFloat32Epsilon;
+  return precision.is_reduced() ? kReducedInputEpsilons * precision.epsilon
+                                : kInputEpsilons * kFloat32Epsilon;
 }
 
 double output_allowance(const Precision& precision) {
-  return std::clamp(kReducedOutput * precision.epsilon, kOutput, 0.25);
+  return std::clamp(kReducedOutputEpsilons * precision.epsilon, kOutputDrift, kLargestAllowance);
 }
 
 }  // namespace layerdiff

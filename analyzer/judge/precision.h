@@ -5,14 +5,14 @@
 
 namespace layerdiff {
 
-constexpr double kFloat32Epsilon = 0x1p-23;
-
 struct Precision {
   std::string name = "float64";
   double epsilon = 0x1p-52;
 
   bool is_reduced() const { return epsilon > kFloat32Epsilon; }
 };
+
+inline const Precision kTf32{"TF32", 0x1p-10};
 
 inline Precision coarser(const Precision& a, const Precision& b) { return b.epsilon > a.epsilon ? b : a; }
 

@@ -70,9 +70,6 @@ class RegionFinder::Growth {
   }
 
  private:
-  // A table has a link in every call, and the latest will do.
-  static constexpr ptrdiff_t kLatestLinks = 64;
-
   bool is_reference() const { return other_ != nullptr; }
   NodeId end(size_t link) const { return links_[link].*side_.end; }
   const Geometry& geometry(size_t link) const { return program_.geometry(end(link)); }

@@ -10,16 +10,6 @@
 namespace layerdiff {
 namespace {
 
-// Constants and folded weights are rounded to float32, and a region amplifies that as it does any rounding.
-constexpr double kConstantRounding = 4 * kFloat32Epsilon;
-constexpr double kMaxAmplifiedConstant = 64 * kFloat32Epsilon;
-constexpr double kIllConditioned = 1024 * kFloat32Epsilon;
-// Times the effect of rounding at random.
-constexpr double kConditioningMargin = 32;
-constexpr double kReducedConditioningMargin = 8;
-// A hypothesis must remove this much of the error, even where the allowance is wide.
-constexpr double kExplainedShare = 0.75;
-
 bool has_float_leaves(const Program& program, const Region& region) {
   return std::ranges::any_of(region.leaves, [&](NodeId leaf) {
     return is_inexact(program.geometry(leaf).dtype) && !is_scalar_constant(program, leaf);

@@ -18,8 +18,6 @@ namespace {
 
 constexpr uint64_t kMaxArrayBytes = uint64_t{64} << 30;
 
-constexpr size_t kMaxPermutedRank = 5;
-
 enum class Specials : uint8_t { kIeee, kOnlyNan, kNanForNegativeZero };
 
 double decode_small_float(unsigned bits, int exponent_bits, int mantissa_bits, int bias, Specials specials) {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "analyzer/engine_api.h"
+#include "analyzer/tuning.h"
 #include "recorder/hash.h"
 
 namespace layerdiff {

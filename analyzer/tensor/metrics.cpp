@@ -13,8 +13,6 @@
 namespace layerdiff {
 namespace {
 
-// One element is further off than the average even when both are only rounded.
-constexpr double kPeakDiscount = 4;
 // Each segment costs a device a transfer and a synchronisation.
 constexpr int64_t kPiecesPerDeviceSegment = 8;
 
@@ -64,7 +62,7 @@ Tally tally_on(Engine& device, Numbers reference, Numbers candidate, int64_t cou
   const Array left = as_array(reference), right = as_array(candidate);
   static std::mutex in_use;
   const std::scoped_lock lock(in_use);
-  return device.tally(left, right);
+  return device.tally(left, right, kMaskedBelow);
 }
 
 Measured measure_segment(Numbers a, Numbers b, int64_t count, const MeasureOptions& options) {

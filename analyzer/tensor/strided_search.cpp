@@ -9,9 +9,6 @@
 namespace layerdiff {
 namespace {
 
-constexpr size_t kStartsTried = 6;
-constexpr int64_t kProbes = 8;
-
 // Grows a view from its first element, one axis at a time from the innermost.
 class Search {
  public:
@@ -63,7 +60,7 @@ class Search {
   // How many times the view so far repeats at this step, as far as a few probes tell.
   int64_t longest(size_t dim, int64_t step) const {
     const int64_t room = step == 0 ? remaining() : 1 + (layout_.shape[dim] - 1 - furthest_[dim]) / step;
-    const int64_t last = std::ssize(positions_) - 1, probes = std::min(last, kProbes);
+    const int64_t last = std::ssize(positions_) - 1, probes = std::min(last, kViewProbes);
     const auto block_agrees = [&](int64_t block) {
       for (int64_t probe = 0; probe <= probes; ++probe) {
         if (!agrees(block, probe == 0 ? 0 : last * probe / probes, step * logical_strides_[dim]))
@@ -114,7 +111,7 @@ std::optional<Geometry> find_view(std::span<const double> wanted, std::span<cons
     if (const double off = std::abs(offered[at] - wanted[0]); off <= tolerance)
       starts.emplace_back(at == 0 ? 0 : off, at);
   }
-  const size_t tried = std::min(starts.size(), kStartsTried);
+  const size_t tried = std::min(starts.size(), kViewStartsTried);
   std::ranges::partial_sort(starts, starts.begin() + static_cast<ptrdiff_t>(tried));
   for (const auto& [off, start] : std::span(starts).first(tried)) {
     if (auto view = Search(wanted, offered, layout, tolerance, start).run()) return view;

@@ -23,8 +23,8 @@ std::vector<std::pair<int64_t, int64_t>> traversal(const Geometry& geometry) {
 double cast_tolerance(const Geometry& geometry, DType dtype) {
   // Rounding errors average out over a large tensor.
   const double rounding = std::max(epsilon(geometry.dtype), epsilon(dtype)) *
-                          std::min(1.0, 16 / std::sqrt(static_cast<double>(geometry.numel())));
-  return (geometry.dtype == dtype ? 0 : rounding) + 1e-10;
+                          std::min(1.0, kCastAveraging / std::sqrt(static_cast<double>(geometry.numel())));
+  return (geometry.dtype == dtype ? 0 : rounding) + kMomentNoise;
 }
 
 bool Pair::known_identical(NodeId reference_node, NodeId candidate_node, bool transposed) const {

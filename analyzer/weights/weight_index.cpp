@@ -158,7 +158,7 @@ bool WeightIndex::check_names(const std::set<NodeId>& reference_weights) {
     if (std::ranges::any_of(named, is_equal)) {
       ++balance;
     } else if (!named.empty() && std::ranges::any_of(with_contents(weight), is_foreign)) {
-      balance -= 4;
+      balance -= kForeignNameWeight;
     }
   }
   return balance >= 0;

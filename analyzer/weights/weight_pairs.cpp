@@ -8,9 +8,6 @@
 namespace layerdiff {
 namespace {
 
-// Rows of zeros are found everywhere.
-constexpr int kWholesTried = 8;
-
 std::optional<Geometry> find_rows(const std::vector<double>& part, const std::vector<double>& whole) {
   const auto view = find_view(part, whole, feature_range(0, std::ssize(whole)), 0);
   return view && stored_elements(*view) == view->numel() ? view : std::nullopt;

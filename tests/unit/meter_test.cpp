@@ -31,7 +31,7 @@ struct CountingEngine final : Engine {
   std::vector<Array> run(std::string_view, std::string_view, std::span<const Argument>) override {
     return {};
   }
-  Tally tally(const Array& reference, const Array& candidate) override {
+  Tally tally(const Array& reference, const Array& candidate, double) override {
     elements += numel(reference);
     return tally_of({reference.dtype, reference.data.get()}, {candidate.dtype, candidate.data.get()},
                     numel(reference));

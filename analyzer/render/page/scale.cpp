@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "analyzer/engine_api.h"
+#include "analyzer/tuning.h"
 
 namespace layerdiff {
 namespace {

@@ -1,0 +1,135 @@
+// Every figure that was chosen and that can change a verdict or a finding. The limits of file formats, and of
+// what is displayed, stand with their code. Errors are relative unless a line says otherwise.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace layerdiff {
+
+constexpr double kFloat32Epsilon = 0x1p-23;
+
+// tensor/
+constexpr double kMaskedBelow = -9000;  // masks are -10000 or less, and would hide any error beside them
+constexpr double kPeakDiscount = 4;     // one element is further off than the average even in rounding
+constexpr size_t kMaxPermutedRank = 5;  // 120 orders to try
+constexpr size_t kViewStartsTried = 6;  // several elements may equal a view's first
+constexpr int64_t kViewProbes = 8;      // elements that are looked at before a whole block is
+
+// graph/
+constexpr size_t kSearchLimit = 192;  // steps in a search of the dataflow, which keeps alignment linear
+constexpr size_t kLatestWrites = 16;  // a cache is written for each token, and the latest say what follows
+constexpr size_t kLatestUnread = 8;   // results that a fused kernel is taken to have read
+
+// weights/
+constexpr double kCastAveraging = 16;   // rounding averages out in sums of over this many elements, squared
+constexpr double kMomentNoise = 1e-10;  // of sums in float64, taken in another order
+constexpr int kWholesTried = 8;         // rows of zeros are found in every fused matrix
+constexpr int kForeignNameWeight = 4;   // agreeing names that one weight under another name outweighs
+
+// contract/
+constexpr double kSameInput = 0.02;        // allows for bfloat16
+constexpr double kRearrangedInput = 1e-6;  // by moments, which say less than elements do
+constexpr size_t kRunsAhead = 4;           // agreeing successors that settle which of equal runs is meant
+constexpr size_t kRunsTried = 12;      // in order, and as many by their input's size, so pairing is linear
+constexpr int kWarmUpSearchDepth = 8;  // steps back from an input to the zeros or noise that made it
+
+// align/: the evidence for a layer's counterpart, strongest first
+constexpr int kTrustedName = 32;  // outweighs all else, since the weights may be the mistake
+constexpr int kUniqueContents = 10;
+constexpr int kFollowsInDataflow = 8;
+constexpr int kSameFamily = 4;
+constexpr int kSharedContents = 3;  // an all-ones norm is equal to many
+constexpr int kSimilarResult = 2;   // only breaks ties
+
+// align/: when values are alike. A link by value is a proposal, which the judge drops if it was chance.
+constexpr double kRecognisable = 0.3;     // survives a fault, and no wrong order of dimensions comes as close
+constexpr double kAlikeValues = 0.03;     // allows for bfloat16's drift through some layers
+constexpr double kSimilarMoments = 0.01;  // of two layers' results, for kSimilarResult
+constexpr double kCloseMoments = 1e-3;    // beyond it, which view a step reads says more than its result
+constexpr double kEqualInput = 1e-4;      // so that two inputs are not taken for each other
+constexpr double kSameInRewrite = 1e-5;   // among rewritten steps, only equal values make a match
+constexpr double kSameElement = 1e-3;     // against the tensor's root mean square, in a search for a view
+constexpr double kSameElementEpsilons = 16;  // in its place, for a narrow dtype
+
+// align/: bounds on its searches
+constexpr size_t kSharedReadersTried = 8;   // next uses of contents that many layers have
+constexpr int kNextLayerDistance = 32;      // steps from one layer to the next
+constexpr int kNextProductDistance = 64;    // steps to a layer that could undo an order of rows
+constexpr int kPeerDistance = 1024;         // steps between layers that read one input of the model
+constexpr size_t kViewsTried = 8;           // tensors, nearest in size first
+constexpr ptrdiff_t kLeftByOneMistake = 2;  // unmatched steps; more of them make a rewrite
+
+// judge/: allowances. docs/verdict.md has them as a table.
+constexpr double kKernelEpsilons = 256;        // long sums lose hundreds
+constexpr double kConvolutionEpsilons = 1024;  // Winograd and FFT algorithms lose more
+constexpr double kReducedKernelEpsilons = 4;   // narrow kernels sum in float32, and round once
+constexpr double kInputEpsilons = 64;          // two libraries resize and normalise in different orders
+constexpr double kReducedInputEpsilons = 2;    // one cast on each side
+constexpr double kOutputDrift = 1e-3;          // of rounding, through all the layers of a model
+constexpr double kReducedOutputEpsilons = 32;  // the same in a narrow dtype
+constexpr double kLargestAllowance = 0.25;     // float8 would otherwise allow anything
+constexpr double kConditioningMargin = 32;     // times the effect of rounding at random, which is one sample
+constexpr double kReducedConditioningMargin = 8;
+// Constants and folded weights are rounded to float32, and a region amplifies that as it does any rounding.
+constexpr double kConstantRounding = 4 * kFloat32Epsilon;
+constexpr double kMaxAmplifiedConstant = 64 * kFloat32Epsilon;
+constexpr double kIllConditioned = 1024 * kFloat32Epsilon;  // a region that loses more cancels
+
+// judge/: inherited error, and healing
+constexpr double kGrowth = 30;             // how much a region that is not replayed may amplify error
+constexpr double kMaxInherited = 1e-2;     // behind more, its own fault can no longer be seen
+constexpr double kGarbage = 100;           // inputs this far off may overflow inside a correct kernel
+constexpr ptrdiff_t kLatestLinks = 64;     // a table has a link in every run, and the latest will do
+constexpr double kHealedFraction = 1e-5;   // a difference that merely fades has not healed
+constexpr size_t kPursuitBudget = 12;      // links in a row that a difference is followed through
+constexpr size_t kLongestPursuit = 96;     // and in all, since each costs a replay
+constexpr size_t kHealingTogether = 384;   // links within which two differences may undo each other
+constexpr size_t kShortPursuitBudget = 3;  // for an operator whose differences have not healed before
+constexpr int kConfirmedBeforeShortPursuit = 3;
+
+// explain/: what counts as reproducing values
+constexpr double kExplainedShare = 0.75;  // of the error must go, even where the allowance is wide
+constexpr double kSameReplayed = 1e-9;    // both sides read the candidate's tensors, so nothing is rounded
+constexpr double kSameResult = 1e-7;      // the same, but for constants in float32
+constexpr double kSameStage = 1e-6;       // the same, after several layers
+constexpr double kExactRelation = 1e-6;   // between two weights in float32
+constexpr double kFoldingError = 2e-6;    // a few roundings in float32
+constexpr double kSameScores = 1e-4;      // of attention; it only chooses a hint
+constexpr double kSortedShare = 1e-3;     // of the error: sorting alone brings two noisy tensors closer
+constexpr double kFitMargin = 8;          // input allowances, since a fit is relative to the spread
+constexpr double kElementMargin = 16;     // input allowances for one element of a crop
+constexpr double kRelatedCosine = 0.5;    // independent values have about 0
+constexpr int64_t kFewestPoints = 4;      // a line fits any two, and a few bytes read as any dtype
+
+// explain/: bounds on its hypotheses, each of which costs a replay
+constexpr size_t kMaxGuesses = 96;       // values of arguments
+constexpr size_t kMaxStepsTried = 48;    // steps, or stretches of them, to leave out
+constexpr size_t kMaxCompared = 256;     // results of a region's steps
+constexpr size_t kMaxResults = 6;        // layers whose roles may be exchanged
+constexpr size_t kMaxBases = 6;          // rotary bases that the candidate's tables suggest
+constexpr double kLargestBase = 1e12;    // a larger one came from no table of sines
+constexpr size_t kClosestConstants = 3;  // of a compiled model, in a weight's place
+constexpr int64_t kMaxBlocks = 16;       // in a fused weight
+constexpr int64_t kMaxChannels = 4;      // RGBA; every order of them is tried
+constexpr int64_t kCropProbes = 8;       // elements, which rule out nearly every place of a crop
+constexpr int kMaxStepsBetween = 6;      // from attention's product to its softmax
+constexpr int64_t kMaxMultiplications = int64_t{1} << 30;  // attention is opened without LibTorch
+
+// explain/: what a finding says
+constexpr size_t kShortRegion = 3;          // two longer lists of steps explain nothing
+constexpr size_t kShortPostProcessing = 8;  // where programs differ more
+constexpr int64_t kBorderParts = 8;         // a picture's border is one such part of its side
+constexpr double kMostOfError = 0.9;        // lies in the border, if the padding differs
+constexpr double kNotAtEdges = 0.95;        // of the error's variance, left over by the picture's gradient
+constexpr size_t kManyLayers = 4;           // the same slip in as many is one mistake, whatever their names
+constexpr size_t kManyBlocks = 3;           // the same for one layer of every block
+
+// compare/: tensors with nothing to replay
+constexpr double kDefaultAtol = 1e-4;    // the rule that users apply by hand
+constexpr double kCoarseShare = 1e-3;    // a printout that blurs more of the largest value proves nothing
+constexpr double kParsingError = 1e-15;  // of reading and scaling a printed number
+constexpr int64_t kLeastForProof = 6;    // fewer elements fit a permutation by chance
+constexpr int64_t kFewNumbers = 12;      // as many short numbers may as well have been typed as rounded
+
+}  // namespace layerdiff
