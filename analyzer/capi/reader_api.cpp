@@ -4,6 +4,7 @@
 #include "analyzer/capi/failure.h"
 #include "analyzer/formats/formats.h"
 #include "analyzer/formats/lookup.h"
+#include "analyzer/render/phrases.h"
 
 namespace layerdiff {
 
@@ -81,7 +82,8 @@ const char* layerdiff_read_tensor(OpenTensors* opened, size_t index, bool for_nu
 
 // Returns "; did you mean 'a'?", or "".
 const char* layerdiff_suggest_name(OpenTensors* opened, const char* name) {
-  const char* failure = failure_of([&] { opened->text = suggestion(name, opened->set.names()); });
+  const char* failure =
+      failure_of([&] { opened->text = suggestion(nearest_names(name, opened->set.names())); });
   return failure != nullptr ? "" : opened->text.c_str();
 }
 

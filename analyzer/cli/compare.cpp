@@ -12,24 +12,7 @@
 namespace layerdiff {
 namespace {
 
-const std::vector<std::string> kCauses{"input-channel-order",
-                                       "input-scale",
-                                       "input-layout",
-                                       "input-dtype",
-                                       "input-order",
-                                       "input-shape",
-                                       "input-values",
-                                       "stale-memory",
-                                       "training-mode",
-                                       "weights",
-                                       "argument",
-                                       "operator",
-                                       "layout",
-                                       "precision",
-                                       "non-finite",
-                                       "kernel",
-                                       "raw-read",
-                                       "unknown"};
+const Names kCauses(kCauseIds.begin(), kCauseIds.begin() + static_cast<ptrdiff_t>(Cause::kNearTie));
 
 // Before the comparison, which may be long.
 void prepare_page_path(const std::filesystem::path& page,
@@ -97,7 +80,7 @@ struct CompareCommand : Command {
     } catch (const std::exception& error) {
       tell(message_of(error));
       is_unusable = true;
-      report.doubts = {message_of(error)};
+      report.doubts = {remark::Failure{message_of(error)}};
       // An older page must not pass for this comparison's.
       if (html) page = HtmlReport({}).page(report, reference, candidate);
     }
@@ -113,7 +96,9 @@ struct CompareCommand : Command {
  private:
   Report compare_and_draw(std::string& page) const {
     if (!(atol.value_or(0) >= 0 && rtol.value_or(0) >= 0)) throw Error("--atol and --rtol must be 0 or more");
-    CompareOptions options{device, {allowed.begin(), allowed.end()}};
+    CompareOptions options{device};
+    for (const std::string& id : allowed)
+      options.allowed_causes.insert(static_cast<Cause>(std::ranges::find(kCauses, id) - kCauses.begin()));
     options.name_map = map;
     options.quotes_equal_tensors = json || html;
     if (atol || rtol) options.tolerance = {atol.value_or(0), rtol.value_or(0)};

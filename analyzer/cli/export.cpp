@@ -8,6 +8,7 @@
 #include "analyzer/formats/file_access.h"
 #include "analyzer/formats/formats.h"
 #include "analyzer/formats/lookup.h"
+#include "analyzer/render/phrases.h"
 #include "analyzer/system/terminal.h"
 #include "common/one_of.h"
 #include "recorder/error.h"
@@ -76,7 +77,7 @@ struct ExportCommand : Command {
     if (!gathered.empty()) write_safetensors(output, gathered);
     if (written < lookup.found.size())
       tell(fmt::format("left out {} tensors whose values were not recorded", lookup.found.size() - written));
-    for (const std::string& doubt : set.doubts) tell(doubt);
+    for (const std::string& reason : set.truncations) tell(sentence_of(remark::Truncated{reason}));
     return 0;
   }
 

@@ -7,6 +7,7 @@
 #include "analyzer/cli/commands.h"
 #include "analyzer/formats/lookup.h"
 #include "analyzer/judge/recipe.h"
+#include "analyzer/render/phrases.h"
 #include "analyzer/show/shown.h"
 #include "analyzer/system/terminal.h"
 #include "recorder/error.h"
@@ -104,7 +105,7 @@ struct ShowCommand : Command {
     }
     if (second && std::ranges::find(modules, *second) == modules.end()) {
       throw Error(fmt::format("{} has no module named '{}'{}", trace.string(), *second,
-                              suggestion(*second, modules)));
+                              suggestion(nearest_names(*second, modules))));
     }
     return processes;
   }

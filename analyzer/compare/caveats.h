@@ -6,8 +6,6 @@
 
 namespace layerdiff {
 
-void add_remark(std::vector<std::string>& remarks, const std::string& remark);
-
 void note_limits_of_replay(const Assessment& assessment, Report& report);
 void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, size_t unpaired_runs,
                Report& report);

@@ -12,7 +12,7 @@ class Assessment;
 
 struct CompareOptions {
   std::string device = "cpu";
-  std::set<std::string> allowed_causes;
+  std::set<Cause> allowed_causes;
   std::optional<Tolerance> tolerance;  // replaces the judge
   std::filesystem::path name_map;      // rules that rename the candidate's modules; empty for none
   // Called for each pair of processes, with its finished part of the report, while its tensors are at hand.
@@ -21,7 +21,11 @@ struct CompareOptions {
   bool quotes_equal_tensors = true;  // their first element, which costs a piece of each its decompression
 };
 
-// load -> align -> measure -> explain. Throws Error if a trace cannot be used at all.
+// One process of each side. The candidate is told which of its tensors are the reference's weights.
+Report compare_programs(const Program& reference, Program& candidate, LazyEngine& engine,
+                        const CompareOptions& options);
+
+// Throws Error if a trace cannot be used at all.
 Report compare(const std::filesystem::path& reference, const std::filesystem::path& candidate,
                const CompareOptions& options);
 

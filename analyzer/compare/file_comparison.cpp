@@ -1,13 +1,10 @@
 #include "analyzer/compare/file_comparison.h"
 
-#include <fmt/format.h>
-
 #include "analyzer/compare/name_pairing.h"
 #include "analyzer/compare/tensor_verdict.h"
 #include "analyzer/formats/lookup.h"
 #include "analyzer/formats/name_map.h"
 #include "analyzer/formats/trace_tensors.h"
-#include "analyzer/render/phrases.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -15,16 +12,15 @@ namespace {
 
 constexpr size_t kMaxFindings = 20;
 constexpr size_t kMaxRemarks = 20;
-constexpr size_t kNamesListed = 8;
 
-void append(std::vector<std::string>& remarks, const std::vector<std::string>& added) {
+void append(std::vector<remark::Any>& remarks, const auto& added) {
   const size_t shown = std::min(added.size(), kMaxRemarks);
   remarks.insert(remarks.end(), added.begin(), added.begin() + static_cast<ptrdiff_t>(shown));
-  if (shown < added.size()) remarks.push_back(fmt::format("and {} more such remarks", added.size() - shown));
+  if (shown < added.size()) remarks.emplace_back(remark::More{added.size() - shown});
 }
 
-struct Side {
-  explicit Side(TensorSet opened)
+struct NamedSet {
+  explicit NamedSet(TensorSet opened)
       : set(std::move(opened)), names(set.distinct_names()), is_paired(names.size()) {}
 
   // A dump does not say which call of a module it comes from, so any that no other dump claims may be meant.
@@ -88,11 +84,14 @@ class NamedComparison {
     }
     append(report_.doubts, doubts_);
     note_unpaired();
-    note_tolerance();
+    report_.notes.emplace_back(remark::HeldTo{options_.tolerance});
+    if (print_error_ > 0) report_.notes.emplace_back(remark::PrintError{print_error_});
     append(report_.notes, notes_);
-    for (const Side* side : {&reference_, &candidate_}) {
+    for (const NamedSet* side : {&reference_, &candidate_}) {
       append(report_.notes, side->set.notes);
-      append(report_.doubts, side->set.doubts);
+      std::vector<remark::Truncated> truncated;
+      for (const std::string& reason : side->set.truncations) truncated.push_back({reason});
+      append(report_.doubts, truncated);
     }
   }
 
@@ -109,7 +108,7 @@ class NamedComparison {
     const TensorData fixed =
         (is_theirs_fixed ? reference_.set.tensors[first_theirs] : candidate_.set.tensors[first_mine]).read();
     notes_.insert(notes_.end(), fixed.notes.begin(), fixed.notes.end());
-    const Side& side = is_theirs_fixed ? candidate_ : reference_;
+    const NamedSet& side = is_theirs_fixed ? candidate_ : reference_;
     Judged best;
     const std::vector<size_t> calls = side.calls_like(is_theirs_fixed ? first_mine : first_theirs);
     for (const size_t call : calls) {
@@ -131,93 +130,78 @@ class NamedComparison {
     const StoredTensor &their_tensor = reference_.set.tensors[judged.theirs],
                        &my_tensor = candidate_.set.tensors[judged.mine];
     if (name != my_name && !(their_tensor.is_unnamed && my_tensor.is_unnamed))
-      renamed_.push_back(my_name + " with " + name);
-    for (const std::string& note : verdict.notes) notes_.push_back(fmt::format("{}: {}", name, note));
-    if (!verdict.doubt.empty()) doubts_.push_back(name + ": " + verdict.doubt);
+      renamed_.names.emplace_back(my_name, name);
+    const auto named = [&](remark::OnTensor remark) {
+      remark.name = name;
+      return remark;
+    };
+    std::ranges::transform(verdict.notes, std::back_inserter(notes_), named);
+    if (verdict.doubt) doubts_.emplace_back(named(*verdict.doubt));
     print_error_ = std::max(print_error_, verdict.print_error);
 
     Layer layer = layer_for(their_tensor, name);
     layer.shape = verdict.reference.shape;
     layer.metrics = verdict.metrics;
     layer.outside_tolerance = verdict.outside;
-    layer.at_fault = !verdict.cause.empty();
+    layer.at_fault = verdict.difference.has_value();
     layer.is_rounding = !layer.at_fault;
-    if (layer.at_fault) add_finding(layer.place, verdict, their_tensor.run || my_tensor.run);
-    if (layer.at_fault && !layer.metrics && options_.allowed_causes.contains(verdict.cause))
-      doubts_.push_back(name + " could not be compared element by element");
+    if (verdict.difference) add_finding(layer.place, *verdict.difference, their_tensor.run || my_tensor.run);
+    if (verdict.difference && !layer.metrics && options_.allowed_causes.contains(verdict.difference->cause))
+      doubts_.emplace_back(named({remark::OnTensor::kNotCompared}));
     if (layer.metrics && observe_) observe_(layer, verdict.reference, verdict.candidate);
     if (report_.by_name) report_.outputs.push_back(layer);
     report_.layers.push_back(std::move(layer));
   } catch (const Error& failure) {
-    doubts_.emplace_back(failure.what());
+    doubts_.emplace_back(remark::Failure{failure.what()});
     report_.layers.push_back(layer_for(reference_.set.tensors[theirs], reference_.names[theirs]));
   }
 
   // In a recording, what differs after the first difference is taken to inherit it. Files have no such order.
-  void add_finding(const Place& place, const TensorVerdict& verdict, bool is_activation) {
-    const bool is_allowed = options_.allowed_causes.contains(verdict.cause);
+  void add_finding(const Place& place, const Explanation& difference, bool is_activation) {
+    const bool is_allowed = options_.allowed_causes.contains(difference.cause);
     std::vector<Finding>& findings = is_allowed ? report_.warnings : report_.findings;
     std::optional<size_t>& first = first_activation_[is_allowed ? 1 : 0];
     if (is_activation && first) return findings[*first].layers.push_back(place.module);
     if (findings.size() >= kMaxFindings) return findings.back().layers.push_back(place.module);
     if (is_activation) first = findings.size();
-    findings.push_back(
-        {place, "", verdict.cause, verdict.message, verdict.proof, verdict.fix, {place.module}, {place.run}});
+    findings.push_back({place, difference, {place.module}, {place.run}});
   }
 
   void note_unpaired() {
     const std::vector<std::string> theirs = reference_.unpaired(), mine = candidate_.unpaired();
-    const auto lacking = [](const char* side, const std::vector<std::string>& names,
-                            const std::vector<std::string>& others) {
-      return fmt::format("the {} has nothing named {}{}", side, listed(names, kNamesListed),
-                         suggestion(names[0], others));
-    };
+
     if (!theirs.empty() && !reference_.set.is_recording) {
-      report_.doubts.push_back(lacking("candidate", theirs, mine));
+      report_.doubts.emplace_back(remark::Lacking{Side::kCandidate, theirs, nearest_names(theirs[0], mine)});
       for (size_t i = 0; i < reference_.names.size(); ++i) {
         if (!reference_.is_paired[i])
           report_.layers.push_back(layer_for(reference_.set.tensors[i], reference_.names[i]));
       }
     }
     if (!mine.empty() && !candidate_.set.is_recording)
-      report_.doubts.push_back(lacking("reference", mine, theirs));
-    for (const Side* side : {&reference_, &candidate_}) {
+      report_.doubts.emplace_back(remark::Lacking{Side::kReference, mine, nearest_names(mine[0], theirs)});
+    for (const NamedSet* side : {&reference_, &candidate_}) {
       if (side->set.is_recording) note_rest_of_recording(*side);
     }
-    if (!renamed_.empty()) report_.notes.push_back("paired " + listed(renamed_, kNamesListed));
+    if (!renamed_.names.empty()) report_.notes.emplace_back(renamed_);
   }
 
-  void note_rest_of_recording(const Side& side) {
+  void note_rest_of_recording(const NamedSet& side) {
     size_t left = 0;
     bool has_output = false;
     for (size_t i = 0; i < side.names.size(); ++i) {
       left += static_cast<size_t>(!side.is_paired[i]);
       has_output |= side.is_paired[i] && side.names[i].starts_with("<model>");
     }
-    if (left == 0) return;
-    report_.notes.push_back(fmt::format("{} of the trace's {} tensors have no file and were not compared{}",
-                                        left, side.names.size(),
-                                        has_output ? "" : ", the model's output among them"));
+    if (left > 0) report_.notes.emplace_back(remark::RestOfTrace{left, side.names.size(), has_output});
   }
 
-  void note_tolerance() {
-    std::string note =
-        options_.tolerance
-            ? fmt::format("the tolerance is atol {:g} and rtol {:g}", tolerance_.atol, tolerance_.rtol)
-            : "with nothing to replay, values are held to the default tolerance of 1e-4 (absolute); "
-              "--atol and --rtol change it";
-    report_.notes.push_back(std::move(note));
-    if (print_error_ > 0)
-      report_.notes.push_back(
-          fmt::format("up to {:.1g} more is allowed for the printed precision", print_error_));
-  }
-
-  Side reference_, candidate_;
+  NamedSet reference_, candidate_;
   const CompareOptions& options_;
   const Tolerance tolerance_;
   const PairObserver& observe_;
   Report& report_;
-  std::vector<std::string> notes_, doubts_, renamed_;
+  std::vector<remark::Any> notes_, doubts_;
+  remark::Renamed renamed_;
   std::array<std::optional<size_t>, 2> first_activation_;  // among the findings, and the warnings
   double print_error_ = 0;
 };
@@ -247,9 +231,7 @@ Report compare_paths(const std::filesystem::path& reference, const std::filesyst
     NamedComparison(open_added_arrays(reference), open_added_arrays(candidate), options, observe, report)
         .run();
   } else if (in_reference || in_candidate) {
-    report.notes.push_back(
-        fmt::format("only the {} has arrays from layerdiff.add(), so they were not compared",
-                    in_reference ? "reference" : "candidate"));
+    report.notes.emplace_back(remark::OneSidedArrays{in_reference ? Side::kReference : Side::kCandidate});
   }
   return report;
 }

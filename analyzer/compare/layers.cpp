@@ -5,6 +5,7 @@
 
 #include "analyzer/explain/blame.h"
 #include "analyzer/tensor/same_layout.h"
+#include "recorder/error.h"
 
 namespace layerdiff {
 namespace {
@@ -46,6 +47,19 @@ std::optional<Measurement> measure_layer(const Assessment& assessment, const Lin
   if (!values) return std::nullopt;
   return measure(Stream{values->first}, Stream{values->second},
                  {assessment.bench().engine.for_metrics(), tolerance});
+}
+
+// The meter leaves equal tensors compressed, and so without a value to quote.
+void quote_first_element(const Program& reference, Layer& layer) {
+  if (!layer.metrics || !layer.metrics->identical || !std::isnan(layer.metrics->worst_reference)) return;
+  Tensor first = reference.tensor(layer.node);
+  first.geometry.shape = first.geometry.strides = {};
+  try {
+    const Array value = to_doubles(reference.values(first));
+    layer.metrics->worst_reference = layer.metrics->worst_candidate = doubles(value)[0];
+  } catch (const DamagedTrace&) {
+    return;  // the store remembers it for the report
+  }
 }
 
 }  // namespace
@@ -154,6 +168,40 @@ std::optional<std::pair<Array, Array>> layer_values(const Assessment& assessment
   const Geometry &linked = pair.reference.geometry(link.reference),
                  &view = pair.reference.geometry(layer.node);
   return std::pair(project(*wanted, linked, view), project(*got, linked, view));
+}
+
+void add_layers(const Assessment& assessment, const CompareOptions& options, Report& report) {
+  const Program& reference = assessment.bench().pair.reference;
+  const LayerMeter meter(assessment, options.tolerance);
+  const auto add = [&](std::vector<Layer>& layers, ModuleId module, int64_t run,
+                       const std::vector<NamedNode>& outputs) {
+    for (const NamedNode& output : outputs) {
+      if (reference.numel(output.node) == 0) continue;
+      layers.push_back(meter.measure_output(module, run, output));
+      if (options.quotes_equal_tensors) quote_first_element(reference, layers.back());
+    }
+  };
+  for (const ModuleCall& call : reference.calls) {
+    if (reference.runs.contains(call.run)) add(report.layers, call.module, call.run, call.outputs);
+  }
+  std::set<int64_t> seen;
+  for (const RunPair& run_pair : assessment.bench().alignment.run_pairs) {
+    const Run& run = *run_pair.run;
+    if (!run_pair.forks && seen.insert(run.number).second)
+      add(report.outputs, run.module, run.number, run.outputs);
+  }
+}
+
+void apply_tolerance(Tolerance tolerance, const std::set<Cause>& allowed, Report& report) {
+  for (auto* layers : {&report.layers, &report.outputs}) {
+    const auto first = std::ranges::find_if(*layers, &Layer::outside_tolerance);
+    if (first == layers->end()) continue;
+    first->at_fault = true;
+    const mistake::Outside outside{first->outside_tolerance, numel(first->shape), tolerance};
+    (allowed.contains(Cause::kUnknown) ? report.warnings : report.findings)
+        .push_back({first->place, {.what = outside}, {first->place.module}, {first->place.run}});
+    return;
+  }
 }
 
 }  // namespace layerdiff

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/compare/report.h"
+#include "analyzer/compare/comparison.h"
 #include "analyzer/judge/assessment.h"
 
 namespace layerdiff {
@@ -27,5 +27,10 @@ class LayerMeter {
 
 // The reference's and the candidate's values that a layer's metrics are of. Empty if either cannot be read.
 std::optional<std::pair<Array, Array>> layer_values(const Assessment& assessment, const Layer& layer);
+
+void add_layers(const Assessment& assessment, const CompareOptions& options, Report& report);
+
+// The rule that users know: the finding is the first layer with an element outside the tolerance.
+void apply_tolerance(Tolerance tolerance, const std::set<Cause>& allowed, Report& report);
 
 }  // namespace layerdiff

@@ -1,10 +1,5 @@
 #include "analyzer/compare/processes.h"
 
-#include <fmt/format.h>
-
-#include "analyzer/compare/caveats.h"
-#include "common/collectives.h"
-
 namespace layerdiff {
 namespace {
 
@@ -29,25 +24,22 @@ std::vector<std::pair<Program*, Program*>> pair_processes(const Programs& refere
     for (const auto& program : references) {
       auto& offered = ranks[rank_of(program)][1];
       if (offered.empty()) {
-        report.doubts.push_back(fmt::format("the candidate has no trace of rank {}", rank_of(program)));
+        report.doubts.emplace_back(remark::MissingRank{rank_of(program), Side::kCandidate});
       } else {
         pairs.emplace_back(program.get(), offered.front());
         offered.erase(offered.begin());
       }
     }
     for (const auto& [rank, sides] : ranks) {
-      if (!sides[1].empty())
-        report.doubts.push_back(fmt::format("the reference has no trace of rank {}", rank));
+      if (!sides[1].empty()) report.doubts.emplace_back(remark::MissingRank{rank, Side::kReference});
     }
     return pairs;
   }
   // A script may run the port several times against one reference.
   for (size_t index = 0; index < candidates.size(); ++index)
     pairs.emplace_back(references[std::min(index, references.size() - 1)].get(), candidates[index].get());
-  if (references.size() > candidates.size()) {
-    report.doubts.push_back(fmt::format("{} processes of the reference ran a model, and {} of the candidate",
-                                        references.size(), candidates.size()));
-  }
+  if (references.size() > candidates.size())
+    report.doubts.emplace_back(remark::FewerProcesses{references.size(), candidates.size()});
   return pairs;
 }
 
@@ -56,22 +48,21 @@ void merge(Report part, Report& report) {
   append(report.warnings, part.warnings);
   append(report.layers, part.layers);
   append(report.outputs, part.outputs);
-  for (const std::string& note : part.notes) add_remark(report.notes, note);
-  for (const std::string& doubt : part.doubts) add_remark(report.doubts, doubt);
+  append(report.notes, part.notes);
+  append(report.doubts, part.doubts);
   if (report.differences.empty()) report.differences = std::move(part.differences);
 }
 
 void drop_received_faults(Report& report) {
   const auto is_received = [](const Finding& finding) {
-    return is_collective(finding.op) && finding.proof.empty();
+    return finding.is_collective && !finding.explanation.proof;
   };
   std::ranges::stable_sort(report.findings, {}, [](const Finding& finding) { return finding.place.run; });
   const auto source = std::ranges::find_if_not(report.findings, is_received);
   const int64_t from_run = source == report.findings.end() ? INT64_MAX : source->place.run;
   std::erase_if(report.findings, [&](const Finding& finding) {
     if (!is_received(finding) || finding.place.run < from_run) return false;
-    add_remark(report.notes, fmt::format("rank {} receives the difference through {}",
-                                         finding.place.rank.value_or(0), finding.op));
+    report.notes.emplace_back(remark::Received{finding.place.rank.value_or(0), finding.op});
     for (Layer& layer : report.layers) {
       if (layer.place.rank != finding.place.rank ||
           std::ranges::count(finding.layers, layer.place.module) == 0)
@@ -84,7 +75,7 @@ void drop_received_faults(Report& report) {
   // The ranks that receive a fault would add that their outputs are off for no reason.
   if (!report.findings.empty())
     std::erase_if(report.doubts,
-                  [](const std::string& doubt) { return doubt.starts_with("no layer is at fault"); });
+                  [](const auto& doubt) { return std::holds_alternative<remark::OutputOff>(doubt); });
 }
 
 }  // namespace layerdiff

@@ -1,11 +1,7 @@
 #include "analyzer/compare/tensor_verdict.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 namespace layerdiff {
 namespace {
@@ -80,8 +76,6 @@ Survey survey(Elements theirs, Elements mine, int64_t count, Tolerance tolerance
   return result;
 }
 
-int64_t real_count(const Array& array) { return numel(array) * (is_complex(array.dtype) ? 2 : 1); }
-
 // The order of dimensions in which `shaped` holds the values of `other`.
 std::optional<std::vector<size_t>> find_order(const TensorData& shaped, const TensorData& other,
                                               Tolerance tolerance) {
@@ -108,53 +102,42 @@ std::optional<std::vector<size_t>> find_order(const TensorData& shaped, const Te
   return std::nullopt;
 }
 
-bool explain_by_layout(const TensorData& reference, const TensorData& candidate, Tolerance tolerance,
-                       TensorVerdict& verdict) {
+std::optional<Explanation> as_layout(const TensorData& reference, const TensorData& candidate,
+                                     Tolerance tolerance, const std::optional<Sizes>& sizes) {
   const bool from_reference = reference.has_shape || !candidate.has_shape;
   const auto order = from_reference ? find_order(reference, candidate, tolerance)
                                     : find_order(candidate, reference, tolerance);
-  if (!order) return false;
-  verdict.cause = "layout";
-  verdict.proof = fmt::format("{} after permute({}) agree with {}",
-                              from_reference ? "the reference's values" : "your values",
-                              fmt::join(*order, ", "), from_reference ? "yours" : "the reference's");
-  verdict.fix = "permute one side, and call contiguous() before writing out a tensor's memory";
-  return true;
-}
-
-std::string describe_size(const TensorData& data) {
-  const Shape& shape = data.array.shape;
-  if (data.has_shape) return fmt::format("the shape {}", to_string(shape));
-  return fmt::format("{} values{}", numel(shape),
-                     shape.size() == 2 ? fmt::format(" on {} lines", shape[0]) : "");
+  if (!order) return std::nullopt;
+  return Explanation{Cause::kLayout,
+                     mistake::FileLayout{sizes, *order, from_reference ? Side::kReference : Side::kCandidate},
+                     Proof{Proof::kReproduced}};
 }
 
 // Gives both one shape. False if no elements correspond.
 bool agree_on_shape(const TensorData& reference, const TensorData& candidate, Tolerance tolerance,
                     TensorVerdict& verdict) {
   const Shape theirs = squeezed(reference.array.shape), mine = squeezed(candidate.array.shape);
-  const std::string sizes = fmt::format("it has {} here and {} in the reference", describe_size(candidate),
-                                        describe_size(reference));
+  const Sizes sizes{reference.array.shape, candidate.array.shape, !reference.has_shape, !candidate.has_shape};
   const bool are_shaped = reference.has_shape && candidate.has_shape;
   if (numel(theirs) == numel(mine) &&
       is_complex(reference.array.dtype) != is_complex(candidate.array.dtype)) {
-    verdict.cause = "unknown";
-    verdict.message = "it is complex on one side only";
+    verdict.difference = {.what = mistake::ComplexOnOneSide{}};
     return false;
   }
   if (are_shaped && theirs != mine) {
-    verdict.cause = "unknown";
-    verdict.message = sizes;
-    if (numel(theirs) == numel(mine)) explain_by_layout(reference, candidate, tolerance, verdict);
+    const auto layout =
+        numel(theirs) == numel(mine) ? as_layout(reference, candidate, tolerance, sizes) : std::nullopt;
+    verdict.difference = layout.value_or(Explanation{.what = mistake::FileLayout{sizes}});
     return false;
   }
   if (numel(theirs) != numel(mine)) {
-    verdict.doubt = sizes + "; the text may be cut short, or have a header or an index made of numbers";
+    verdict.doubt = {remark::OnTensor::kOtherCount, sizes};
     return false;
   }
   if (theirs.size() == 2 && theirs != mine && theirs == Shape(mine.rbegin(), mine.rend()))
-    verdict.doubt = sizes + ", so one may be the other's transpose; write one value a line, or the same rows";
-  if (are_shaped && reference.array.shape != candidate.array.shape) verdict.notes.push_back(sizes);
+    verdict.doubt = {remark::OnTensor::kMaybeTransposed, sizes};
+  if (are_shaped && reference.array.shape != candidate.array.shape)
+    verdict.notes.push_back({remark::OnTensor::kOtherShape, sizes});
   const bool is_theirs = reference.has_shape || (!candidate.has_shape && theirs.size() >= mine.size());
   const Shape& shape = (is_theirs ? reference : candidate).array.shape;
   verdict.reference = reshaped(reference.array, shape);
@@ -168,15 +151,9 @@ void explain_difference(const Survey& found, Tolerance tolerance, Metrics& metri
       index_of(found.worst / (is_complex(verdict.reference.dtype) ? 2 : 1), verdict.reference.shape);
   metrics.worst_reference = found.worst_reference;
   metrics.worst_candidate = found.worst_candidate;
-  const bool is_non_finite = std::isinf(found.worst_excess);
-  verdict.cause = is_non_finite ? "non-finite" : "unknown";
-  verdict.message = fmt::format(
-      "{} of {} values {} outside atol {:g} and rtol {:g}; at {} it is {:.9g} here and {:.9g} in the "
-      "reference",
-      found.outside, real_count(verdict.reference), found.outside == 1 ? "is" : "are", tolerance.atol,
-      tolerance.rtol, to_string(metrics.worst_index), found.worst_candidate, found.worst_reference);
-  verdict.fix =
-      "record both programs with `layerdiff run` to tell rounding from a mistake, and to learn the cause";
+  const Element worst{metrics.worst_index, found.worst_reference, found.worst_candidate};
+  verdict.difference = {std::isinf(found.worst_excess) ? Cause::kNonFinite : Cause::kUnknown,
+                        mistake::Outside{found.outside, real_count(verdict.reference), tolerance, worst}};
 }
 
 // Values that agree although only one side is coarse really are that short.
@@ -184,12 +161,8 @@ void check_printing(const Survey& found, TensorVerdict& verdict) {
   const double limit = kCoarseShare * found.largest;
   const bool is_coarse = std::max(found.reference_print_error, found.candidate_print_error) > limit;
   const bool are_both_coarse = std::min(found.reference_print_error, found.candidate_print_error) > limit;
-  if (is_coarse && (found.needs_print_error || (are_both_coarse && numel(verdict.reference) > kFewNumbers))) {
-    verdict.doubt = fmt::format(
-        "it is printed with too few digits: a difference of up to {0:.1g} would not show; "
-        "print more digits, or accept that with --atol {0:.1g}",
-        verdict.print_error);
-  }
+  if (is_coarse && (found.needs_print_error || (are_both_coarse && numel(verdict.reference) > kFewNumbers)))
+    verdict.doubt = {remark::OnTensor::kTooFewDigits, {}, verdict.print_error};
 }
 
 }  // namespace
@@ -206,13 +179,11 @@ TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candi
   metrics.identical &= reference.print_error.empty() && candidate.print_error.empty();  // text has no bits
   if (found.outside > 0) {
     explain_difference(found, tolerance, metrics, verdict);
-    if (explain_by_layout(reference, candidate, tolerance, verdict))
-      verdict.message = "it has the same values in another order";
+    if (auto layout = as_layout(reference, candidate, tolerance, {})) verdict.difference = layout;
   } else {
     check_printing(found, verdict);
     if (metrics.max_abs > 0 && found.largest < tolerance.atol)
-      verdict.notes.push_back(
-          fmt::format("all its values are below the tolerance; it is off by rel {:.1e}", metrics.rel_l2));
+      verdict.notes.push_back({remark::OnTensor::kAllSmall, {}, metrics.rel_l2});
   }
   verdict.metrics = std::move(metrics);
   return verdict;

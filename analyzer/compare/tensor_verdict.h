@@ -1,8 +1,7 @@
 // Two tensors that are meant to be equal, judged by a tolerance since there is nothing to replay.
 #pragma once
 
-#include "analyzer/formats/tensor_set.h"
-#include "analyzer/tensor/metrics.h"
+#include "analyzer/compare/remarks.h"
 
 namespace layerdiff {
 
@@ -10,9 +9,9 @@ struct TensorVerdict {
   Array reference, candidate;      // in one shape, if there are metrics
   std::optional<Metrics> metrics;  // empty if no elements correspond
   int64_t outside = 0;
-  std::string cause, message, proof, fix;  // the cause is empty unless they differ
-  std::string doubt;
-  std::vector<std::string> notes;
+  std::optional<Explanation> difference;
+  std::optional<remark::OnTensor> doubt;  // this and the notes lack the name
+  std::vector<remark::OnTensor> notes;
   double print_error = 0;  // the most that was allowed for
 };
 

@@ -1,9 +1,6 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
-#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/hypotheses.h"
 #include "analyzer/judge/recipe.h"
 
 namespace layerdiff {
@@ -11,27 +8,6 @@ namespace {
 
 bool holds_tensor(const Value& value) {
   return value.kind == ValueKind::kTensor || std::ranges::any_of(value.items, holds_tensor);
-}
-
-std::string label(const Step& step, size_t argument) {
-  return step.has_role(argument, Arg::kOther | Arg::kSelf) ? "the constant in " + short_name(step)
-                                                           : step.schema->arguments[argument].name;
-}
-
-std::string spelled(const Value& value) {
-  return value.kind == ValueKind::kNone ? "the default" : to_string(value);
-}
-
-Explanation describe_arguments(const std::vector<std::tuple<std::string, Value, Value>>& arguments,
-                               std::string proof) {
-  std::vector<std::string> sentences, fixes;
-  for (const auto& [name, mine, theirs] : arguments) {
-    sentences.push_back(
-        fmt::format("{} is {} here and {} in the reference", name, spelled(mine), spelled(theirs)));
-    fixes.push_back(fmt::format("{} to {}", name, spelled(theirs)));
-  }
-  const std::string message = fmt::format("{}", fmt::join(sentences, "; "));
-  return {"argument", message, std::move(proof), fmt::format("set {}", fmt::join(fixes, " and ")), message};
 }
 
 Changes with_arguments(const std::vector<ArgumentDifference>& differences) {
@@ -84,6 +60,16 @@ std::vector<Value> alternatives(const Program& program, const Step& step, size_t
 
 }  // namespace
 
+mistake::Setting setting_of(const Step& step, size_t argument, const Value& reference,
+                            const Value& candidate) {
+  const auto spelled = [](const Value& value) {
+    return value.kind == ValueKind::kNone ? std::nullopt : std::optional(to_string(value));
+  };
+  const bool is_constant = step.has_role(argument, Arg::kOther | Arg::kSelf);
+  return {is_constant ? "" : step.schema->arguments[argument].name, is_constant ? short_name(step) : "",
+          spelled(reference), spelled(candidate)};
+}
+
 std::optional<Explanation> wrong_argument(Suspect& suspect) {
   Trial& trial = suspect.trial;
   std::vector<ArgumentDifference> differences;
@@ -92,28 +78,24 @@ std::optional<Explanation> wrong_argument(Suspect& suspect) {
         argument_differences(trial.pair, step, other), std::back_inserter(differences),
         [](const auto& found) { return !holds_tensor(found.reference) && !holds_tensor(found.candidate); });
   }
-  auto residual =
-      differences.empty() ? std::nullopt : trial.reference_reproduces(with_arguments(differences));
-  if (!residual) return std::nullopt;
+  auto proof = differences.empty() ? std::nullopt : trial.reference_reproduces(with_arguments(differences));
+  if (!proof) return std::nullopt;
   // An argument that moves no value is no part of the finding.
   for (size_t index = differences.size(); index-- > 0 && differences.size() > 1;) {
     std::vector<ArgumentDifference> fewer = differences;
     fewer.erase(fewer.begin() + static_cast<ptrdiff_t>(index));
     if (const auto still = trial.reference_reproduces(with_arguments(fewer)))
-      std::tie(differences, residual) = std::pair(fewer, still);
+      std::tie(differences, proof) = std::pair(fewer, still);
   }
-  std::vector<std::tuple<std::string, Value, Value>> arguments;
-  std::vector<std::string> settings;
-  for (const auto& difference : differences) {
-    const std::string name = label(suspect.reference.steps[difference.reference_step], difference.argument);
-    arguments.emplace_back(name, difference.candidate, difference.reference);
-    settings.push_back(name + "=" + to_string(difference.candidate));
-  }
-  Explanation explanation = describe_arguments(
-      arguments, reproduced(fmt::format("with {}", fmt::join(settings, ", ")), residual.value_or(0)));
-  explanation.reference_step = differences[0].reference_step;
-  explanation.candidate_step = differences[0].candidate_step;
-  return explanation;
+  mistake::Arguments arguments;
+  for (const auto& [step, other, argument, wanted, got] : differences)
+    arguments.settings.push_back(setting_of(suspect.reference.steps[step], argument, wanted, got));
+  return Explanation{Cause::kArgument,
+                     arguments,
+                     proof,
+                     false,
+                     differences[0].reference_step,
+                     differences[0].candidate_step};
 }
 
 // Where one side writes out what the other does in one operator, no arguments can be held side by side.
@@ -131,14 +113,13 @@ std::optional<Explanation> guessed_argument(Suspect& suspect) {
         for (const Value& guess : alternatives(program, step, index, constants)) {
           if (++guesses > kMaxGuesses) return std::nullopt;
           const Changes changes{.arguments = {{{id, index}, guess}}};
-          const auto residual =
+          const auto proof =
               on_reference ? trial.reference_reproduces(changes) : trial.candidate_repaired(changes);
-          if (!residual) continue;
-          const std::string name = label(step, index), change = "with " + name + "=" + to_string(guess);
+          if (!proof) continue;
           const Value actual = plain_value(program, step, index);
-          Explanation explanation =
-              on_reference ? describe_arguments({{name, guess, actual}}, reproduced(change, *residual))
-                           : describe_arguments({{name, actual, guess}}, repaired(change, *residual));
+          const auto setting =
+              setting_of(step, index, on_reference ? actual : guess, on_reference ? guess : actual);
+          Explanation explanation{Cause::kArgument, mistake::Arguments{{setting}}, proof};
           (on_reference ? explanation.reference_step : explanation.candidate_step) = id;
           return explanation;
         }

@@ -1,12 +1,11 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "analyzer/explain/opened_attention.h"
-#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {
+
+constexpr std::pair<bool, bool> kKeysOrValues[]{{true, true}, {true, false}, {false, true}};
 
 // Both sides' attention. The candidate's first head is enough to suggest a mistake, which replay then proves.
 struct Opened {
@@ -23,20 +22,15 @@ struct Opened {
     return key < mine->key_count() ? doubles(mine->scores)[query * mine->key_count() + key] : -INFINITY;
   }
 
-  std::optional<Explanation> prove(const Attention& changed, std::string_view change,
-                                   Explanation explanation) const {
+  std::optional<Explanation> prove(const Attention& changed, Cause cause, const mistake::Any& what) const {
     const Shape& shape = trial.pair.reference.geometry(theirs.result).shape;
     const Array result = attend(changed);
-    const auto residual =
+    const auto proof =
         numel(result) == numel(shape)
             ? trial.reference_reproduces({.values = {{theirs.result, reshaped(result, shape)}}})
             : std::nullopt;
-    if (!residual) return std::nullopt;
-    explanation.proof = reproduced(change, *residual);
-    if (explanation.signature.empty()) explanation.signature = explanation.message;
-    explanation.reference_step = theirs.step;
-    explanation.candidate_step = mine ? mine->step : kNone;
-    return explanation;
+    if (!proof) return std::nullopt;
+    return Explanation{cause, what, proof, false, theirs.step, mine ? mine->step : kNone};
   }
 };
 
@@ -67,12 +61,7 @@ std::optional<Explanation> wrong_score_scale(const Opened& opened) {
   if (fit.count() < 2) return std::nullopt;
   Attention changed = opened.theirs;
   changed.scale *= fit.factor();
-  return opened.prove(
-      changed, fmt::format("with scale={:.4g}", changed.scale),
-      {.cause = "argument",
-       .message = fmt::format("the attention scale is {:.4g} here and {:.4g} in the reference", changed.scale,
-                              opened.theirs.scale),
-       .fix = fmt::format("multiply the attention scores by {:.4g}", opened.theirs.scale)});
+  return opened.prove(changed, Cause::kArgument, mistake::AttentionScale{opened.theirs.scale, changed.scale});
 }
 
 // Keys beyond the reference's, as in a preallocated cache, are taken to be zeros.
@@ -108,21 +97,10 @@ std::optional<Explanation> wrong_mask(const Opened& opened) {
   }
   if (!first) return std::nullopt;
   const auto [query, key] = *first;
-  const bool hidden = is_masked(opened.my_score(query, key));
-  if (!masks_any && key < known) {
-    return opened.prove(changed, "without it",
-                        {.cause = "operator",
-                         .message = "the reference masks its attention scores, and your program does not",
-                         .fix = "apply the mask before the softmax"});
-  }
-  return opened.prove(changed, "with your mask",
-                      {.cause = "argument",
-                       .message = fmt::format("position {} {} position {} here, and {} in the reference",
-                                              query + std::max<int64_t>(known - changed.query_count(), 0),
-                                              hidden ? "does not attend to" : "attends to", key,
-                                              hidden ? "does" : "does not"),
-                       .fix = "correct the mask's diagonal, or the length of the cache that is read",
-                       .signature = hidden ? "sees too little" : "sees too much"});
+  if (!masks_any && key < known) return opened.prove(changed, Cause::kOperator, mistake::NoMask{});
+  const int64_t position = query + std::max<int64_t>(known - changed.query_count(), 0);
+  return opened.prove(changed, Cause::kArgument,
+                      mistake::OtherMask{position, key, is_masked(opened.my_score(query, key))});
 }
 
 std::optional<Explanation> wrong_grouping(const Opened& opened) {
@@ -140,17 +118,12 @@ std::optional<Explanation> wrong_grouping(const Opened& opened) {
       std::ranges::copy(head(array, index % (heads / share) * share), head(result, index).begin());
     return result;
   };
-  for (const auto& [of_keys, of_values] : {std::pair(true, true), {true, false}, {false, true}}) {
+  for (const auto& [of_keys, of_values] : kKeysOrValues) {
     Attention changed = opened.theirs;
     if (of_keys) changed.keys = tiled(keys);
     if (of_values) changed.values = tiled(values);
-    const auto proved = opened.prove(
-        changed, "with the heads in your order",
-        {.cause = "layout",
-         .message = fmt::format("query head h uses shared head h % {} here, and h / {} in the reference",
-                                heads / share, share),
-         .fix = "use repeat_interleave, not repeat, on the key and value heads"});
-    if (proved) return proved;
+    if (auto proved = opened.prove(changed, Cause::kLayout, mistake::HeadGrouping{heads / share, share}))
+      return proved;
   }
   return std::nullopt;
 }
@@ -179,24 +152,16 @@ std::optional<Explanation> wrong_cache_slot(const Opened& opened) {
   for (const Attention* filler : {&none, &mine}) {
     for (const std::optional<int64_t> slot :
          {std::optional(own - 1), std::optional<int64_t>(0), std::optional<int64_t>()}) {
-      for (const std::string_view what : {"keys and values", "keys", "values"}) {
+      for (const auto& [of_keys, of_values] : kKeysOrValues) {
         // With the candidate's own rows, this alone would fit any mistake in them.
         if (!slot && filler == &mine) continue;
         Attention changed = opened.theirs;
-        if (what != "values")
-          changed.keys = misplaced(changed.keys.value_or(Array()), count, slot, filler->keys);
-        if (what != "keys")
+        if (of_keys) changed.keys = misplaced(changed.keys.value_or(Array()), count, slot, filler->keys);
+        if (of_values)
           changed.values = misplaced(changed.values.value_or(Array()), count, slot, filler->values);
-        const auto proved = opened.prove(
-            changed, "with your cache",
-            {.cause = "argument",
-             .message =
-                 slot ? fmt::format("the new {} go to position {} of the cache here, and {} in the reference",
-                                    what, *slot, own)
-                      : fmt::format("the new {} do not reach position {} of the cache", what, own),
-             .fix = "write the cache at the position of the token",
-             .signature = "cache slot"});
-        if (proved) return proved;
+        if (auto proved =
+                opened.prove(changed, Cause::kArgument, mistake::CacheSlot{of_keys, of_values, slot, own}))
+          return proved;
       }
     }
   }
@@ -237,13 +202,11 @@ std::optional<Explanation> fused_attention_fault(Suspect& suspect) {
   return is_written_out(suspect) ? std::nullopt : try_hypotheses(suspect);
 }
 
-std::string attention_stage(Suspect& suspect) {
+std::optional<bool> attention_scores_agree(Suspect& suspect) {
   const auto opened = open_both(suspect.trial);
   const LineFit fit = opened ? fit_scores(*opened) : LineFit();
-  if (fit.count() < 3) return {};
-  return fit.unexplained_squares() <= kSameScores * kSameScores * fit.total_squares()
-             ? "; the first head's scores agree, so look at the softmax, the values and the other heads"
-             : "; the attention scores already differ, so look at the queries and keys";
+  if (fit.count() < 3) return std::nullopt;
+  return fit.unexplained_squares() <= kSameScores * kSameScores * fit.total_squares();
 }
 
 }  // namespace layerdiff

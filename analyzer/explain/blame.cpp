@@ -100,11 +100,6 @@ Place place_of(const Program& reference, ModuleId module, int64_t run) {
   return place;
 }
 
-std::string step_name(const RunPair& run_pair) {
-  if (run_pair.generation_step <= 0) return run_pair.generation_step == 0 ? "prefill" : "";
-  return "decode step " + std::to_string(run_pair.generation_step);
-}
-
 Blame blame(const Trial& trial, const Explanation& explanation) {
   const Program &reference = trial.pair.reference, &candidate = trial.pair.candidate;
   const Link& link = trial.link;
@@ -152,7 +147,7 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   result.candidate_site = site(candidate, result.candidate_step, link.candidate, is_view);
 
   result.place = place_of(reference, result.module, run.number);
-  result.place.step = step_name(trial.alignment.run_pairs[link.run_pair]);
+  result.place.generation_step = trial.alignment.run_pairs[link.run_pair].generation_step;
   const bool is_fed_back =
       !suspects.empty() && !reaches_into_run && !reference.steps[suspects.back()].parents.empty() &&
       link.reference_reader != kNone && !is_inexact(reference.geometry(link.reference).dtype);

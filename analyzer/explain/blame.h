@@ -1,14 +1,10 @@
 #pragma once
 
-#include "analyzer/compare/report.h"
-#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
 
 Place place_of(const Program& reference, ModuleId module, int64_t run);
-
-// Empty for a run that is no part of a generation.
-std::string step_name(const RunPair& run_pair);
 
 // Who is to blame for a link that differs.
 struct Blame {

@@ -2,7 +2,7 @@
 // part is at fault.
 #include <algorithm>
 
-#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/hypotheses.h"
 #include "recorder/error.h"
 
 namespace layerdiff {

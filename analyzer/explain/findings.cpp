@@ -1,7 +1,5 @@
 #include "analyzer/explain/findings.h"
 
-#include <fmt/format.h>
-
 #include <climits>
 
 namespace layerdiff {
@@ -17,20 +15,9 @@ Precision coarsest_in_run(const Program& program, StepId begin, StepId end) {
 }
 
 Explanation reduced_precision(const Judgement& judgement, const Metrics& metrics) {
-  const Precision &theirs = judgement.reference_precision, &mine = judgement.candidate_precision;
-  const Precision coarse = coarser(theirs, mine);
-  const double error = std::isnan(judgement.own_error) ? metrics.rel_l2 : judgement.own_error;
-  return {
-      .cause = "precision",
-      .message = fmt::format("your program computes in {} and the reference in {}", mine.name, theirs.name),
-      .proof =
-          fmt::format("both sides run the same computation, and the error here is {:.2g} x the epsilon of {}",
-                      error / coarse.epsilon, coarse.name),
-      .fix = coarse.name == "TF32" ? "set allow_tf32 alike in both programs (Python's setting does not reach "
-                                     "C++), or pass --allow precision"
-                                   : "use one dtype on both sides, or pass --allow precision",
-      .signature = mine.name + theirs.name,
-      .spreads = true};
+  const Proof proof{Proof::kObserved, std::isnan(judgement.own_error) ? metrics.rel_l2 : judgement.own_error};
+  return {Cause::kPrecision,
+          mistake::OtherPrecision{judgement.reference_precision, judgement.candidate_precision}, proof, true};
 }
 
 // Whether the two best scores of the call before are closer than the two sides are.
@@ -61,20 +48,9 @@ bool serves_others(const Assessment& assessment, size_t link, StepId step) {
   });
 }
 
-Explanation chance(const std::string& steps, bool is_random) {
-  if (is_random) {
-    return {.cause = "random",
-            .message = steps + " draws other numbers on the two sides",
-            .fix = "seed both programs alike, or load the same numbers in both",
-            .signature = steps,
-            .spreads = true};
-  }
-  return {.cause = "near-tie",
-          .message = "rounding decides a near tie in " + steps + " the other way",
-          .proof = "on your inputs both sides compute the same",
-          .fix = "nothing is wrong with the port; try another input",
-          .signature = steps,
-          .spreads = true};
+Explanation by_chance(const mistake::Chance& chance) {
+  if (chance.is_random) return {.cause = Cause::kRandom, .what = chance, .spreads = true};
+  return {.cause = Cause::kNearTie, .what = chance, .proof = Proof(), .spreads = true};
 }
 
 }  // namespace
@@ -106,10 +82,7 @@ void FindingCollector::add_difference(const Assessment& assessment, size_t index
   Trial trial(assessment.bench(), index, assessment.regions(index));
   Suspect suspect{trial, assessment.judgement(index)};
   Explanation explanation = explain(suspect);
-  if (is_repeat_) {
-    const int64_t call = pair_.candidate.steps[run_pair.candidate_entry].scope().run;
-    explanation.message += fmt::format(" (in your program's run {}, which repeats an earlier input)", call);
-  }
+  if (is_repeat_) explanation.repeating_run = pair_.candidate.steps[run_pair.candidate_entry].scope().run;
   // A mask that is right for other layers is not the mistake; this layer's use of it is.
   if (const StepId culprit = explanation.reference_step; culprit != kNone &&
                                                          !pair_.reference.steps[culprit].follows_layer &&
@@ -124,8 +97,7 @@ void FindingCollector::add_fork(const Assessment& assessment, size_t index) {
   Trial trial(assessment.bench(), index, assessment.regions(index));
   if (trial.regions.reference.frontier.empty() || trial.link.misshapen) {
     if (std::ranges::any_of(occurrences_, std::not_fn(&Occurrence::is_warning))) return;
-    if (follows_near_tie(assessment, trial.link.run_pair))
-      return add(trial, chance("the choice of the next token", false), true);
+    if (follows_near_tie(assessment, trial.link.run_pair)) return add(trial, by_chance({}), true);
   }
   add_difference(assessment, index);
 }
@@ -164,7 +136,7 @@ void FindingCollector::add(const Assessment& assessment, bool is_repeat) {
     if (is_coarser && metrics)
       add(trial, reduced_precision(judgement, *metrics), link.role == LinkRole::kAfterwards);
     if (judgement.flipped || judgement.random)
-      add(trial, chance(list_steps(pair_.reference, trial.reference_steps), judgement.random), true);
+      add(trial, by_chance({names_of(pair_.reference, trial.reference_steps), judgement.random}), true);
   }
   if (!is_repeat) add_raw_reads(alignment);
 }
@@ -182,24 +154,15 @@ void FindingCollector::add_raw_reads(const Alignment& alignment) {
     if (is_free(origin) && std::ranges::all_of(reach(candidate, {origin}, &Step::parents, is_free), is_free))
       continue;
 
-    const Geometry& geometry = candidate.geometry(access.node);
     Occurrence occurrence{.order = {later->run->number, INT_MAX}, .is_warning = true};
     occurrence.blame.place = place_of(pair_.reference, 0, later->run->number);
     occurrence.blame.place.module = kOutputModule;
     occurrence.blame.candidate_site = access.record->scope.site;
-    occurrence.explanation = {.cause = "raw-read",
-                              .message = fmt::format("your program takes a pointer into a {} result whose "
-                                                     "strides are {}, so its elements are not in order",
-                                                     to_string(geometry.shape), to_string(geometry.strides)),
-                              .proof = "the strides show it; accessor<>() takes the same pointer and is safe",
-                              .fix = "call .contiguous() before data_ptr()",
-                              .signature = std::to_string(access.record->scope.site)};
+    occurrence.explanation = {Cause::kRawRead,
+                              mistake::RawRead{candidate.geometry(access.node), access.record->scope.site},
+                              Proof()};
     occurrences_.push_back(std::move(occurrence));
   }
-}
-
-void FindingCollector::finish(const std::set<std::string>& allowed_causes, Report& report) const {
-  add_findings(pair_, occurrences_, allowed_causes, report);
 }
 
 }  // namespace layerdiff

@@ -12,7 +12,9 @@ class FindingCollector {
 
   // `is_repeat` marks the candidate's later calls on an input that it has had before.
   void add(const Assessment& assessment, bool is_repeat);
-  void finish(const std::set<std::string>& allowed_causes, Report& report) const;
+  Findings finish(const std::set<Cause>& allowed) const {
+    return group_findings(pair_, occurrences_, allowed);
+  }
 
  private:
   void add(const Trial& trial, Explanation explanation, bool is_warning);

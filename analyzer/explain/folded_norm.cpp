@@ -1,11 +1,9 @@
 // The candidate has folded a batch norm into the convolution before it, and one of the two is wrong.
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
 
-#include "analyzer/explain/explanation.h"
-#include "analyzer/explain/weight_relation.h"
+#include "analyzer/explain/hypotheses.h"
 #include "analyzer/judge/recipe.h"
 
 namespace layerdiff {
@@ -74,19 +72,13 @@ class Folding {
                                            }),
                                     weight_.shape);
     const NodeId node = node_of(suspect_.reference.steps[convolution_], Arg::kWeight);
-    const auto residual = deviation(weight_, unfolded) <= kFoldingError
-                              ? std::nullopt
-                              : suspect_.trial.reference_reproduces({.values = {{node, unfolded}}});
-    if (!residual) return std::nullopt;
-    const WeightRelation relation = relate_weights(suspect_, node, weight_, unfolded);
+    const auto proof = deviation(weight_, unfolded) <= kFoldingError
+                           ? std::nullopt
+                           : suspect_.trial.reference_reproduces({.values = {{node, unfolded}}});
+    if (!proof) return std::nullopt;
+    const mistake::Weights weights{{relate_weights(suspect_, convolution_, node, weight_, unfolded)}, true};
     return Explanation{
-        .cause = "weights",
-        .message = fmt::format("{}, with the batch norm taken out again, {}",
-                               weight_name(suspect_.reference, convolution_, node), relation.description),
-        .proof = reproduced("with your weights", *residual),
-        .fix = relation.fix,
-        .signature = relation.kind,
-        .reference_step = convolution_};
+        .cause = Cause::kWeights, .what = weights, .proof = proof, .reference_step = convolution_};
   }
 
   std::optional<Explanation> wrong_norm() const {
@@ -104,19 +96,11 @@ class Folding {
     const Array my_gain = filled(channels_, [&](int64_t c) { return at(mine, c) * spread(c); });
     const Array my_shift =
         filled(channels_, [&](int64_t c) { return at(my_bias_, c) - centred(c) * at(mine, c); });
-    const auto residual =
-        suspect_.trial.reference_reproduces({.values = {{gain, my_gain}, {shift, my_shift}}});
-    if (!residual) return std::nullopt;
+    const auto proof = suspect_.trial.reference_reproduces({.values = {{gain, my_gain}, {shift, my_shift}}});
+    if (!proof) return std::nullopt;
     const bool scales = deviation(gain_, my_gain) > kFoldingError;
-    return Explanation{
-        .cause = "weights",
-        .message = fmt::format("{} or its {} was not the reference's when it was folded into the convolution",
-                               weight_name(suspect_.reference, norm_, scales ? gain : shift),
-                               scales ? "running_var" : "running_mean"),
-        .proof = reproduced("with your weights", *residual),
-        .fix = "load the batch norm's weights and statistics before folding it",
-        .signature = "folded",
-        .reference_step = norm_};
+    const mistake::FoldedNorm folded{weight_name(suspect_.reference, norm_, scales ? gain : shift), scales};
+    return Explanation{.cause = Cause::kWeights, .what = folded, .proof = proof, .reference_step = norm_};
   }
 
   // The channel with the least variance shows it best.
@@ -129,20 +113,12 @@ class Folding {
     }
     if (!best) return std::nullopt;
     const double solved = std::pow(at(gain_, *best) / at(factors, *best), 2) - at(variance_, *best);
-    const Value eps{.kind = ValueKind::kFloat,
-                    .real = std::strtod(fmt::format("{:.2g}", solved).c_str(), nullptr)};
+    const Value eps{.kind = ValueKind::kFloat, .real = to_digits(solved, 2)};
     const auto argument = static_cast<size_t>(&eps_ - norm_step().op->arguments.data());
-    const auto residual = suspect_.trial.reference_reproduces({.arguments = {{{norm_, argument}, eps}}});
-    if (!residual) return std::nullopt;
-    const std::string message =
-        fmt::format("eps is {} here and {} in the reference", to_string(eps), to_string(eps_));
-    return Explanation{"argument",
-                       message,
-                       reproduced("with eps=" + to_string(eps), *residual),
-                       "fold the batch norm with eps " + to_string(eps_),
-                       message,
-                       false,
-                       norm_};
+    const auto proof = suspect_.trial.reference_reproduces({.arguments = {{{norm_, argument}, eps}}});
+    if (!proof) return std::nullopt;
+    const mistake::Arguments arguments{{setting_of(norm_step(), argument, eps_, eps)}, true};
+    return Explanation{.cause = Cause::kArgument, .what = arguments, .proof = proof, .reference_step = norm_};
   }
 
   Suspect& suspect_;

@@ -1,9 +1,5 @@
 #include "analyzer/explain/grouping.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
-#include <ranges>
 #include <regex>
 
 #include "analyzer/graph/source_location.h"
@@ -12,8 +8,6 @@ namespace layerdiff {
 namespace {
 
 using Group = std::vector<const Occurrence*>;
-
-constexpr size_t kSpanListed = 8;
 
 std::string without_indices(const std::string& name) {
   static const std::regex kIndex(R"(\d+(?=\.)|\.\d+$)");
@@ -42,7 +36,7 @@ bool spares_no_block(const Pair& pair, const Group& group) {
            reference.trace.modules[call.module].type == place.type &&
            without_indices(reference.module_name(call.module)) == pattern;
   };
-  return group[0]->explanation.cause != "unknown" &&
+  return group[0]->explanation.cause != Cause::kUnknown &&
          std::ranges::all_of(modules,
                              [&](ModuleId module) {
                                return module == group[0]->blame.module ||
@@ -51,19 +45,41 @@ bool spares_no_block(const Pair& pair, const Group& group) {
          std::ranges::none_of(reference.calls, is_spared);
 }
 
+// An order in which the same mistake, in whatever layer, is equal.
+struct ByLikeness {
+  bool operator()(const Occurrence* a, const Occurrence* b) const {
+    const auto kind = [](const Occurrence* of) {
+      return std::tuple(of->is_warning, id_of(of->explanation.cause), of->explanation.what.index());
+    };
+    if (kind(a) != kind(b)) return kind(a) < kind(b);
+    const auto is_less = [&]<typename Mistake>(const Mistake& first) {
+      if constexpr (requires { first.likeness(); })
+        return first.likeness() < std::get<Mistake>(b->explanation.what).likeness();
+      return false;
+    };
+    return std::visit(is_less, a->explanation.what);
+  }
+};
+
+bool holds_weights_of(const Occurrence& layer, const Occurrence& other) {
+  const auto* wrong = std::get_if<mistake::Weights>(&layer.explanation.what);
+  return wrong != nullptr && std::ranges::any_of(wrong->weights, [&](const WeightRelation& weight) {
+           return weight.kind == WeightRelation::kMisplaced &&
+                  weight.other.starts_with(other.blame.place.module + ".");
+         });
+}
+
 bool is_one_mistake(const Pair& pair, const Group& group) {
   const size_t modules = modules_of(group).size();
-  const Explanation& first = group[0]->explanation;
-  if (first.spreads || modules >= kManyLayers) return true;
-  if (first.cause == "weights" && first.signature == "misplaced" && modules == 2) {
+  if (group[0]->explanation.spreads || modules >= kManyLayers) return true;
+  if (const auto* wrong = std::get_if<mistake::Weights>(&group[0]->explanation.what);
+      wrong != nullptr && wrong->likeness() == WeightRelation::kMisplaced && modules == 2) {
     // Two layers that hold each other's weights.
-    const auto names = [](const Occurrence* a, const Occurrence* b) {
-      return a->explanation.message.find("reference's " + b->blame.place.module + ".") != std::string::npos;
-    };
+
     const Occurrence* other = *std::ranges::find_if(group, [&](const Occurrence* occurrence) {
       return occurrence->blame.module != group[0]->blame.module;
     });
-    return names(group[0], other) && names(other, group[0]);
+    return holds_weights_of(*group[0], *other) && holds_weights_of(*other, *group[0]);
   }
   return spares_no_block(pair, group);
 }
@@ -71,19 +87,14 @@ bool is_one_mistake(const Pair& pair, const Group& group) {
 Finding to_finding(const Pair& pair, const Group& group) {
   const Occurrence& first = *group[0];
   const Explanation& explanation = first.explanation;
-  Finding finding{first.blame.place, "", explanation.cause, explanation.message, explanation.proof,
-                  explanation.fix};
+  Finding finding{first.blame.place, explanation};
   for (const Occurrence* occurrence : group) {
     add_once(finding.layers, occurrence->blame.place.module);
     add_once(finding.runs, occurrence->blame.place.run);
   }
   finding.link = first.link;
-  if (explanation.proof.empty() && !first.blame.span.empty()) {
-    std::vector<std::string> names;
-    for (const ModuleId module : first.blame.span | std::views::take(kSpanListed))
-      names.push_back(pair.reference.module_name(module));
-    finding.message += fmt::format("; the region spans {}{}", fmt::join(names, ", "),
-                                   first.blame.span.size() > kSpanListed ? " and more" : "");
+  if (!explanation.proof) {
+    for (const ModuleId module : first.blame.span) finding.span.push_back(pair.reference.module_name(module));
   }
   for (const StepId id : first.reference_steps)
     finding.reference_operators.push_back(pair.reference.steps[id].schema->name);
@@ -92,11 +103,14 @@ Finding to_finding(const Pair& pair, const Group& group) {
       finding.candidate_operators.push_back(pair.candidate.steps[id].schema->name);
   }
   const bool is_extra = first.reference_steps.empty() && !finding.candidate_operators.empty();
+  const Step* step = nullptr;
   if (is_extra || (first.blame.reference_step == kNone && first.blame.candidate_step != kNone)) {
-    finding.op = pair.candidate.steps[first.blame.candidate_step].schema->name;
+    step = &pair.candidate.steps[first.blame.candidate_step];
   } else if (first.blame.reference_step != kNone) {
-    finding.op = pair.reference.steps[first.blame.reference_step].schema->name;
+    step = &pair.reference.steps[first.blame.reference_step];
   }
+  finding.op = step != nullptr ? step->schema->name : "";
+  finding.is_collective = step != nullptr && step->is(Op::kCollective);
   finding.reference_source = source_location(pair.reference.trace, first.blame.reference_site);
   finding.candidate_source = source_location(pair.candidate.trace, first.blame.candidate_site);
   return finding;
@@ -104,24 +118,20 @@ Finding to_finding(const Pair& pair, const Group& group) {
 
 }  // namespace
 
-void add_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
-                  const std::set<std::string>& allowed_causes, Report& report) {
-  using Key = std::tuple<bool, std::string, std::string>;
-  std::map<Key, Group> by_pattern, alike;
+Findings group_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
+                        const std::set<Cause>& allowed) {
+  std::map<std::tuple<bool, Cause, std::string>, Group> by_pattern;
+  std::map<const Occurrence*, Group, ByLikeness> alike;
   for (const Occurrence& occurrence : occurrences)
     by_pattern[{occurrence.is_warning, occurrence.explanation.cause,
                 without_indices(occurrence.blame.place.module)}]
         .push_back(&occurrence);
   for (const auto& [key, group] : by_pattern) {
-    // One mistake in every block can be proved in other words where a block's regions are cut otherwise.
+    // One mistake in every block can be proved in another way where a block's regions are cut otherwise.
     const bool is_in_every_block = !group[0]->explanation.spreads && spares_no_block(pair, group) &&
                                    modules_of(group).size() >= kManyBlocks;
-    for (const Occurrence* occurrence : group) {
-      const Explanation& explanation = occurrence->explanation;
-      alike[{occurrence->is_warning, explanation.cause,
-             (is_in_every_block ? group[0]->explanation : explanation).signature}]
-          .push_back(occurrence);
-    }
+    for (const Occurrence* occurrence : group)
+      alike[is_in_every_block ? group[0] : occurrence].push_back(occurrence);
   }
   std::vector<Group> groups;
   for (auto& [key, group] : alike) {
@@ -134,10 +144,12 @@ void add_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
     for (auto& [module, members] : by_module) groups.push_back(std::move(members));
   }
   std::ranges::stable_sort(groups, {}, [](const Group& group) { return group[0]->order; });
+  Findings result;
   for (const Group& group : groups) {
-    const bool is_warning = group[0]->is_warning || allowed_causes.contains(group[0]->explanation.cause);
-    (is_warning ? report.warnings : report.findings).push_back(to_finding(pair, group));
+    const bool is_warning = group[0]->is_warning || allowed.contains(group[0]->explanation.cause);
+    (is_warning ? result.warnings : result.findings).push_back(to_finding(pair, group));
   }
+  return result;
 }
 
 }  // namespace layerdiff

@@ -14,7 +14,8 @@ struct Occurrence {
   std::optional<size_t> link;
 };
 
-void add_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
-                  const std::set<std::string>& allowed_causes, Report& report);
+// An allowed cause is a warning.
+Findings group_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
+                        const std::set<Cause>& allowed);
 
 }  // namespace layerdiff

@@ -1,20 +1,17 @@
 #include "analyzer/explain/input.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <numeric>
 #include <ranges>
-
-#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {
 
 // Where in an image the error lies.
-std::string locate_error(const Array& wanted, const Array& got) {
+mistake::InputValues::Kind locate_error(const Array& wanted, const Array& got) {
+  using enum mistake::InputValues::Kind;
   const Shape shape = squeezed(wanted.shape);
-  if (shape.size() < 2 || std::min(shape.back(), shape.end()[-2]) < kBorderParts) return {};
+  if (shape.size() < 2 || std::min(shape.back(), shape.end()[-2]) < kBorderParts) return kAnywhere;
   const int64_t width = shape.back(), height = shape.end()[-2];
   const auto a = doubles(wanted), b = doubles(got);
   double total = 0, at_border = 0;
@@ -30,10 +27,10 @@ std::string locate_error(const Array& wanted, const Array& got) {
       against_gradient.add(std::abs(a[i + 1] - a[i - 1]) + std::abs(a[i + width] - a[i - width]), error);
     }
   }
-  if (at_border > kMostOfError * total) return "; the error lies along the border, as from another padding";
+  if (at_border > kMostOfError * total) return kAtBorder;
   const bool at_edges = against_gradient.factor() > 0 && against_gradient.unexplained_squares() <
                                                              kNotAtEdges * against_gradient.total_squares();
-  return at_edges ? "; the error lies at the edges in the picture, as from another resize filter" : "";
+  return at_edges ? kAtEdges : kAnywhere;
 }
 
 // The offset at which `part` lies inside `whole`.
@@ -66,18 +63,11 @@ std::optional<Shape> find_inside(const Array& part, const Array& whole, double a
 
 std::optional<Explanation> wrong_input_shape(FaultyInput& input) {
   if (numel(input.wanted) == numel(input.got) && !input.suspect.trial.link.misshapen) return std::nullopt;
-  const std::string theirs = to_string(input.wanted.shape);
-  Explanation explanation{.cause = "input-shape",
-                          .message = fmt::format("the input is {} here and {} in the reference",
-                                                 to_string(input.got.shape), theirs),
-                          .proof = "the shapes differ, and neither input is a crop of the other",
-                          .fix = "resize, crop or pad the input to " + theirs + " as the reference does"};
-  if (const auto at = find_inside(input.got, input.wanted, input.allowed)) {
-    explanation.proof = "yours is a crop of the reference's, from " + to_string(*at);
-  } else if (const auto around = find_inside(input.wanted, input.got, input.allowed)) {
-    explanation.proof = "yours is the reference's with more around it, which starts at " + to_string(*around);
-  }
-  return explanation;
+  const auto crop = find_inside(input.got, input.wanted, input.allowed);
+  const auto start = crop ? crop : find_inside(input.wanted, input.got, input.allowed);
+  return Explanation{Cause::kInputShape,
+                     mistake::InputShape{input.wanted.shape, input.got.shape, start, crop.has_value()},
+                     Proof()};
 }
 
 std::optional<Explanation> exchanged_inputs(FaultyInput& input) {
@@ -93,12 +83,7 @@ std::optional<Explanation> exchanged_inputs(FaultyInput& input) {
     const auto values =
         self == inputs.end() || is_this_one(other) ? std::nullopt : readable_values(reference, other.node);
     if (!values || deviation(*values, input.got) > input.allowed) continue;
-    const auto [first, second] = std::minmax(self->name, other.name);
-    return Explanation{
-        .cause = "input-order",
-        .message = fmt::format("the inputs {} and {} are exchanged", first, second),
-        .proof = fmt::format("what your model gets as {} equals the reference's {}", self->name, other.name),
-        .fix = "pass the inputs in the order of the reference's signature"};
+    return Explanation{Cause::kInputOrder, mistake::InputOrder{self->name, other.name}, Proof()};
   }
   return std::nullopt;
 }
@@ -107,28 +92,22 @@ Explanation other_input_values(FaultyInput& input) {
   const Metrics metrics = measure(input.wanted, input.got);
   const int64_t changed =
       count_outside(input.wanted, input.got, {input.allowed * metrics.tally.all.max_reference, 0});
-  Explanation explanation{
-      .cause = "input-values",
-      .fix = "prepare the input as the reference does: the same resize filter, decoder or tokenizer"};
-  explanation.message = fmt::format(
-      "{} of {} input values differ; at {} yours is {:g} and the reference's {:g}", changed,
-      numel(input.wanted), to_string(metrics.worst_index), metrics.worst_candidate, metrics.worst_reference);
+  mistake::InputValues values{
+      input.is_integer ? mistake::InputValues::kAnywhere : locate_error(input.wanted, input.got),
+      {metrics.worst_index, metrics.worst_reference, metrics.worst_candidate},
+      {},
+      changed,
+      numel(input.wanted)};
   if (input.is_integer) {
     std::set<double> offsets;
     std::ranges::transform(doubles(input.got), doubles(input.wanted), std::inserter(offsets, offsets.end()),
                            std::minus<>());
     offsets.erase(0);
-    if (offsets.size() == 1 && changed > 1)
-      explanation.message += fmt::format("; each is off by {:+g}", *offsets.begin());
-  } else {
-    explanation.message += locate_error(input.wanted, input.got);
+    if (offsets.size() == 1 && changed > 1) values.offset = *offsets.begin();
   }
   // Unrelated values might have any cause, including one that the other hypotheses missed.
-  if (input.is_integer || metrics.cosine > kRelatedCosine) {
-    explanation.proof = fmt::format(
-        "the inputs differ by rel {:.1e}, which no rescaling or rearrangement explains", metrics.rel_l2);
-  }
-  return explanation;
+  if (!input.is_integer && metrics.cosine <= kRelatedCosine) return {Cause::kInputValues, values};
+  return {Cause::kInputValues, values, Proof{Proof::kObserved, metrics.rel_l2}};
 }
 
 std::optional<Explanation> input_fault(Suspect& suspect) {
@@ -156,7 +135,7 @@ std::optional<Explanation> input_fault(Suspect& suspect) {
   }
   if (!explanation) explanation = other_input_values(input);
   explanation->at_input = explanation->spreads = true;
-  explanation->signature = explanation->cause;
+
   return explanation;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
 

@@ -1,6 +1,5 @@
 // Mistakes with from_blob. Each is proved by running the candidate's own pre-processing on the bytes as they
 // were meant.
-#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -69,11 +68,7 @@ std::optional<Explanation> stale_memory(FaultyInput& input) {
   for (const NodeId leaf : input.suspect.trial.regions.candidate.leaves) {
     const auto wrapped = as_wrapped(candidate, leaf);
     if (!wrapped || !reproduces_reference(input, leaf, *wrapped, false)) continue;
-    return Explanation{
-        "stale-memory",
-        "the input comes from from_blob, does not own its memory, and that memory changed before it was read",
-        "what the buffer held when it was wrapped gives the reference's input",
-        "keep the buffer alive and unchanged until the model has run, or clone() the tensor at once"};
+    return Explanation{Cause::kStaleMemory, mistake::StaleMemory{}, Proof{Proof::kRepaired}};
   }
   return std::nullopt;
 }
@@ -87,12 +82,8 @@ std::optional<Explanation> wrong_input_dtype(FaultyInput& input) {
          {kFloat64, kUInt8, kFloat32, kInt32, kInt64, kFloat16, kBFloat16, kInt16, kUInt16, kInt8}) {
       const auto values = reinterpreted(candidate, leaf, real);
       if (!values || !reproduces_reference(input, leaf, *values, true)) continue;
-      const std::string_view name = info(real).name;
-      return Explanation{"input-dtype",
-                         fmt::format("the input's buffer holds {} values and is read as {}", name,
-                                     info(candidate.geometry(leaf).dtype).name),
-                         fmt::format("reading its bytes as {} gives the reference's input", name),
-                         fmt::format("pass {} to from_blob, and convert with to() afterwards", name)};
+      return Explanation{Cause::kInputDType, mistake::InputDType{real, candidate.geometry(leaf).dtype},
+                         Proof{Proof::kRepaired}};
     }
   }
   return std::nullopt;

@@ -1,12 +1,9 @@
 // Normalisation follows the mistake, so each channel is allowed a factor and an offset of its own.
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "analyzer/explain/input.h"
-#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {
@@ -30,7 +27,7 @@ std::vector<Channels> channel_choices(const Shape& shape) {
 
 struct Fit {
   std::map<std::pair<int64_t, int64_t>, LineFit> lines;  // by the candidate's channel and the reference's
-  double residual = 0;
+  Proof proof{Proof::kReproduced};
 };
 
 // `source` gives, for each of the candidate's elements, the position of the reference's that it came from.
@@ -48,9 +45,10 @@ std::optional<Fit> fit(const Array& wanted, const Array& got, std::span<const do
     total += line.total_squares();
     points += line.count();
   }
-  result.residual = std::sqrt(unexplained / total);
+  result.proof.residual = std::sqrt(unexplained / total);
   const bool is_determined = points >= kFewestPoints * std::ssize(result.lines) && total > 0;
-  return is_determined && result.residual <= kFitMargin * allowed ? std::optional(result) : std::nullopt;
+  return is_determined && result.proof.residual <= kFitMargin * allowed ? std::optional(result)
+                                                                        : std::nullopt;
 }
 
 Array positions(const Shape& shape) {
@@ -59,34 +57,17 @@ Array positions(const Shape& shape) {
   return array;
 }
 
-std::string describe_scale(const Fit& found, double allowed) {
-  std::vector<std::string> factors, offsets;
-  for (const auto& [channels, line] : found.lines) {
-    if (factors.size() > kMaxChannels) break;
-    factors.push_back(fmt::format("{:.4g}", line.factor()));
-    offsets.push_back(fmt::format(
-        "{:.4g}", std::abs(line.offset()) < allowed * std::abs(line.factor()) ? 0.0 : line.offset()));
-  }
-  if (found.lines.size() == 1) return fmt::format("times {} plus {}", factors[0], offsets[0]);
-  const char* more = found.lines.size() > factors.size() ? ", ..." : "";
-  return fmt::format("times ({}{}) plus ({}{}), channel by channel", fmt::join(factors, ", "), more,
-                     fmt::join(offsets, ", "), more);
-}
-
-std::string proof_of(const Fit& found) {
-  return fmt::format("transforming the reference's input in that way reproduces yours (rel {:.0e})",
-                     found.residual);
-}
-
 std::optional<Explanation> wrong_scale(const Array& wanted, const Array& got, double allowed) {
   for (const Channels channels : channel_choices(wanted.shape)) {
     const auto found = fit(wanted, got, doubles(positions(wanted.shape)), channels, channels, allowed);
     if (!found) continue;
-    const bool is_255 = std::abs(found->lines.begin()->second.factor() - 255) < 0.5;
-    return Explanation{"input-scale", "your input is the reference's " + describe_scale(*found, allowed),
-                       proof_of(*found),
-                       is_255 ? "divide by 255 before normalising"
-                              : "normalise with the reference's scale, mean and standard deviation"};
+    mistake::InputScale scale;
+    for (const auto& [pair, line] : found->lines) {
+      scale.factors.push_back(line.factor());
+      scale.offsets.push_back(std::abs(line.offset()) < allowed * std::abs(line.factor()) ? 0.0
+                                                                                          : line.offset());
+    }
+    return Explanation{Cause::kInputScale, scale, found->proof};
   }
   return std::nullopt;
 }
@@ -101,15 +82,7 @@ std::optional<Explanation> wrong_channel_order(const Array& wanted, const Array&
         position += static_cast<double>((static_cast<int64_t>(order[channel]) - channel) * channels.stride);
       }
       const auto found = fit(wanted, got, doubles(source), channels, channels, allowed);
-      if (!found) continue;
-      const bool is_bgr = order == std::vector<size_t>{2, 1, 0};
-      return Explanation{"input-channel-order",
-                         is_bgr ? "channels 0 and 2 of the input are exchanged: BGR for RGB"
-                                : fmt::format("your input has the reference's channels in the order {}",
-                                              fmt::join(order, ", ")),
-                         proof_of(*found),
-                         is_bgr ? "convert BGR to RGB before normalising (cv::cvtColor, or flip the channels)"
-                                : "put the channels in the reference's order"};
+      if (found) return Explanation{Cause::kInputChannelOrder, mistake::InputChannels{order}, found->proof};
     }
   }
   return std::nullopt;
@@ -126,27 +99,17 @@ std::optional<Explanation> wrong_input_layout(const Array& wanted, const Array& 
       stored.push_back(theirs[order[dim]]);
       if (mine.size() == order.size()) declared.push_back(mine[order[dim]]);
     }
-    std::vector<std::pair<Array, std::string>> readings{
-        {permuted(positions(theirs), order),
-         std::ranges::is_sorted(order)
-             ? "give it the shape " + to_string(wanted.shape) + ": width and height are exchanged"
-             : fmt::format("reshape it to {}, then permute({})", to_string(stored),
-                           fmt::join(inverse, ","))}};
-    if (!declared.empty()) {
-      readings.emplace_back(
-          permuted(positions(declared), inverse),
-          fmt::format("permute({}), then reshape it to {}", fmt::join(order, ","), to_string(theirs)));
-    }
+    std::vector<std::pair<Array, Rearrangement>> readings{
+        {permuted(positions(theirs), order), {stored, inverse, true}}};
+    if (!declared.empty()) readings.push_back({permuted(positions(declared), inverse), {theirs, order}});
     for (const auto& [source, repair] : readings) {
       for (const Channels their_channels : channel_choices(theirs)) {
         for (const Channels my_channels : channel_choices(mine)) {
           if (their_channels.count != my_channels.count || my_channels.count > kMaxChannels) continue;
           const auto found = fit(wanted, got, doubles(source), their_channels, my_channels, allowed);
           if (!found) continue;
-          return Explanation{"input-layout",
-                             fmt::format("your {} input holds the reference's {} in another layout",
-                                         to_string(got.shape), to_string(wanted.shape)),
-                             proof_of(*found), "before normalising, " + repair};
+          return Explanation{Cause::kInputLayout, mistake::InputLayout{wanted.shape, got.shape, repair},
+                             found->proof};
         }
       }
     }

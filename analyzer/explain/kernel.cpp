@@ -1,6 +1,4 @@
-#include <fmt/format.h>
-
-#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
 
@@ -20,19 +18,9 @@ std::optional<Explanation> kernel_fault(Suspect& suspect) {
     break;
   }
   const Step& step = suspect.candidate.steps[culprit];
-  return Explanation{
-      .cause = "kernel",
-      .message = fmt::format("{} has the reference's arguments and weights, and computes another result",
-                             short_name(step)),
-      .proof = fmt::format(
-          "replayed in float64 on your inputs the two sides agree, and your result is off by rel {:.1e}",
-          deviation(*trial.said(), *trial.recorded())),
-      .fix =
-          "try another kernel: turn off the fuser, cuDNN or oneDNN, or use the reference's LibTorch version",
-      .signature = step.kind->family,
-      .spreads = true,
-      .reference_step = trial.alignment.matching.reference_of(culprit),
-      .candidate_step = culprit};
+  const Proof proof{Proof::kObserved, deviation(*trial.said(), *trial.recorded())};
+  return Explanation{Cause::kKernel, mistake::Kernel{short_name(step), step.kind->family}, proof,
+                     true,           trial.alignment.matching.reference_of(culprit),       culprit};
 }
 
 }  // namespace layerdiff

@@ -1,29 +1,19 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <numeric>
 
-#include "analyzer/explain/explanation.h"
-#include "analyzer/tensor/relation.h"
+#include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
 namespace {
 
-Explanation describe_layout(Suspect& suspect, const Array& wanted, const Array& got, double allowed,
-                            std::string proof) {
-  Trial& trial = suspect.trial;
-  Explanation explanation{.cause = "layout", .proof = std::move(proof), .signature = "rearranged"};
-  explanation.message = describe_rearrangement(wanted, got, allowed)
-                            .value_or(fmt::format("your {} holds the reference's values in another order",
-                                                  to_string(got.shape)));
-  explanation.fix = "use the reference's permute or transpose there: view and reshape never move elements";
+mistake::Rearranged rearranged(Suspect& suspect, const Array& wanted, const Array& got, double allowed) {
+  const Trial& trial = suspect.trial;
+  mistake::Rearranged result{got.shape, find_rearrangement(wanted, got, allowed)};
   if (trial.reference_steps.size() == 1 && trial.candidate_steps.size() == 1 && trial.has_unmatched_steps()) {
-    const std::string theirs = list_steps(suspect.reference, trial.reference_steps);
-    explanation.message += fmt::format(": it runs {} where the reference runs {}",
-                                       list_steps(suspect.candidate, trial.candidate_steps), theirs);
-    explanation.fix = "use " + theirs;
+    result.operators = {short_name(suspect.reference.steps[trial.reference_steps[0]]),
+                        short_name(suspect.candidate.steps[trial.candidate_steps[0]])};
   }
-  return explanation;
+  return result;
 }
 
 // The same values in some order, once a factor is taken out: queries may be scaled before or after the
@@ -74,15 +64,11 @@ std::optional<Explanation> rearranged_operands(Suspect& suspect) {
         if (!example) example = {*wanted, *arranged};
       }
     }
-    if (const auto residual = example ? trial.reference_reproduces(changes) : std::nullopt;
-        residual && example) {
-      Explanation explanation = describe_layout(suspect, example->first, example->second, kSameReplayed,
-                                                reproduced("with its inputs in your order", *residual));
-      explanation.message =
-          fmt::format("at the input of {}, {}", short_name(suspect.reference.steps[id]), explanation.message);
-      explanation.reference_step = id;
-      return explanation;
-    }
+    const auto proof = example ? trial.reference_reproduces(changes) : std::nullopt;
+    if (!proof || !example) continue;
+    mistake::Rearranged operand = rearranged(suspect, example->first, example->second, kSameReplayed);
+    operand.reader = short_name(suspect.reference.steps[id]);
+    return Explanation{.cause = Cause::kLayout, .what = operand, .proof = proof, .reference_step = id};
   }
   return std::nullopt;
 }
@@ -97,9 +83,8 @@ std::optional<Explanation> wrong_layout(Suspect& suspect) {
   const double allowed =
       std::min(trial.allowance(), kSortedShare * trial.deviation_between(*trial.wanted(), *trial.got()));
   if (residual >= allowed) return rearranged_operands(suspect);
-  return describe_layout(
-      suspect, *trial.wanted(), *trial.got(), trial.allowance(),
-      fmt::format("on your inputs both sides give the same values once sorted (rel {:.0e})", residual));
+  return Explanation{Cause::kLayout, rearranged(suspect, *trial.wanted(), *trial.got(), trial.allowance()),
+                     Proof{Proof::kObserved, residual}};
 }
 
 // The same step on the same values, where a missing dimension makes it work along another axis.
@@ -121,19 +106,13 @@ std::optional<Explanation> missing_batch_dimension(Suspect& suspect) {
         changes.values[wanted->node] = reshaped(*values, shape);
     }
   }
-  const auto residual = changes.values.empty() ? std::nullopt : trial.reference_reproduces(changes);
-  if (!residual) return std::nullopt;
-  const std::string theirs = to_string(suspect.reference.geometry(input->reference).shape);
+  const auto proof = changes.values.empty() ? std::nullopt : trial.reference_reproduces(changes);
+  if (!proof) return std::nullopt;
+  const mistake::InputRank rank{suspect.reference.geometry(input->reference).shape,
+                                suspect.candidate.geometry(input->candidate).shape,
+                                names_of(suspect.reference, trial.reference_steps)};
   return Explanation{
-      .cause = "input-shape",
-      .message = fmt::format("the input is {} here and {} in the reference, which changes what {} does",
-                             to_string(suspect.candidate.geometry(input->candidate).shape), theirs,
-                             list_steps(suspect.reference, trial.reference_steps)),
-      .proof = reproduced("on tensors of your shape", *residual),
-      .fix = "give the input the shape " + theirs + ", as with unsqueeze(0)",
-      .signature = "rank",
-      .spreads = true,
-      .at_input = true};
+      .cause = Cause::kInputShape, .what = rank, .proof = proof, .spreads = true, .at_input = true};
 }
 
 }  // namespace layerdiff

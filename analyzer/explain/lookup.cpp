@@ -1,11 +1,9 @@
 // The candidate takes other rows out of a table: other tokens, or other positions.
-#include <fmt/format.h>
 
 #include <algorithm>
 
 #include "analyzer/contract/generation.h"
-#include "analyzer/explain/explanation.h"
-#include "analyzer/tensor/relation.h"
+#include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
 namespace {
@@ -28,26 +26,15 @@ std::optional<Array> find_rows(const Array& table, const Array& rows, const Shap
   return indices;
 }
 
-Explanation other_tokens(const Suspect& suspect, const Array& wanted, const Array& got, std::string proof) {
+Explanation other_tokens(const Suspect& suspect, const Array& wanted, const Array& got, Proof proof) {
   const Metrics metrics = measure(wanted, got);
   const auto offset = numel(wanted) > 1 ? constant_offset(wanted, got) : std::nullopt;
   const bool is_generated = suspect.trial.alignment.run_pairs[suspect.trial.link.run_pair].forks;
-  return {
-      .cause = "input-values",
-      .message =
-          is_generated
-              ? fmt::format("your program goes on with token {:g}, and the reference with {:g}",
-                            metrics.worst_candidate, metrics.worst_reference)
-              : fmt::format("the token at {} is {:g} here and {:g} in the reference{}",
-                            to_string(metrics.worst_index), metrics.worst_candidate, metrics.worst_reference,
-                            offset ? fmt::format("; each is off by {:+g}", *offset) : ""),
-      .proof = std::move(proof),
-      .fix = is_generated
-                 ? "choose the next token as the reference does: the same position, penalties and sampling"
-                 : "use the reference's tokenizer",
-      .signature = "input-values",
-      .spreads = true,
-      .at_input = true};
+  const mistake::InputValues tokens{
+      is_generated ? mistake::InputValues::kNextToken : mistake::InputValues::kToken,
+      {metrics.worst_index, metrics.worst_reference, metrics.worst_candidate},
+      offset};
+  return {.cause = Cause::kInputValues, .what = tokens, .proof = proof, .spreads = true, .at_input = true};
 }
 
 }  // namespace
@@ -58,8 +45,7 @@ std::optional<Explanation> wrong_token(Suspect& suspect) {
   if (trial.wanted() == nullptr || trial.got() == nullptr || !comparable(*trial.wanted(), *trial.got()))
     return std::nullopt;
   if (run_pair.forks && !is_inexact(trial.wanted()->dtype))
-    return other_tokens(suspect, *trial.wanted(), *trial.got(),
-                        "the steps before agree, and the tokens do not");
+    return other_tokens(suspect, *trial.wanted(), *trial.got(), Proof());
 
   const StepId id = suspect.reference.origin(trial.link.reference);
   if (id == kNone || !suspect.candidate.is_stored(trial.link.candidate) ||
@@ -71,14 +57,14 @@ std::optional<Explanation> wrong_token(Suspect& suspect) {
   const auto table = trial.reference_value(step.operands[0].node), wanted = trial.reference_value(node);
   const auto got =
       table && wanted && numel(*table) > 0 ? find_rows(*table, *trial.got(), wanted->shape) : std::nullopt;
-  const auto residual = got ? trial.reference_reproduces({.values = {{node, *got}}}) : std::nullopt;
-  if (!residual || !wanted || !got) return std::nullopt;
+  const auto proof = got ? trial.reference_reproduces({.values = {{node, *got}}}) : std::nullopt;
+  if (!proof || !wanted || !got) return std::nullopt;
   if (id == token_lookup(suspect.reference, *run_pair.run))
-    return other_tokens(suspect, *wanted, *got, reproduced("with your tokens", *residual));
+    return other_tokens(suspect, *wanted, *got, *proof);
   const double first = doubles(to_doubles(*wanted))[0];
   const auto offset = constant_offset(*wanted, *got);
   if (!offset) return std::nullopt;
-  return shifted_positions(first, *offset, reproduced("with your positions", *residual));
+  return shifted_positions(first, *offset, *proof);
 }
 
 }  // namespace layerdiff

@@ -1,9 +1,6 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "analyzer/explain/explanation.h"
-#include "common/one_of.h"
+#include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
 namespace {
@@ -48,10 +45,8 @@ std::optional<Birth> birth(const Program& program, const std::vector<StepId>& st
   return !inf || (nan && nan->step < inf->step) ? nan : inf;
 }
 
-std::string describe(const Program& program, const Birth& found, bool mine) {
-  return fmt::format("{} makes the first {} in {}, at {}", short_name(program.steps[found.step]),
-                     std::isnan(found.value) ? "NaN" : "Inf", mine ? "your program" : "the reference",
-                     to_string(found.index));
+mistake::NonFinite describe(const Program& program, const Birth& found, Side side, int64_t count = 0) {
+  return {short_name(program.steps[found.step]), side, std::isnan(found.value), found.index, count};
 }
 
 }  // namespace
@@ -59,7 +54,7 @@ std::string describe(const Program& program, const Birth& found, bool mine) {
 Explanation with_non_finite_sequel(Suspect& suspect, Explanation explanation) {
   const Program& candidate = suspect.candidate;
   const StepId origin = candidate.origin(suspect.trial.link.candidate);
-  if (origin == kNone || !is_one_of(explanation.cause, {"argument", "operator"}) ||
+  if (origin == kNone || (explanation.cause != Cause::kArgument && explanation.cause != Cause::kOperator) ||
       suspect.trial.recorded() == nullptr)
     return explanation;
   const auto is_in_same_stretch = [&](StepId id) {
@@ -76,8 +71,8 @@ Explanation with_non_finite_sequel(Suspect& suspect, Explanation explanation) {
                   [](double value) { return !std::isfinite(value); })) {
     return explanation;
   }
-  explanation.cause = "non-finite";
-  explanation.message = describe(candidate, *found, true) + ", because " + explanation.message;
+  explanation.cause = Cause::kNonFinite;
+  explanation.sequel = describe(candidate, *found, Side::kCandidate);
   return explanation;
 }
 
@@ -88,20 +83,17 @@ std::optional<Explanation> non_finite(Suspect& suspect) {
     return std::nullopt;
   const Tally tally = measure(*reference, *trial.recorded()).tally;
   if (tally.non_finite_mismatches == 0) return std::nullopt;
-  const bool mine = tally.candidate_nan + tally.candidate_inf >= tally.reference_nan + tally.reference_inf;
-  const Program& program = mine ? suspect.candidate : suspect.reference;
-  const Region& region = mine ? trial.regions.candidate : trial.regions.reference;
+  const bool in_candidate =
+      tally.candidate_nan + tally.candidate_inf >= tally.reference_nan + tally.reference_inf;
+  const Program& program = in_candidate ? suspect.candidate : suspect.reference;
+  const Region& region = in_candidate ? trial.regions.candidate : trial.regions.reference;
 
   const auto found = birth(program, region.steps);
   if (!found) return std::nullopt;
-  const std::string name = short_name(program.steps[found->step]);
-  Explanation explanation{.cause = "non-finite", .signature = name};
-  (mine ? explanation.candidate_step : explanation.reference_step) = found->step;
-  explanation.message = describe(program, *found, mine);
-  explanation.proof =
-      fmt::format("its inputs hold none, and {} elements are then not finite on that side only",
-                  tally.non_finite_mismatches);
-  explanation.fix = "look there for a division by zero, an overflow, or 0 times infinity";
+  const Side side = in_candidate ? Side::kCandidate : Side::kReference;
+  Explanation explanation{Cause::kNonFinite, describe(program, *found, side, tally.non_finite_mismatches),
+                          Proof()};
+  (in_candidate ? explanation.candidate_step : explanation.reference_step) = found->step;
   return explanation;
 }
 

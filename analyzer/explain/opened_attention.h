@@ -1,7 +1,7 @@
 // Attention in its steps, whether a program runs it as one operator or writes it out.
 #pragma once
 
-#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
 

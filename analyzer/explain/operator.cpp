@@ -1,9 +1,7 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <ranges>
 
-#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/hypotheses.h"
 #include "analyzer/judge/recipe.h"
 
 namespace layerdiff {
@@ -19,11 +17,11 @@ std::vector<NodeId> bypasses(const Program& program, const Step& step) {
   return nodes;
 }
 
-std::string with_constant(const Program& program, const Step& step) {
+std::string constant_of(const Program& program, const Step& step) {
   const Value* other = step.argument(Arg::kOther);
   const Value value =
       other == nullptr ? Value() : plain_value(program, step, other - step.op->arguments.data());
-  return short_name(step) + (as_number(value) ? "(" + to_string(value) + ")" : "");
+  return as_number(value) ? to_string(value) : "";
 }
 
 // A mask, say, that the reference passes and the candidate does not.
@@ -32,23 +30,19 @@ std::optional<Explanation> unused_operand(Suspect& suspect) {
   for (const StepId id : trial.reference_steps) {
     const Step& step = suspect.reference.steps[id];
     for (const Operand& operand : step.operands) {
-      const std::string& name = step.argument_name(operand);
       if (!step.has_role(operand.argument, Arg::kMask) || step.is(Op::kNeedsMask)) continue;
-      const auto residual = trial.reference_reproduces({.arguments = {{{id, operand.argument}, Value()}}});
-      if (!residual) continue;
-      const std::string message =
-          fmt::format("the reference gives {} an {}, and your program applies none", short_name(step), name);
+      const auto proof = trial.reference_reproduces({.arguments = {{{id, operand.argument}, Value()}}});
+      if (!proof) continue;
+
       const StepId maker = suspect.reference.origin(operand.node);
       const bool is_made_in_run =
           maker != kNone && suspect.reference.steps[maker].scope().run == step.scope().run;
       const bool is_never_made =
           trial.alignment.matching.candidate_of(maker) == kNone && trial.has_unmatched_steps();
       return Explanation{
-          .cause = "operator",
-          .message = message,
-          .proof = reproduced("without it", *residual),
-          .fix = "apply the mask; if the model is traced, trace it with an input that needs one",
-          .signature = message,
+          .cause = Cause::kOperator,
+          .what = mistake::UnusedMask{short_name(step), step.argument_name(operand)},
+          .proof = proof,
           .reference_step =
               is_made_in_run && is_never_made && trial.candidate_steps.size() == 1 ? maker : id};
     }
@@ -65,17 +59,11 @@ std::optional<Explanation> wrong_wiring(Suspect& suspect) {
     return std::nullopt;
   const auto place = [&](StepId id) {
     const Step& step = suspect.reference.steps[id];
-    const std::string& module = suspect.reference.module_name(step.scope().module);
-    return module.empty() ? short_name(step) : fmt::format("{} in {}", short_name(step), module);
+    return std::pair(short_name(step), suspect.reference.module_name(step.scope().module));
   };
-  return Explanation{.cause = "operator",
-                     .message = fmt::format("{} reads the result of {} here, and that of {} in the reference",
-                                            short_name(suspect.reference.steps[trial.link.reference_reader]),
-                                            place(used), place(meant)),
-                     .proof = "the dataflow shows it, and the two tensors differ",
-                     .fix = "pass it the result of " + place(meant),
-                     .signature = "wiring",
-                     .reference_step = trial.link.reference_reader};
+  const StepId reader = trial.link.reference_reader;
+  const mistake::Wiring wiring{short_name(suspect.reference.steps[reader]), place(used), place(meant)};
+  return Explanation{.cause = Cause::kOperator, .what = wiring, .proof = Proof(), .reference_step = reader};
 }
 
 }  // namespace
@@ -90,16 +78,11 @@ std::optional<Explanation> missing_or_extra_step(Suspect& suspect) {
       const Step& step = program.steps[id];
       for (const NodeId bypass : bypasses(program, step)) {
         const Changes changes{.skipped = {{id, bypass}}};
-        const auto residual =
-            missing ? trial.reference_reproduces(changes) : trial.candidate_repaired(changes);
-        if (!residual) continue;
-        const std::string name = with_constant(program, step);
-        Explanation explanation{.cause = "operator"};
-        explanation.signature = explanation.message =
-            missing ? fmt::format("the reference runs {} here, and your program does not", name)
-                    : fmt::format("your program runs {} here, and the reference does not", name);
-        explanation.proof = missing ? reproduced("without it", *residual) : repaired("without it", *residual);
-        explanation.fix = (missing ? "add the " : "remove the ") + name;
+        const auto proof = missing ? trial.reference_reproduces(changes) : trial.candidate_repaired(changes);
+        if (!proof) continue;
+        Explanation explanation{Cause::kOperator,
+                                mistake::LoneStep{short_name(step), constant_of(program, step), missing},
+                                proof};
         (missing ? explanation.reference_step : explanation.candidate_step) = id;
         return explanation;
       }
@@ -112,8 +95,7 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
   Trial& trial = suspect.trial;
   const std::vector<StepId>&theirs = trial.reference_steps, &mine = trial.candidate_steps;
   if (theirs.empty() && mine.empty()) return wrong_wiring(suspect);
-  const std::string their_names = list_steps(suspect.reference, theirs),
-                    my_names = list_steps(suspect.candidate, mine);
+  const mistake::OtherSteps steps{names_of(suspect.reference, theirs), names_of(suspect.candidate, mine)};
   const size_t limit = trial.link.role == LinkRole::kAfterwards ? kShortPostProcessing : kShortRegion;
   // One operator against a function that the other side writes out, such as an activation.
   const auto is_one_function = [](const Program& program, const std::vector<StepId>& steps) {
@@ -128,7 +110,7 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
        is_one_function(suspect.reference, theirs) && is_one_function(suspect.candidate, mine));
   // With no step and no link behind it, the candidate's value came from code that the hook cannot see.
   const bool is_opaque = mine.empty() && trial.regions.candidate.frontier.empty();
-  if (their_names == my_names || !is_short || is_opaque || trial.said() == nullptr ||
+  if (steps.reference == steps.candidate || !is_short || is_opaque || trial.said() == nullptr ||
       trial.recorded() == nullptr || trial.wanted() == nullptr) {
     return std::nullopt;
   }
@@ -141,17 +123,9 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
       })) {
     return std::nullopt;
   }
-  const double residual = deviation(*trial.said(), *trial.recorded());
-  if (residual > trial.rounding_allowance()) return std::nullopt;
-  const std::string message =
-      fmt::format("your program runs {} where the reference runs {}", my_names, their_names);
-  return Explanation{
-      .cause = "operator",
-      .message = message,
-      .proof = fmt::format(
-          "replaying your steps in place of the reference's reproduces your values (rel {:.0e})", residual),
-      .fix = theirs.empty() ? "remove them" : "run " + their_names + " there",
-      .signature = message};
+  const double rounding = deviation(*trial.said(), *trial.recorded());
+  if (rounding > trial.rounding_allowance()) return std::nullopt;
+  return Explanation{Cause::kOperator, steps, Proof{Proof::kObserved, rounding}};
 }
 
 }  // namespace layerdiff

@@ -1,10 +1,7 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/hypotheses.h"
 #include "analyzer/judge/recipe.h"
-#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {
@@ -18,8 +15,7 @@ std::optional<Explanation> shifted_indices(Suspect& suspect) {
     return std::nullopt;
   const auto offset = constant_offset(*trial.wanted(), *trial.got());
   if (!offset) return std::nullopt;
-  return shifted_positions(doubles(to_doubles(*trial.wanted()))[0], *offset,
-                           fmt::format("every one of your indices is the reference's {:+g}", *offset));
+  return shifted_positions(doubles(to_doubles(*trial.wanted()))[0], *offset, Proof());
 }
 
 // The same table or tensor, sliced from another place.
@@ -40,33 +36,23 @@ std::optional<Explanation> shifted_slice(Suspect& suspect, NodeId wanted, NodeId
     if (!values || holder.misshapen || !covers(whole, moved.geometry)) return std::nullopt;
     values = project(*values, whole, moved.geometry);
   }
-  const auto residual =
+  const auto proof =
       values ? trial.reference_reproduces({.values = {{wanted, widened(*values)}}}) : std::nullopt;
-  if (!residual) return std::nullopt;
+  if (!proof) return std::nullopt;
 
   int64_t row = 1;
   for (const int64_t stride : moved.geometry.strides) {
     if (stride > row && shift % stride == 0 && stride <= moved.geometry.shape.back()) row = stride;
   }
-  const std::string distance = fmt::format("{:+} {}", shift / row, row > 1 ? "rows" : "elements");
-  return Explanation{
-      .cause = "argument",
-      .message = fmt::format("a slice starts at an offset of {} from the reference's", distance),
-      .proof = reproduced("with that slice", *residual),
-      .fix = "correct the index or the position offset of that slice",
-      .signature = "slice offset",
-      .reference_step = reader};
+  return Explanation{Cause::kArgument, mistake::ShiftedSlice{shift / row, row > 1}, proof, false, reader};
 }
 
 }  // namespace
 
-Explanation shifted_positions(double first, double offset, std::string proof) {
-  return {.cause = "argument",
-          .message =
-              fmt::format("positions start at {:g} here and at {:g} in the reference", first + offset, first),
-          .proof = std::move(proof),
-          .fix = fmt::format("start the positions at {:g}", first),
-          .signature = "position offset",
+Explanation shifted_positions(double first, double offset, Proof proof) {
+  return {.cause = Cause::kArgument,
+          .what = mistake::ShiftedPositions{first, offset},
+          .proof = proof,
           .spreads = true};
 }
 

@@ -1,9 +1,6 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "analyzer/explain/explanation.h"
-#include "recorder/error.h"
+#include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
 namespace {
@@ -72,20 +69,20 @@ std::optional<Rotary> find_rotary(const Suspect& suspect) {
   return rotary;
 }
 
-std::optional<double> reproduces_with(Suspect& suspect, const Rotary& rotary, NodeId node,
-                                      const auto& change) {
+std::optional<Proof> reproduces_with(Suspect& suspect, const Rotary& rotary, NodeId node,
+                                     const auto& change) {
   const Program& program = suspect.reference;
   const Replay replay{program, rotary.steps, suspect.trial.engine(),
                       [&](NodeId in) { return widened(program.values(in)); }};
   Changes inputs, tables;
   StepResults results;
-  try {
-    const Array recorded = to_doubles(program.values(node));
-    const Array& changed = inputs.values[node] = make_array(recorded.dtype, recorded.shape);
-    std::ranges::transform(doubles(recorded), doubles(changed).begin(), change);
-    for (const NodeId table : rotary.tables) tables.values[table] = replay.run(table, inputs, results);
-  } catch (const Error&) {
-    return std::nullopt;  // the hypothesis cannot be put to the test
+  const Array recorded = to_doubles(program.values(node));
+  const Array& changed = inputs.values[node] = make_array(recorded.dtype, recorded.shape);
+  std::ranges::transform(doubles(recorded), doubles(changed).begin(), change);
+  for (const NodeId table : rotary.tables) {
+    const auto outcome = replay.run(table, inputs, results);
+    if (!std::holds_alternative<Array>(outcome)) return std::nullopt;
+    tables.values[table] = std::get<Array>(outcome);
   }
   return suspect.trial.reference_reproduces(tables);
 }
@@ -103,21 +100,14 @@ std::optional<Explanation> wrong_positions(Suspect& suspect, const Rotary& rotar
   if (!recorded || numel(*recorded) == 0) return std::nullopt;
   const double first = doubles(to_doubles(*recorded))[0];
   for (const double offset : std::set{-1.0, 1.0, -first, 1 - first, first, 2.0, -2.0}) {
-    const auto residual = offset == 0 ? std::nullopt
-                                      : reproduces_with(suspect, rotary, rotary.positions,
-                                                        [&](double at) { return at + offset; });
-    if (residual)
-      return located(suspect, rotary,
-                     shifted_positions(first, offset, reproduced("with your positions", *residual)));
+    const auto proof = offset == 0 ? std::nullopt
+                                   : reproduces_with(suspect, rotary, rotary.positions,
+                                                     [&](double at) { return at + offset; });
+    if (proof) return located(suspect, rotary, shifted_positions(first, offset, *proof));
   }
-  const auto residual = reproduces_with(suspect, rotary, rotary.positions, [](double) { return 0.0; });
-  if (!residual) return std::nullopt;
-  return Explanation{
-      .cause = "operator",
-      .message = "the reference rotates its queries and keys by their positions, and your program does not",
-      .proof = reproduced("without the rotation", *residual),
-      .fix = "apply the rotary embedding",
-      .signature = "no rotation"};
+  const auto proof = reproduces_with(suspect, rotary, rotary.positions, [](double) { return 0.0; });
+  if (!proof) return std::nullopt;
+  return Explanation{Cause::kOperator, mistake::NoRotation{}, proof};
 }
 
 // The slowest frequency is base^(2/d - 1), and the sine of its first angle is a table's smallest entry.
@@ -131,8 +121,7 @@ std::set<double> bases_suggested(Suspect& suspect, double exponent, double posit
     for (const double entry : doubles(numbers))
       smallest = entry != 0 ? std::min(smallest, std::abs(entry)) : smallest;
     const double base = std::pow(std::asin(smallest) / position, 1 / exponent);
-    if (base > 2 && base < kLargestBase && bases.size() < kMaxBases)
-      bases.insert(std::stod(fmt::format("{:.4g}", base)));
+    if (base > 2 && base < kLargestBase && bases.size() < kMaxBases) bases.insert(to_digits(base, 4));
   };
   if (suspect.trial.candidate_steps.empty()) suggest(suspect.trial.link.candidate);
   for (const StepId id : suspect.trial.candidate_steps) {
@@ -155,15 +144,10 @@ std::optional<Explanation> wrong_base(Suspect& suspect, const Rotary& rotary) {
   const double base = std::pow(std::ranges::min(doubles(to_doubles(*frequencies))), 1 / exponent);
   for (const double mine :
        bases_suggested(suspect, exponent, std::max(doubles(to_doubles(*positions))[0], 1.0))) {
-    const auto residual = reproduces_with(suspect, rotary, rotary.frequencies, [&](double frequency) {
+    const auto proof = reproduces_with(suspect, rotary, rotary.frequencies, [&](double frequency) {
       return std::pow(frequency, std::log(mine) / std::log(base));
     });
-    if (!residual) continue;
-    const std::string message =
-        fmt::format("the rotary base is {:.6g} here and {:.6g} in the reference", mine, base);
-    return located(suspect, rotary,
-                   {"argument", message, reproduced(fmt::format("with the base {:.6g}", mine), *residual),
-                    fmt::format("set the rotary base (theta) to {:.6g}", base), message});
+    if (proof) return located(suspect, rotary, {Cause::kArgument, mistake::RotaryBase{base, mine}, proof});
   }
   return std::nullopt;
 }
@@ -178,16 +162,9 @@ std::optional<Explanation> wrong_pairing(Suspect& suspect, const Rotary& rotary)
     const Array pairs = reshaped(*values, {numel(*values) / channels, channels / 2, 2});
     changes.values[node] = reshaped(permuted(pairs, std::array<size_t, 3>{0, 2, 1}), values->shape);
   }
-  const auto residual = changes.values.empty() ? std::nullopt : suspect.trial.reference_reproduces(changes);
-  if (!residual) return std::nullopt;
-  return Explanation{
-      .cause = "layout",
-      .message =
-          "your rotary embedding pairs each channel with its neighbour, and the reference's with the one "
-          "half a head away",
-      .proof = reproduced("with your pairs", *residual),
-      .fix = "rotate the two halves of each head, or interleave the rows of the query and key weights",
-      .signature = "rotary pairs"};
+  const auto proof = changes.values.empty() ? std::nullopt : suspect.trial.reference_reproduces(changes);
+  if (!proof) return std::nullopt;
+  return Explanation{Cause::kLayout, mistake::RotaryPairs{}, proof};
 }
 
 }  // namespace

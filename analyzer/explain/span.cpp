@@ -1,18 +1,13 @@
 // Mistakes that concern a stretch of steps and not one.
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <ranges>
 
-#include "analyzer/explain/explanation.h"
-#include "analyzer/explain/weight_relation.h"
+#include "analyzer/explain/hypotheses.h"
 #include "analyzer/weights/weight_index.h"
 
 namespace layerdiff {
 namespace {
-
-constexpr size_t kWeightsNamed = 3;
 
 // The step, and the activations before it in the region.
 std::vector<StepId> with_ancestors(const Suspect& suspect, StepId id) {
@@ -49,17 +44,14 @@ bool is_same_line(const Program& program, StepId a, StepId b) {
   return place(a) == place(b);
 }
 
-std::string unread_weights(Suspect& suspect, const std::vector<StepId>& steps) {
-  std::vector<std::string> names;
+std::vector<WeightName> unread_weights(Suspect& suspect, const std::vector<StepId>& steps) {
+  std::vector<WeightName> names;
   for (const StepId id : steps) {
     const NodeId weight = main_weight(suspect.reference, suspect.reference.steps[id]);
     if (weight != kNone && count_readers(suspect, weight) == 0)
       names.push_back(weight_name(suspect.reference, id, weight));
   }
-  if (names.empty()) return {};
-  return fmt::format(
-      "; it never reads {}{}", fmt::join(names | std::views::take(kWeightsNamed), ", "),
-      names.size() > kWeightsNamed ? fmt::format(" and {} more", names.size() - kWeightsNamed) : "");
+  return names;
 }
 
 }  // namespace
@@ -112,19 +104,13 @@ std::optional<Explanation> missing_span(Suspect& suspect) {
     }
     Changes all = cached;
     all.values.insert(*own);
-    auto residual = trial.reference_reproduces(all);
-    const bool only_cached = !residual && !cached.values.empty();
-    if (only_cached) residual = trial.reference_reproduces(cached);
-    if (!residual) continue;
-    const std::string message =
-        fmt::format("the reference runs {} here, and your program does not{}", list_steps(reference, span),
-                    only_cached ? " for what it keeps in its cache" : "");
-    return Explanation{.cause = "operator",
-                       .message = message + unread_weights(suspect, span),
-                       .proof = reproduced("without them", *residual),
-                       .fix = "add these steps",
-                       .signature = message,
-                       .span = span};
+    auto proof = trial.reference_reproduces(all);
+    const bool only_cached = !proof && !cached.values.empty();
+    if (only_cached) proof = trial.reference_reproduces(cached);
+    if (!proof) continue;
+    const mistake::MissingSteps missing{names_of(reference, span), only_cached,
+                                        unread_weights(suspect, span)};
+    return Explanation{.cause = Cause::kOperator, .what = missing, .proof = proof, .span = span};
   }
   return std::nullopt;
 }

@@ -1,8 +1,6 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/hypotheses.h"
 #include "analyzer/judge/recipe.h"
 
 namespace layerdiff {
@@ -50,37 +48,21 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
   const bool both = theirs != kNone && mine != kNone;
   if (both && !step.is_random()) return std::nullopt;
 
-  Explanation explanation{
-      .cause = "training-mode", .spreads = true, .reference_step = theirs, .candidate_step = mine};
-  explanation.signature = both            ? "both programs run"
-                          : mine != kNone ? "your program runs"
-                                          : "the reference runs";
-  explanation.message = fmt::format("{} {} in training mode", explanation.signature, short_name(step));
-  explanation.fix =
-      both ? "call eval() on both models"
-      : mine == kNone
-          ? "call model.eval() in the reference"
-          : "call eval() on the model, before tracing it if it is traced, and register every submodule";
-  if (theirs == kNone && step.is(Op::kDropout)) explanation.module = idle_dropout(suspect);
+  mistake::TrainingMode mode{short_name(step), theirs != kNone, mine != kNone};
 
-  std::optional<double> residual;
+  std::optional<Proof> proof;
   if (both) {
     const auto wanted = trial.reference_with(in_eval_mode(suspect.reference, theirs));
     const auto got = trial.candidate_with(in_eval_mode(suspect.candidate, mine));
-    if (wanted && got && deviation(*wanted, *got) <= trial.allowance()) residual = deviation(*wanted, *got);
-    if (residual)
-      explanation.proof = fmt::format("replayed in eval mode, the two agree (rel {:.0e})", *residual);
-  } else if (mine != kNone) {
-    residual = trial.candidate_repaired(in_eval_mode(suspect.candidate, mine));
-    if (residual) explanation.proof = repaired("in eval mode", *residual);
+    if (wanted && got && deviation(*wanted, *got) <= trial.allowance())
+      proof = {Proof::kRepaired, deviation(*wanted, *got)};
   } else {
-    residual = trial.reference_reproduces(in_eval_mode(suspect.reference, theirs));
-    if (residual) explanation.proof = reproduced("in eval mode", *residual);
+    proof = mine != kNone ? trial.candidate_repaired(in_eval_mode(suspect.candidate, mine))
+                          : trial.reference_reproduces(in_eval_mode(suspect.reference, theirs));
   }
   // Training moves a norm's statistics, so from the second call on eval mode no longer undoes it.
   for (const auto& [reference_step, candidate_step] : paired_steps(trial)) {
-    if (residual || both || step.is_random() || (reference_step != theirs && candidate_step != mine))
-      continue;
+    if (proof || both || step.is_random() || (reference_step != theirs && candidate_step != mine)) continue;
     if (theirs != kNone) {
       Changes changes = in_eval_mode(suspect.reference, theirs);
       for (const Operand& weight : suspect.reference.steps[theirs].operands) {
@@ -91,15 +73,16 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
           continue;
         if (const auto values = trial.candidate_value(other->node)) changes.values[weight.node] = *values;
       }
-      residual = trial.reference_reproduces(changes);
+      proof = trial.reference_reproduces(changes);
     } else {
       Changes changes = in_eval_mode(suspect.reference, reference_step);
       for (auto& [place, value] : changes.arguments) value.integer = 1;
-      residual = trial.reference_reproduces(changes);
+      proof = trial.reference_reproduces(changes);
     }
-    if (residual) explanation.proof = reproduced("in your program's mode", *residual);
+    mode.statistics_moved = true;
   }
-  return explanation;
+  const ModuleId module = theirs == kNone && step.is(Op::kDropout) ? idle_dropout(suspect) : 0;
+  return Explanation{Cause::kTrainingMode, mode, proof, true, theirs, mine, module};
 }
 
 }  // namespace layerdiff

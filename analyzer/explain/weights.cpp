@@ -1,11 +1,7 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <ranges>
 
-#include "analyzer/explain/explanation.h"
-#include "analyzer/explain/weight_relation.h"
+#include "analyzer/explain/hypotheses.h"
 #include "analyzer/judge/recipe.h"
 #include "analyzer/tensor/stored_values.h"
 #include "analyzer/weights/matrix.h"
@@ -127,30 +123,23 @@ Changes with_weights(const Choice& choice) {
   return changes;
 }
 
-Explanation describe_weights(Suspect& suspect, const Choice& choice, double residual) {
-  Explanation explanation{.cause = "weights", .proof = reproduced("with your weights", residual)};
-  std::vector<std::string> sentences;
+Explanation describe_weights(Suspect& suspect, const Choice& choice, Proof proof) {
+  const Program& reference = suspect.reference;
+  mistake::Weights wrong;
   for (const auto& [difference, substitute] : choice) {
-    const Step& step = suspect.reference.steps[difference->step];
-    const Parameter* parameter = suspect.reference.parameter(difference->weight->node);
     const NodeId weight = difference->weight->node;
-    const WeightRelation relation = substitute != nullptr
-                                        ? relate_weights(suspect, weight, difference->values, *substitute)
-                                        : WeightRelation{"missing", "is missing", "give the layer its bias"};
-    sentences.push_back(weight_name(suspect.reference, difference->step, weight) + " " +
-                        relation.description);
-    if (explanation.reference_step != kNone) continue;
-    explanation.reference_step = difference->step;
-    explanation.fix = relation.fix;
-    explanation.signature = relation.kind;
-    // A fused step may read its submodules' weights. A tied weight belongs to a module elsewhere.
-    if (parameter != nullptr &&
-        suspect.reference.common_ancestor(parameter->module, step.scope().module) == step.scope().module) {
-      explanation.module = parameter->module;
-    }
+    wrong.weights.push_back(
+        substitute != nullptr
+            ? relate_weights(suspect, difference->step, weight, difference->values, *substitute)
+            : WeightRelation{weight_name(reference, difference->step, weight)});
   }
-  explanation.message = fmt::format("{}", fmt::join(sentences, "; "));
-  return explanation;
+  const StepId first = choice[0].first->step;
+  const ModuleId reader = reference.steps[first].scope().module;
+  const Parameter* parameter = reference.parameter(choice[0].first->weight->node);
+  // A fused step may read its submodules' weights. A tied weight belongs to a module elsewhere.
+  const bool is_inside =
+      parameter != nullptr && reference.common_ancestor(parameter->module, reader) == reader;
+  return {Cause::kWeights, wrong, proof, false, first, kNone, is_inside ? parameter->module : 0};
 }
 
 }  // namespace
@@ -174,8 +163,8 @@ std::optional<Explanation> wrong_weights(Suspect& suspect) {
   }
   if (all.size() > 1) choices.push_back(all);
   for (const Choice& choice : choices) {
-    if (const auto residual = trial.reference_reproduces(with_weights(choice)))
-      return describe_weights(suspect, choice, *residual);
+    if (const auto proof = trial.reference_reproduces(with_weights(choice)))
+      return describe_weights(suspect, choice, *proof);
   }
   return std::nullopt;
 }

@@ -1,13 +1,13 @@
 // Each layer before the region is right on its own, and the region gets their results in the wrong roles.
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>
 #include <ranges>
 
+#include <fmt/format.h>
+
 #include "analyzer/align/shares.h"
-#include "analyzer/explain/explanation.h"
+#include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
 namespace {
@@ -83,27 +83,17 @@ std::optional<Explanation> exchanged_layers(Suspect& suspect) {
       const std::string first = name_of(suspect.reference, *a), second = name_of(suspect.reference, *b);
       const std::pair<NodeId, Array> b_for_a(a->node, reshaped(b->values, a->values.shape)),
           a_for_b(b->node, reshaped(a->values, b->values.shape));
-      const std::pair<Changes, std::string> options[] = {
-          {{.values = {b_for_a}}, fmt::format("{} takes the place of {}", second, first)},
-          {{.values = {a_for_b}}, fmt::format("{} takes the place of {}", first, second)},
-          {{.values = {b_for_a, a_for_b}}, fmt::format("{} and {} are exchanged", first, second)}};
-      for (const auto& [changes, message] : options) {
-        const auto residual = suspect.trial.reference_reproduces(changes);
-        if (!residual) continue;
-        // Both sides hold this fused weight alike, so only the code can have mixed up its blocks.
-        if (a->layer == b->layer && suspect.trial.alignment.matching.shares_of(a->layer).empty()) {
-          return Explanation{
-              "operator", message, reproduced("with them in your roles", *residual),
-              "split the result in the reference's order, and pass each block to its own place", "roles"};
-        }
-        return Explanation{.cause = "weights",
-                           .message = message,
-                           .proof = reproduced("with them in your roles", *residual),
-                           .fix =
-                               "load each weight into its own layer, and split a fused result in the order "
-                               "in which it was packed",
-                           .signature = "roles",
-                           .reference_step = a->layer};
+      // Where both sides hold a fused weight alike, only the code can have mixed up its blocks.
+      const bool in_code =
+          a->layer == b->layer && suspect.trial.alignment.matching.shares_of(a->layer).empty();
+      const std::pair<Changes, mistake::ExchangedResults> options[] = {
+          {{.values = {b_for_a}}, {second, first, false, in_code}},
+          {{.values = {a_for_b}}, {first, second, false, in_code}},
+          {{.values = {b_for_a, a_for_b}}, {first, second, true, in_code}}};
+      for (const auto& [changes, exchange] : options) {
+        if (const auto proof = suspect.trial.reference_reproduces(changes))
+          return Explanation{in_code ? Cause::kOperator : Cause::kWeights, exchange, proof, false,
+                             in_code ? kNone : a->layer};
       }
     }
   }
@@ -130,21 +120,16 @@ std::optional<Explanation> reordered_rows(Suspect& suspect) {
   }
   if (options.size() > 1) options.push_back(all);
   for (const Changes& changes : options) {
-    const auto residual = trial.reference_reproduces(changes);
-    if (!residual) continue;
-    std::vector<std::string> names;
-    names.reserve(changes.values.size());
+    const auto proof = trial.reference_reproduces(changes);
+    if (!proof) continue;
+    mistake::Weights rows;
     for (const auto& [node, values] : changes.values)
-      names.push_back(name_of(suspect.reference, {node, suspect.reference.origin(node)}));
-    return Explanation{
-        .cause = "weights",
-        .message = fmt::format(
-            "the weight of {} holds the reference's rows in another order, and nothing undoes that",
-            fmt::join(names, " and of ")),
-        .proof = reproduced("with your order", *residual),
-        .fix = "load it in the reference's layout",
-        .signature = "rearranged",
-        .reference_step = suspect.reference.origin(changes.values.begin()->first)};
+      rows.weights.push_back(
+          {{name_of(suspect.reference, {node, suspect.reference.origin(node)})}, WeightRelation::kRowOrder});
+    return Explanation{.cause = Cause::kWeights,
+                       .what = rows,
+                       .proof = proof,
+                       .reference_step = suspect.reference.origin(changes.values.begin()->first)};
   }
   return std::nullopt;
 }
@@ -161,16 +146,10 @@ std::optional<Explanation> view_for_permute(Suspect& suspect) {
   }
   if (options.size() > 1) options.insert(options.begin(), all);
   for (const Changes& changes : options) {
-    const auto residual = suspect.trial.reference_reproduces(changes);
-    if (!residual) continue;
-    return Explanation{
-        .cause = "layout",
-        .message = fmt::format(
-            "your program views a layer's result as {} where the reference permutes it into that shape",
-            to_string(squeezed(changes.values.begin()->second.shape))),
-        .proof = reproduced("with a view in place of the permute", *residual),
-        .fix = "use the reference's permute or transpose there: view and reshape never move elements",
-        .signature = "rearranged"};
+    const auto proof = suspect.trial.reference_reproduces(changes);
+    if (!proof) continue;
+    const mistake::Rearranged view{.shape = changes.values.begin()->second.shape, .is_view = true};
+    return Explanation{Cause::kLayout, view, proof};
   }
   return std::nullopt;
 }

@@ -1,8 +1,5 @@
 #include "analyzer/formats/lookup.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <numeric>
 #include <set>
@@ -79,18 +76,6 @@ std::vector<std::string> nearest_names(std::string_view wanted, std::span<const 
   for (const auto& [distance, position] : std::span(near).first(std::min(near.size(), kNamesSuggested)))
     nearest.push_back(names[position]);
   return nearest;
-}
-
-std::string suggestion(std::string_view wanted, std::span<const std::string> names) {
-  const std::vector<std::string> nearest = nearest_names(wanted, names);
-  return nearest.empty() ? "" : fmt::format("; did you mean '{}'?", fmt::join(nearest, "' or '"));
-}
-
-Error no_such_tensor(const std::filesystem::path& source, std::string_view name,
-                     std::span<const std::string> names, std::optional<int64_t> missing_in_run) {
-  std::string help = missing_in_run ? fmt::format(" in run {}", *missing_in_run) : suggestion(name, names);
-  if (!help.ends_with('?')) help += fmt::format("; `layerdiff show {}` lists them", source.string());
-  return Error{fmt::format("{} has no tensor named '{}'{}", source.string(), name, help)};
 }
 
 }  // namespace layerdiff

@@ -1,10 +1,9 @@
 // From what a user types to the tensors that it means.
 #pragma once
 
-#include <filesystem>
+#include <string>
 
 #include "analyzer/tensor/slice.h"
-#include "recorder/error.h"
 
 namespace layerdiff {
 
@@ -20,12 +19,5 @@ Lookup look_up(std::string_view text, std::span<const std::string> names);
 
 // Up to three of the names that a slip could have made `wanted` of, the nearest first.
 std::vector<std::string> nearest_names(std::string_view wanted, std::span<const std::string> names);
-
-// "; did you mean 'a' or 'b'?", or nothing if no name is near.
-std::string suggestion(std::string_view wanted, std::span<const std::string> names);
-
-// The error to throw when `name` finds nothing at all, or nothing in one run.
-Error no_such_tensor(const std::filesystem::path& source, std::string_view name,
-                     std::span<const std::string> names, std::optional<int64_t> missing_in_run);
 
 }  // namespace layerdiff

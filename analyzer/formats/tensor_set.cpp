@@ -8,7 +8,6 @@
 #include "analyzer/formats/file_access.h"
 #include "analyzer/formats/formats.h"
 #include "analyzer/formats/trace_tensors.h"
-#include "analyzer/render/phrases.h"
 #include "common/one_of.h"
 #include "recorder/directory.h"
 #include "recorder/error.h"
@@ -19,7 +18,6 @@ namespace {
 
 constexpr size_t kMaxDirectoryEntries = 100'000;
 constexpr size_t kStartBytes = 64;
-constexpr size_t kSkippedListed = 5;
 
 enum class Format : uint8_t { kNpy, kZip, kLegacyTorch, kSafetensors, kText };
 
@@ -93,14 +91,14 @@ void add_file(const fs::path& path, fs::path relative, TensorSet& set) {
     relative.replace_extension();
   std::string stem = relative;
   std::ranges::replace(stem, '/', '.');
-  if (opened.tensors.empty()) opened.notes.emplace_back("it holds no tensor");
-  for (const std::string& note : opened.notes) set.notes.push_back(path.string() + ": " + note);
+  if (opened.tensors.empty()) opened.notes.push_back({FileNote::kNoTensor});
+  for (const FileNote& note : opened.notes) set.notes.emplace_back(note).path = path;
   for (StoredTensor& tensor : opened.tensors) {
     tensor.is_unnamed = tensor.name.empty();
     const std::string subject = tensor.is_unnamed ? path.string() : tensor.name + " in " + path.string();
     tensor.read = [subject, read = std::move(tensor.read)] {
       TensorData data = naming_failures(subject, read);
-      for (std::string& note : data.notes) note = fmt::format("{}: {}", subject, note);
+      for (FileNote& note : data.notes) note.path = subject;
       return data;
     };
     tensor.alias = tensor.is_unnamed ? stem : stem + "." + tensor.name;
@@ -153,10 +151,7 @@ TensorSet open_directory(const fs::path& directory) {
     if (uses[tensor.name] > 1) tensor.name = tensor.alias;
     tensor.is_unnamed = false;
   }
-  if (!skipped.empty()) {
-    set.notes.push_back(
-        fmt::format("skipped in {} as no tensors: {}", directory.string(), listed(skipped, kSkippedListed)));
-  }
+  if (!skipped.empty()) set.notes.push_back({FileNote::kSkippedFiles, 0, skipped, directory});
   return set;
 }
 
@@ -195,7 +190,9 @@ TensorSet open_tensors(const fs::path& path) {
   } else {
     add_file(path, path.filename(), set);
   }
-  if (set.tensors.empty()) throw Error(set.notes.empty() ? path.string() + " holds no tensor" : set.notes[0]);
+  if (set.tensors.empty())
+    throw Error(set.notes.empty() ? path.string() + " holds no tensor"
+                                  : set.notes[0].path + ": it holds no tensor");
   return set;
 }
 

@@ -9,13 +9,21 @@
 
 namespace layerdiff {
 
+// Something that a reader took for granted or passed over.
+struct FileNote {
+  enum Kind : uint8_t { kHeaderLine, kShapeLine, kNoTensor, kCallNotMade, kSkippedFiles } kind;
+  size_t line = 0;
+  std::vector<std::string> names;  // of the function, or the files
+  std::string path;
+};
+
 struct TensorData {
   Array array;
   // False for plain text, whose shape says only how the values were put on lines.
   bool has_shape = true;
   // For text: how far each real number may be from the one that was printed.
   std::vector<double> print_error;
-  std::vector<std::string> notes;
+  std::vector<FileNote> notes;
 };
 
 struct StoredTensor {
@@ -34,8 +42,8 @@ struct StoredTensor {
 struct TensorSet {
   std::vector<StoredTensor> tensors;  // in the order of execution, or of the files
   bool is_recording = false;          // of a program, which holds far more than anyone would dump
-  std::vector<std::string> notes;
-  std::vector<std::string> doubts;
+  std::vector<FileNote> notes;
+  std::vector<std::string> truncations;  // why the records of a process end early
 
   std::vector<std::string> names() const;
   // With "#2", "#3" and so on after a name that comes again.

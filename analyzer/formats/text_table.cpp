@@ -82,7 +82,7 @@ class TableReader {
       if (rows_ == 0 && is_heading(content, line_, !has_points_)) {
         has_index_column_ =
             content.starts_with(',') || content.starts_with(';') || content.starts_with("\"\",");
-        notes_ = {fmt::format("line {} is taken as a header", line_)};
+        notes_ = {{FileNote::kHeaderLine, line_}};
       } else {
         add_row(content);
       }
@@ -177,7 +177,7 @@ class TableReader {
       data.print_error.erase(data.print_error.begin(),
                              data.print_error.begin() + static_cast<ptrdiff_t>(skipped / sizeof(double)));
       data.array.shape = {numbers_.count() - columns_};
-      data.notes.push_back(fmt::format("line {} is taken as the shape", first_line_));
+      data.notes.push_back({FileNote::kShapeLine, first_line_});
       if (columns_ > 1) stated_shape_ = first_row_;
     } else if (!is_ragged_ && rows_ > 1 && columns_ > 1) {
       data.array.shape = {rows_, columns_};
@@ -198,7 +198,7 @@ class TableReader {
   bool is_ragged_ = false;
   bool has_index_column_ = false;  // pandas leaves that column without a name
   std::optional<Shape> stated_shape_, first_row_;
-  std::vector<std::string> notes_;
+  std::vector<FileNote> notes_;
 };
 
 }  // namespace

@@ -53,7 +53,9 @@ class TensorFinder {
 
   TensorSet find() && {
     visit(pickle_.root, "");
-    if (set_.tensors.empty() && !set_.notes.empty()) throw Error("it holds no tensor, and " + set_.notes[0]);
+    if (set_.tensors.empty() && !set_.notes.empty())
+      throw Error("it holds no tensor, and its pickle asks for a call of " + set_.notes[0].names[0] +
+                  ", which was not made");
     // torch::save calls a lone tensor "0".
     if (set_.tensors.size() == 1 && set_.tensors[0].name == "0") set_.tensors[0].name.clear();
     return std::move(set_);
@@ -114,8 +116,7 @@ class TensorFinder {
     const bool is_plain_data =
         function.starts_with("collections.") || function.starts_with("numpy.") ||
         is_one_of(last_part(function), {"set", "frozenset", "encode", "Size", "device"});
-    if (!is_plain_data && set_.notes.empty())
-      set_.notes.push_back("its pickle asks for a call of " + function + ", which was not made");
+    if (!is_plain_data && set_.notes.empty()) set_.notes.push_back({FileNote::kCallNotMade, 0, {function}});
   }
 
   void add_unreadable(const std::string& name, const std::string& reason) {

@@ -52,8 +52,7 @@ void add_tensors(const std::shared_ptr<Program>& program, bool are_added, Tensor
          .rank = rank.empty() ? std::nullopt : std::optional(std::strtoll(rank.c_str(), nullptr, 10)),
          .has_values = program->has_values(entry.node)});
   }
-  if (!program->trace.incomplete.empty())
-    set.doubts.push_back("the trace is truncated: " + program->trace.incomplete);
+  if (!program->trace.incomplete.empty()) set.truncations.push_back(program->trace.incomplete);
 }
 
 void add_arrays(const fs::path& trace, TensorSet& set) {

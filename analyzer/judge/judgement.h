@@ -21,7 +21,7 @@ struct Judgement {
   bool kernel_at_fault = false;  // both sides say the same, and the candidate computed something else
   bool flipped = false;          // rounding decided a near tie the other way
   bool random = false;
-  std::string obstacle;  // to replay
+  std::optional<Obstacle> obstacle;
   Precision reference_precision, candidate_precision;
 };
 

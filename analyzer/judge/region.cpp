@@ -26,7 +26,7 @@ RegionFinder::RegionFinder(const Pair& pair, const Alignment& alignment)
       reference_{&pair.reference, &Link::reference, {}},
       candidate_{&pair.candidate, &Link::candidate, {}} {
   for (size_t index = 0; index < alignment.links.size(); ++index) {
-    for (Side* side : {&reference_, &candidate_}) {
+    for (Ends* side : {&reference_, &candidate_}) {
       side->links[side->program->snapshot_id(alignment.links[index].*side->end)].push_back(index);
     }
     const Link& link = alignment.links[index];
@@ -47,7 +47,7 @@ RegionFinder::RegionFinder(const Pair& pair, const Alignment& alignment)
 class RegionFinder::Growth {
  public:
   // `other` is the candidate's region, once that is known.
-  Growth(const RegionFinder& finder, const Side& side, size_t link, const LinkSet& ignored,
+  Growth(const RegionFinder& finder, const Ends& side, size_t link, const LinkSet& ignored,
          const Region* other)
       : finder_(finder),
         side_(side),
@@ -181,7 +181,7 @@ class RegionFinder::Growth {
   }
 
   const RegionFinder& finder_;
-  const Side& side_;
+  const Ends& side_;
   const Program& program_;
   const std::vector<Link>& links_;
   size_t link_;

@@ -39,7 +39,7 @@ class RegionFinder {
   Regions around(size_t link, const LinkSet& ignored) const;
 
  private:
-  struct Side {
+  struct Ends {
     const Program* program = nullptr;
     NodeId Link::* end = nullptr;
     std::unordered_map<SnapshotId, std::vector<size_t>> links;
@@ -47,7 +47,7 @@ class RegionFinder {
   class Growth;
 
   const Alignment& alignment_;
-  Side reference_, candidate_;
+  Ends reference_, candidate_;
   std::unordered_map<NodeId, size_t> states_;  // links on the candidate's caches, by their latest write
   std::set<SnapshotId> inputs_;                // of the reference's runs
 };

@@ -1,8 +1,8 @@
 #include "analyzer/judge/replay.h"
 
 #include <algorithm>
-#include <random>
 
+#include "analyzer/system/words.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -12,6 +12,8 @@ class Evaluation {
  public:
   Evaluation(const Replay& replay, const Changes& changes, StepResults& results)
       : replay_(replay), program_(replay.program), changes_(changes), results_(results) {}
+
+  std::optional<Obstacle> obstacle;  // behind the Error, if that is the replay's own
 
   void execute(StepId id) {
     if (results_.contains(id)) return;
@@ -34,7 +36,9 @@ class Evaluation {
     if (const auto changed = changed_value(node)) return *changed;
     const Region& region = replay_.region;
     if (region.frontier.contains(node) || region.leaves.contains(node) || region.weights.contains(node)) {
-      return with_noise(replay_.input(node));
+      const std::optional<Array> given = replay_.input(node);
+      if (!given) stop({Obstacle::kOtherShape});
+      return with_noise(*given);
     }
     std::vector<std::pair<Array, Geometry>> parts;
     if (const auto pieces = region.pieces.find(node); pieces != region.pieces.end()) {
@@ -46,7 +50,7 @@ class Evaluation {
     const Geometry& geometry = program_.geometry(node);
     if (parts.size() == 1 && parts[0].second == geometry) return parts[0].first;  // in whatever shape it came
     if (std::ranges::any_of(parts, [](const auto& part) { return numel(part.first) != part.second.numel(); }))
-      throw Error("a step gave a result of another size in replay");
+      stop({Obstacle::kOtherSize});
     if (parts.empty() || !covers(parts[0].second, geometry)) {
       parts.emplace(parts.begin(), widened(program_.values(node)), geometry);  // for what no step wrote
     }
@@ -54,6 +58,11 @@ class Evaluation {
   }
 
  private:
+  [[noreturn]] void stop(Obstacle found) {
+    obstacle = std::move(found);
+    throw Error("");
+  }
+
   // A change to a tensor on the frontier shows in its views there too.
   std::optional<Array> changed_value(NodeId node) const {
     if (const auto exact = changes_.values.find(node); exact != changes_.values.end()) return exact->second;
@@ -66,12 +75,12 @@ class Evaluation {
     return std::nullopt;
   }
 
-  Array result(StepId step, NodeId output) const {
+  Array result(StepId step, NodeId output) {
     const auto& outputs = program_.steps[step].outputs;
     const auto index = static_cast<size_t>(std::ranges::find(outputs, output) - outputs.begin());
     const auto known = results_.find(step);
     if (known == results_.end() || index >= known->second.size())
-      throw Error(program_.steps[step].schema->name + " gave fewer results in replay");
+      stop({Obstacle::kFewerResults, program_.steps[step].schema->name});
     return known->second[index];
   }
 
@@ -83,11 +92,11 @@ class Evaluation {
   std::vector<Array> run_operator(StepId id) {
     const Step& step = program_.steps[id];
     const std::string& name = step.schema->name;
-    if (!step.is(Op::kReplayable)) throw Error(name + " is not known to be a pure tensor operator");
+    if (!step.is(Op::kReplayable)) stop({Obstacle::kImpure, name});
     // Such a tensor is recorded by its dense values, on which the operator does something else.
     if (const std::string& device = program_.snapshot(step.outputs[0]).device;
         device.ends_with(')') && !device.ends_with("(mkldnn)"))
-      throw Error(name + " gives a tensor on " + device);
+      stop({Obstacle::kSpecialTensor, name, device});
     std::vector<Argument> arguments;
     for (size_t index = 0; index < step.op->arguments.size(); ++index) {
       const auto changed = changes_.arguments.find({id, index});
@@ -106,14 +115,13 @@ class Evaluation {
     try {
       return engine->run(name, step.schema->overload, arguments);
     } catch (const std::exception& failure) {
-      const std::string_view reason = failure.what();
-      throw Error(name + " failed in replay: " + std::string(reason.substr(0, reason.find('\n'))));
+      stop({Obstacle::kFailed, name, std::string(split(failure.what(), '\n')[0])});
     }
   }
 
-  static Argument convert(const Value& value, const std::function<Array(const Tensor&)>& values_of) {
+  Argument convert(const Value& value, const std::function<Array(const Tensor&)>& values_of) {
     if (value.kind == ValueKind::kOpaque && value.text != "Generator")
-      throw Error("an argument is a " + value.text);
+      stop({Obstacle::kOpaqueArgument, "", value.text});
     Argument argument{
         value.kind, value.integer, value.real, value.imaginary, {value.text.begin(), value.text.end()}};
     if (value.kind == ValueKind::kTensor) argument.array = values_of(value.tensor);
@@ -135,10 +143,14 @@ class Evaluation {
 
 }  // namespace
 
-Array Replay::run(NodeId node, const Changes& changes, StepResults& results) const {
+std::variant<Array, Obstacle> Replay::run(NodeId node, const Changes& changes, StepResults& results) const {
   Evaluation evaluation(*this, changes, results);
-  for (const StepId step : region.steps) evaluation.execute(step);
-  return evaluation.value(node);
+  try {
+    for (const StepId step : region.steps) evaluation.execute(step);
+    return evaluation.value(node);
+  } catch (const Error& failure) {
+    return evaluation.obstacle.value_or(Obstacle{Obstacle::kError, "", failure.what()});
+  }
 }
 
 }  // namespace layerdiff

@@ -16,17 +16,34 @@ struct Changes {
   double noise = 0;
 };
 
+// Why a region could not be replayed.
+struct Obstacle {
+  enum Kind : uint8_t {
+    kError,
+    kImpure,
+    kFailed,
+    kFewerResults,
+    kOtherSize,
+    kOtherShape,
+    kSpecialTensor,
+    kOpaqueArgument
+  };
+  Kind kind = kError;
+  std::string op;
+  std::string detail;  // an error's message, or the kind of tensor or argument
+};
+
 using StepResults = std::map<StepId, std::vector<Array>>;
 
 struct Replay {
   const Program& program;
   const Region& region;
   LazyEngine& engine;
-  // The float64 values of the region's frontier, leaves and weights.
-  std::function<Array(NodeId)> input;
+  // The float64 values of the region's frontier, leaves and weights. Empty for one of another shape.
+  std::function<std::optional<Array>(NodeId)> input;
 
-  // Computes `node` in float64. Steps already in `results` are not run again. Throws Error if it cannot.
-  Array run(NodeId node, const Changes& changes, StepResults& results) const;
+  // Computes `node` in float64. Steps already in `results` are not run again.
+  std::variant<Array, Obstacle> run(NodeId node, const Changes& changes, StepResults& results) const;
 };
 
 }  // namespace layerdiff

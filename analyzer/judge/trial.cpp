@@ -5,7 +5,6 @@
 #include <ranges>
 
 #include "analyzer/judge/recipe.h"
-#include "recorder/error.h"
 
 namespace layerdiff {
 namespace {
@@ -36,7 +35,7 @@ Trial::Trial(const Bench& bench, size_t link_index, Regions link_regions, Shared
   candidate_.results = shared != nullptr ? &shared->candidate : &candidate_.own_results;
 }
 
-Array Trial::input(Side& side, NodeId node) {
+std::optional<Array> Trial::input(Replayed& side, NodeId node) {
   if (const auto known = side.inputs.find(node); known != side.inputs.end()) return known->second;
   const Program& program = side.replay.program;
   const Region& region = side.replay.region;
@@ -51,22 +50,20 @@ Array Trial::input(Side& side, NodeId node) {
   Array values = widened(pair.candidate.values(holder.candidate));
   const Geometry& geometry = program.geometry(holder.reference);
   if (is_inexact(geometry.dtype) && !is_inexact(values.dtype)) values = to_doubles(values);
-  if (holder.misshapen && holder.reference != node) throw Error("an earlier tensor has another shape");
+  if (holder.misshapen && holder.reference != node) return std::nullopt;
   return side.inputs[node] = holder.misshapen ? values : project(values, geometry, program.geometry(node));
 }
 
-std::optional<Array> Trial::run(Side& side, NodeId node, const Changes* changes) {
-  try {
-    StepResults fresh;
-    return side.replay.run(node, changes != nullptr ? *changes : Changes(),
-                           changes != nullptr ? fresh : *side.results);
-  } catch (const Error& failure) {
-    if (changes == nullptr && obstacle_.empty()) obstacle_ = failure.what();
-    return std::nullopt;
-  }
+std::optional<Array> Trial::run(Replayed& side, NodeId node, const Changes* changes) {
+  StepResults fresh;
+  const auto outcome = side.replay.run(node, changes != nullptr ? *changes : Changes(),
+                                       changes != nullptr ? fresh : *side.results);
+  if (const Array* values = std::get_if<Array>(&outcome)) return *values;
+  if (changes == nullptr && !obstacle_) obstacle_ = std::get<Obstacle>(outcome);
+  return std::nullopt;
 }
 
-const Array* Trial::result(Side& side) {
+const Array* Trial::result(Replayed& side) {
   if (!side.result) side.result = run(side, side.replay.region.result, nullptr);
   const std::optional<Array>& known = *side.result;
   return known ? &*known : nullptr;
@@ -116,7 +113,7 @@ double Trial::rounding_allowance() {
   double allowed = std::max(kernel_allowance(pair.reference, regions.reference, precision),
                             kernel_allowance(pair.candidate, regions.candidate, precision));
   const Changes rounded{.noise = precision.epsilon};
-  for (Side* side : {&candidate_, &reference_}) {
+  for (Replayed* side : {&candidate_, &reference_}) {
     // A table that only the reference computes, such as rotary angles, can be the ill-conditioned part.
     if (side == &candidate_ ? !own : own && regions.frontiers_agree) continue;
     const auto noisy = run(*side, side->replay.region.result, &rounded);
@@ -157,26 +154,26 @@ double Trial::allowance() {
   return *(allowance_ = precision.epsilon + std::min(2 * rounding, precision.epsilon));
 }
 
-std::optional<double> Trial::if_explained(double residual) {
+bool Trial::is_explained(double residual) {
   const double before =
       wanted() != nullptr && got() != nullptr ? deviation_between(*wanted(), *got()) : INFINITY;
   const double limit = std::max(allowance(), kMaxAmplifiedConstant);
-  if (residual > limit || residual > (1 - kExplainedShare) * before) return std::nullopt;
-  return residual;
+  return residual <= std::min(limit, (1 - kExplainedShare) * before);
 }
 
-std::optional<double> Trial::reference_reproduces(const Changes& changes) {
+std::optional<Proof> Trial::reference_reproduces(const Changes& changes) {
   const auto changed = reference_with(changes);
-  if (!changed || got() == nullptr || !if_explained(deviation_between(*changed, *got()))) return std::nullopt;
+  if (!changed || got() == nullptr || !is_explained(deviation_between(*changed, *got()))) return std::nullopt;
   // The report quotes the distance to what the candidate really computed.
   const double to_recorded = recorded() != nullptr ? deviation(*changed, *recorded()) : INFINITY;
-  return std::isfinite(to_recorded) ? to_recorded : deviation(*changed, *got());
+  return Proof{Proof::kReproduced, std::isfinite(to_recorded) ? to_recorded : deviation(*changed, *got())};
 }
 
-std::optional<double> Trial::candidate_repaired(const Changes& changes) {
+std::optional<Proof> Trial::candidate_repaired(const Changes& changes) {
   const auto changed = candidate_with(changes);
   if (!changed || wanted() == nullptr) return std::nullopt;
-  return if_explained(deviation_between(*wanted(), *changed));
+  const Proof proof{Proof::kRepaired, deviation_between(*wanted(), *changed)};
+  return is_explained(proof.residual) ? std::optional(proof) : std::nullopt;
 }
 
 bool Trial::has_discontinuity() const {

@@ -18,6 +18,16 @@ struct SharedResults {
   StepResults candidate;
 };
 
+struct Proof {
+  enum Kind : uint8_t {
+    kReproduced,  // a change to the reference gave the candidate's values
+    kRepaired,    // a change to the candidate gave the reference's
+    kObserved,    // the values or the graphs show it as they are
+  };
+  Kind kind = kObserved;
+  double residual = 0;  // the error that is left, or that was observed
+};
+
 // Both sides of one link, replayed in float64 on the candidate's inputs. Any difference between the two
 // replays is a difference in what the programs say, since no rounding is left in it.
 class Trial {
@@ -45,7 +55,7 @@ class Trial {
   // The reference's frontier, without the tensors that are part of another on it.
   std::vector<NodeId> whole_frontier() const;
   LazyEngine& engine() const { return reference_.replay.engine; }
-  const std::string& obstacle() const { return obstacle_; }
+  const std::optional<Obstacle>& obstacle() const { return obstacle_; }
 
   // The candidate's replay if there is one, and otherwise its recorded values.
   const Array* got();
@@ -55,15 +65,15 @@ class Trial {
   double rounding_allowance();
   double deviation_between(const Array& reference_result, const Array& candidate_result) const;
 
-  // The error that is left, if the changes make the two sides agree.
-  std::optional<double> reference_reproduces(const Changes& changes);
-  std::optional<double> candidate_repaired(const Changes& changes);
+  // Empty unless the changes make the two sides agree.
+  std::optional<Proof> reference_reproduces(const Changes& changes);
+  std::optional<Proof> candidate_repaired(const Changes& changes);
 
   bool has_discontinuity() const;
   bool has_unmatched_steps() const;
 
  private:
-  struct Side {
+  struct Replayed {
     Replay replay;
     StepResults own_results;
     StepResults* results = nullptr;
@@ -71,17 +81,17 @@ class Trial {
     std::optional<std::optional<Array>> result;
   };
 
-  Array input(Side& side, NodeId node);
-  std::optional<Array> run(Side& side, NodeId node, const Changes* changes);
-  const Array* result(Side& side);
-  std::optional<double> if_explained(double residual);
+  std::optional<Array> input(Replayed& side, NodeId node);
+  std::optional<Array> run(Replayed& side, NodeId node, const Changes* changes);
+  const Array* result(Replayed& side);
+  bool is_explained(double residual);
   bool shares_weights();
 
   const DType weight_precision_;
-  Side reference_, candidate_;
+  Replayed reference_, candidate_;
   std::optional<std::optional<Array>> recorded_;
   std::optional<double> allowance_, rounding_allowance_;
-  std::string obstacle_;
+  std::optional<Obstacle> obstacle_;
 };
 
 }  // namespace layerdiff

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "analyzer/compare/report.h"
+#include "analyzer/render/phrases.h"
 
 namespace layerdiff {
 namespace {
@@ -11,18 +11,19 @@ Json describe(const Place& place) {
   Json json{{"module", place.module}, {"type", place.type}, {"run", place.run}};
   if (place.model) json["model"] = *place.model;
   if (place.rank) json["rank"] = *place.rank;
-  if (!place.step.empty()) json["step"] = place.step;
+  if (place.generation_step >= 0) json["step"] = step_name(place.generation_step);
   return json;
 }
 
 Json describe(const Finding& finding) {
+  const Wording wording = wording_of(finding);
   Json json = describe(finding.place);
   json.update({{"op", finding.op},
-               {"cause", finding.cause},
-               {"message", finding.message},
-               {"proved", !finding.proof.empty()},
-               {"proof", finding.proof},
-               {"fix", finding.fix},
+               {"cause", id_of(finding.explanation.cause)},
+               {"message", wording.message},
+               {"proved", finding.explanation.proof.has_value()},
+               {"proof", wording.proof},
+               {"fix", wording.fix},
                {"layers", finding.layers},
                {"runs", finding.runs},
                {"source", {{"reference", finding.reference_source}, {"candidate", finding.candidate_source}}},
@@ -52,7 +53,7 @@ Json describe(const Layer& layer) {
   return json;
 }
 
-Json describe(const Difference& difference) {
+Json describe(const SettingDifference& difference) {
   return {{"setting", difference.setting},
           {"reference", difference.reference},
           {"candidate", difference.candidate}};
@@ -80,8 +81,8 @@ std::string to_json(const Report& report) {
        {{"reference", report.layers.size()},
         {"compared", report.compared_count()},
         {"missing", describe_all(report.layers, std::not_fn(is_compared))}}},
-      {"doubts", report.doubts},
-      {"notes", report.notes},
+      {"doubts", sentences_of(report.doubts)},
+      {"notes", sentences_of(report.notes)},
       {"differences", describe_all(report.differences, any)},
       {"outputs", describe_all(report.outputs, is_compared)},
       {"layers", describe_all(report.layers, is_compared)}};

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "analyzer/formats/lookup.h"
+
 namespace layerdiff {
 namespace {
-
-constexpr size_t kNamesListed = 8;
 
 std::string tensors_phrase(const Report& report) {
   if (report.compared_count() == 0) return "no tensors could be compared element by element";
@@ -52,7 +52,7 @@ std::string place_phrase(const Report& report, const Place& place) {
   if (!place.type.empty()) text += " (" + place.type + ")";
   if (place.model) text += " of " + *place.model;
   if (!report.by_name || place.run != 0) text += fmt::format(", run {}", place.run);
-  if (!place.step.empty()) text += " (" + place.step + ")";
+  if (place.generation_step >= 0) text += " (" + step_name(place.generation_step) + ")";
   if (place.rank) text += fmt::format(", rank {}", *place.rank);
   return text;
 }
@@ -90,7 +90,7 @@ std::string coverage_phrase(const Report& report) {
                                   : fmt::format("{} faults", count));
 }
 
-std::string setting_phrase(const Difference& difference) {
+std::string setting_phrase(const SettingDifference& difference) {
   return fmt::format("{} is {} here and {} in the reference", difference.setting, difference.candidate,
                      difference.reference);
 }
@@ -100,14 +100,13 @@ std::vector<std::pair<std::string, std::string>> facts_of(const Report& report, 
   const auto add = [&](const char* label, const std::string& text) {
     if (!text.empty()) facts.emplace_back(label, text);
   };
-  add("cause", fmt::format("{} [{}]", finding.message, finding.cause));
-  add("proof", finding.proof);
-  add("fix", finding.fix);
+  const Wording wording = wording_of(finding);
+  add("cause", fmt::format("{} [{}]", wording.message, id_of(finding.explanation.cause)));
+  add("proof", wording.proof);
+  add("fix", wording.fix);
   if (&finding == report.findings.data() && !report.by_name) add("effect", output_phrase(report));
-  if (finding.layers.size() > 1) add("layers", listed(finding.layers, kNamesListed));
-  std::vector<std::string> runs(finding.runs.size());
-  std::ranges::transform(finding.runs, runs.begin(), [](int64_t run) { return std::to_string(run); });
-  if (runs.size() > 1) add("runs", listed(runs, kNamesListed));
+  if (finding.layers.size() > 1) add("layers", listed(finding.layers));
+  if (finding.runs.size() > 1) add("runs", listed(finding.runs));
   add("yours", finding.candidate_source);
   add("theirs", finding.reference_source);
   return facts;
@@ -117,6 +116,29 @@ std::string listed(std::span<const std::string> items, size_t most) {
   const size_t shown = std::min(items.size(), most);
   return fmt::format("{}{}", fmt::join(items.first(shown), ", "),
                      shown < items.size() ? fmt::format(" and {} more", items.size() - shown) : "");
+}
+
+std::string listed(std::span<const int64_t> numbers) {
+  Names items(numbers.size());
+  std::ranges::transform(numbers, items.begin(), [](int64_t number) { return std::to_string(number); });
+  return listed(items);
+}
+
+std::string step_name(int64_t generation_step) {
+  if (generation_step <= 0) return generation_step == 0 ? "prefill" : "";
+  return "decode step " + std::to_string(generation_step);
+}
+
+std::string suggestion(const Names& nearest) {
+  return nearest.empty() ? "" : fmt::format("; did you mean '{}'?", fmt::join(nearest, "' or '"));
+}
+
+Error no_such_tensor(const std::filesystem::path& source, std::string_view name,
+                     std::span<const std::string> names, std::optional<int64_t> missing_in_run) {
+  std::string help =
+      missing_in_run ? fmt::format(" in run {}", *missing_in_run) : suggestion(nearest_names(name, names));
+  if (!help.ends_with('?')) help += fmt::format("; `layerdiff show {}` lists them", source.string());
+  return Error{fmt::format("{} has no tensor named '{}'{}", source.string(), name, help)};
 }
 
 bool in_same_run(const Place& a, const Place& b) { return a.run == b.run && a.rank == b.rank; }

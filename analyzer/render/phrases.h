@@ -2,8 +2,28 @@
 #pragma once
 
 #include "analyzer/compare/report.h"
+#include "recorder/error.h"
 
 namespace layerdiff {
+
+std::string to_text(const Report& report, bool all_layers, bool in_colour);
+std::string to_json(const Report& report);
+
+struct Wording {
+  std::string message;
+  std::string proof;  // empty if the cause is not proved
+  std::string fix;
+};
+
+Wording wording_of(const Finding& finding);
+std::string sentence_of(const Obstacle& obstacle);
+std::string sentence_of(const Sizes& sizes);
+std::string sentence_of(const remark::Any& remark);
+// Each only once, however many runs or processes gave rise to it.
+Names sentences_of(const std::vector<remark::Any>& remarks);
+
+// "prefill" or "decode step 3". Empty for a run that is no part of a generation.
+std::string step_name(int64_t generation_step);
 
 // How a layer came by its error.
 enum class Standing : uint8_t { kIdentical, kRounding, kInherited, kUnchecked, kAtFault, kNotCompared };
@@ -20,13 +40,20 @@ std::string output_phrase(const Report& report);
 // "94 of 94 reference outputs compared; no other fault."
 std::string coverage_phrase(const Report& report);
 // "threads is 1 here and 8 in the reference"
-std::string setting_phrase(const Difference& difference);
+std::string setting_phrase(const SettingDifference& difference);
 
 // A finding's cause, proof, fix and so on, each with its label. The first finding's also tell its effect.
 std::vector<std::pair<std::string, std::string>> facts_of(const Report& report, const Finding& finding);
 
+// "; did you mean 'a' or 'b'?", or nothing.
+std::string suggestion(const Names& nearest);
+// The error to throw when `name` finds nothing at all, or nothing in one run.
+Error no_such_tensor(const std::filesystem::path& source, std::string_view name,
+                     std::span<const std::string> names, std::optional<int64_t> missing_in_run);
+
 // "a, b and 3 more"
-std::string listed(std::span<const std::string> items, size_t most);
+std::string listed(std::span<const std::string> items, size_t most = 8);
+std::string listed(std::span<const int64_t> numbers);
 
 // Whether both are in one call of one model, in one process.
 bool in_same_run(const Place& a, const Place& b);

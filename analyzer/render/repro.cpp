@@ -127,8 +127,8 @@ std::string script_for(const Assessment& assessment, size_t link, const Finding&
   functions += fmt::format(
       "\n\ndef recorded():\n    \"\"\"What the candidate program computed.\"\"\"\n    return {}\n",
       tensors.add("recorded", candidate.values(regions.candidate.result)));
-  const std::string summary =
-      fmt::format("{}: {}", finding.place.module.empty() ? "<model>" : finding.place.module, finding.message);
+  const std::string summary = fmt::format(
+      "{}: {}", finding.place.module.empty() ? "<model>" : finding.place.module, wording_of(finding).message);
   const std::string versions = fmt::format("reference {}, candidate {}", reference.trace.property("libtorch"),
                                            candidate.trace.property("libtorch"));
   const auto if_called = [&](const char* call, std::string_view helper) {

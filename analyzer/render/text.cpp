@@ -82,7 +82,7 @@ class Printer {
   std::string print(bool all_layers) && {
     if (report_.verdict() == Verdict::kMatch) headline("MATCH", Tone::kGood, ": " + output_phrase(report_));
     if (report_.verdict() == Verdict::kInconclusive)
-      headline("INCONCLUSIVE", Tone::kDoubtful, ": " + report_.doubts[0]);
+      headline("INCONCLUSIVE", Tone::kDoubtful, ": " + sentence_of(report_.doubts[0]));
     findings(report_.findings, false);
     findings(report_.warnings, true);
     if (all_layers) every_layer();
@@ -192,10 +192,11 @@ class Printer {
   void remarks() {
     const bool is_inconclusive = report_.verdict() == Verdict::kInconclusive;
     if (is_inconclusive && !report_.outputs.empty()) line("Note: " + output_phrase(report_));
-    for (const std::string& doubt : std::span(report_.doubts).subspan(is_inconclusive ? 1 : 0))
+    const Names doubts = sentences_of(report_.doubts);
+    for (const std::string& doubt : std::span(doubts).subspan(is_inconclusive ? 1 : 0))
       line("Note: " + doubt, Tone::kDoubtful);
-    for (const std::string& note : report_.notes) line("Note: " + note);
-    for (const Difference& difference : report_.differences)
+    for (const std::string& note : sentences_of(report_.notes)) line("Note: " + note);
+    for (const SettingDifference& difference : report_.differences)
       line("Setting: " + setting_phrase(difference), Tone::kFaint);
   }
 

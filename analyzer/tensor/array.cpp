@@ -227,6 +227,10 @@ double rounded_to(DType dtype, double value) {
   return std::isfinite(shift) ? std::copysign((value + shift) - shift, value) : value;
 }
 
+double to_digits(double value, int digits) {
+  return std::strtod(fmt::format("{:.{}g}", value, digits).c_str(), nullptr);
+}
+
 Shape squeezed(const Shape& shape) {
   Shape kept = shape;
   std::erase(kept, 1);

@@ -13,6 +13,7 @@ Array make_array(DType dtype, Shape shape);
 Array make_zeros(DType dtype, Shape shape);
 
 inline int64_t numel(const Array& array) { return numel(array.shape); }
+inline int64_t real_count(const Array& array) { return numel(array) * (is_complex(array.dtype) ? 2 : 1); }
 Bytes bytes_of(const Array& array);
 Array reshaped(Array array, Shape shape);
 Array permuted(const Array& array, std::span<const size_t> order);
@@ -35,6 +36,8 @@ DType widened(DType dtype);
 
 // The nearest value that `dtype` holds, for float16, bfloat16 and float32.
 double rounded_to(DType dtype, double value);
+// The nearest with this many significant decimal digits.
+double to_digits(double value, int digits);
 
 // Every order of `rank` dimensions, the identity first. Only that one above kMaxPermutedRank.
 std::vector<std::vector<size_t>> dimension_orders(size_t rank);

@@ -16,7 +16,6 @@ namespace {
 // Each segment costs a device a transfer and a synchronisation.
 constexpr int64_t kPiecesPerDeviceSegment = 8;
 
-int64_t real_count(const Array& array) { return numel(array) * (is_complex(array.dtype) ? 2 : 1); }
 int64_t real_width(const Array& array) {
   return static_cast<int64_t>(info(info(array.dtype).component).size);
 }

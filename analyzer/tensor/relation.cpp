@@ -1,8 +1,5 @@
 #include "analyzer/tensor/relation.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -47,20 +44,16 @@ double deviation_in_any_order(const Array& wanted, const Array& got) {
   return comparable(wanted, got) ? deviation(sorted(wanted), sorted(got)) : INFINITY;
 }
 
-std::optional<std::string> describe_rearrangement(const Array& wanted, const Array& got, double allowed) {
+std::optional<Rearrangement> find_rearrangement(const Array& wanted, const Array& got, double allowed) {
   if (!comparable(wanted, got)) return std::nullopt;
   const Shape shape = squeezed(wanted.shape);
   for (const auto& order : dimension_orders(shape.size())) {
     Shape stored;
     for (const size_t dim : order) stored.push_back(shape[dim]);
-    if (deviation(permuted(reshaped(wanted, shape), order), got) <= allowed) {
-      return fmt::format("your values are the reference's {} after permute({}), read as {}", to_string(shape),
-                         fmt::join(order, ","), to_string(squeezed(got.shape)));
-    }
-    if (deviation(permuted(reshaped(wanted, stored), order), got) <= allowed) {
-      return fmt::format("your values are the reference's viewed as {} and then put through permute({})",
-                         to_string(stored), fmt::join(order, ","));
-    }
+    if (deviation(permuted(reshaped(wanted, shape), order), got) <= allowed)
+      return Rearrangement{shape, order};
+    if (deviation(permuted(reshaped(wanted, stored), order), got) <= allowed)
+      return Rearrangement{stored, order, true};
   }
   return std::nullopt;
 }

@@ -30,7 +30,13 @@ std::optional<double> constant_offset(const Array& wanted, const Array& got);
 // The deviation between the two once both are sorted.
 double deviation_in_any_order(const Array& wanted, const Array& got);
 
-// In words, the permutation or reshape that makes `got` of `wanted`, within `allowed`.
-std::optional<std::string> describe_rearrangement(const Array& wanted, const Array& got, double allowed);
+struct Rearrangement {
+  Shape shape;  // that is permuted
+  std::vector<size_t> order;
+  bool is_viewed_first = false;  // as that shape, which is not its own
+};
+
+// The permutation that makes `got` of `wanted`, within `allowed`.
+std::optional<Rearrangement> find_rearrangement(const Array& wanted, const Array& got, double allowed);
 
 }  // namespace layerdiff

@@ -5,6 +5,8 @@
 
 namespace layerdiff {
 
+enum class Side : uint8_t { kReference, kCandidate };
+
 // The two programs under comparison, and cheap ways to ask whether their tensors are alike.
 class Pair {
  public:

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "analyzer/render/phrases.h"
 #include "analyzer/tensor/metrics.h"
 #include "analyzer/tensor/relation.h"
 #include "common/forward_frame.h"
@@ -59,9 +60,11 @@ TEST(Arrays, AViewIsProjectedFromItsHolder) {
 
 TEST(Relations, AViewInPlaceOfAPermuteIsNamed) {
   const Array wanted = array_of({1, 2, 3, 4, 5, 6}, {2, 3});
-  EXPECT_EQ(describe_rearrangement(wanted, array_of({1, 4, 2, 5, 3, 6}, {2, 3}), 0),
+  const mistake::Rearranged found{wanted.shape,
+                                  find_rearrangement(wanted, array_of({1, 4, 2, 5, 3, 6}, {2, 3}), 0)};
+  EXPECT_EQ(wording_of({.explanation = {Cause::kLayout, found}}).message,
             "your values are the reference's [2,3] after permute(1,0), read as [2,3]");
-  EXPECT_EQ(describe_rearrangement(wanted, array_of({6, 2, 3, 4, 5, 1}, {2, 3}), 0), std::nullopt);
+  EXPECT_FALSE(find_rearrangement(wanted, array_of({6, 2, 3, 4, 5, 1}, {2, 3}), 0));
 }
 
 TEST(Text, ForwardMethodsNameTheirClass) {

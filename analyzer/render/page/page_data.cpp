@@ -39,7 +39,7 @@ std::string clipped(const std::string& text) {
 Json number(double value, int digits = kMetricDigits) {
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
-  const double rounded = std::strtod(fmt::format("{:.{}g}", value, digits).c_str(), nullptr);
+  const double rounded = to_digits(value, digits);
   return std::isfinite(rounded) ? rounded : value;
 }
 
@@ -159,7 +159,7 @@ Json describe(const PageRow& row, size_t index) {
           place.rank ? Json(*place.rank) : Json(),
           clipped(place.model.value_or("")),
           place.run,
-          place.step,
+          step_name(place.generation_step),
           clipped(place.module),
           clipped(layer.output),
           clipped(place.type),
@@ -184,7 +184,7 @@ Json describe_findings(const PageContents& contents, const std::vector<Finding>&
     const auto row = row_of(contents.rows, finding);
     const auto fact = [](const auto& pair) { return Json::array({pair.first, clipped(pair.second)}); };
     return Json{{"place", clipped(place_phrase(contents.report, finding.place))},
-                {"cause", finding.cause},
+                {"cause", id_of(finding.explanation.cause)},
                 {"facts", each(facts_of(contents.report, finding), fact)},
                 {"row", row ? Json(*row) : Json()}};
   });
@@ -210,7 +210,9 @@ std::string detail_json(const Detail& detail) {
 std::string page_json(const PageContents& contents) {
   const Report& report = contents.report;
   const auto word = [&](int standing) { return standing_word(report, static_cast<Standing>(standing)); };
-  const auto setting = [](const Difference& difference) { return clipped(setting_phrase(difference)); };
+  const auto setting = [](const SettingDifference& difference) {
+    return clipped(setting_phrase(difference));
+  };
   const Json overview{
       {"verdict", report.verdict()},
       {"byName", report.by_name},
@@ -222,8 +224,8 @@ std::string page_json(const PageContents& contents) {
       {"standings", each(std::views::iota(0, static_cast<int>(Standing::kNotCompared) + 1), word)},
       {"findings", describe_findings(contents, report.findings)},
       {"warnings", describe_findings(contents, report.warnings)},
-      {"doubts", fitted(report.doubts, kRemarkBytes, clipped)},
-      {"notes", fitted(report.notes, kRemarkBytes, clipped)},
+      {"doubts", fitted(sentences_of(report.doubts), kRemarkBytes, clipped)},
+      {"notes", fitted(sentences_of(report.notes), kRemarkBytes, clipped)},
       {"settings", fitted(report.differences, kRemarkBytes, setting)},
       {"rows", describe_rows(contents)}};
   return fmt::format(R"({{"overview":{},"details":{}}})", encoded(overview), contents.details);

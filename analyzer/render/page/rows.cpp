@@ -67,10 +67,11 @@ class RowBuilder {
   }
 
   void name_steps(std::vector<PageRow>& rows) const {
-    std::map<int64_t, std::string> steps;
+    std::map<int64_t, int64_t> steps;
     for (const RunPair& run_pair : alignment_.run_pairs)
-      steps.emplace(run_pair.run->number, step_name(run_pair));
-    for (PageRow& row : rows) row.layer.place.step = steps[row.layer.place.run];
+      steps.emplace(run_pair.run->number, run_pair.generation_step);
+    for (PageRow& row : rows)
+      row.layer.place.generation_step = steps.try_emplace(row.layer.place.run, -1).first->second;
   }
 
   const Run& run_of(const Link& link) const { return *alignment_.run_pairs[link.run_pair].run; }

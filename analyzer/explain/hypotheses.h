@@ -1,24 +1,9 @@
 #pragma once
 
+#include "analyzer/explain/finding.h"
 #include "analyzer/judge/judgement.h"
 
 namespace layerdiff {
-
-struct Explanation {
-  std::string cause = "unknown";
-  std::string message;
-  std::string proof;  // empty if the cause is not proved
-  std::string fix;
-  // Equal for the same mistake in another layer.
-  std::string signature;
-  bool spreads = false;  // by its nature it touches many layers
-  // Where the cause narrows the fault down.
-  StepId reference_step = kNone;
-  StepId candidate_step = kNone;
-  ModuleId module = 0;  // of the reference
-  bool at_input = false;
-  std::vector<StepId> span;  // of the reference, where no one step can be named
-};
 
 // A link that differs.
 struct Suspect {
@@ -60,19 +45,24 @@ std::optional<Explanation> different_steps(Suspect& suspect);
 std::vector<StepId> unexplained_steps(Suspect& suspect);
 // The first submodule of a composite whose result the candidate does not compute. 0 if none.
 ModuleId part_of_composite(Suspect& suspect);
-// How far into attention the two sides agree, as a clause to append. Empty if that cannot be told.
-std::string attention_stage(Suspect& suspect);
-Explanation shifted_positions(double first, double offset, std::string proof);
+// Of the first head. Empty if that cannot be told.
+std::optional<bool> attention_scores_agree(Suspect& suspect);
+Explanation shifted_positions(double first, double offset, Proof proof);
 
 // A dropped clamp or eps shows as a NaN a step later. The finding then leads with that.
 Explanation with_non_finite_sequel(Suspect& suspect, Explanation explanation);
 
-// "replaying the reference <change> reproduces your values (rel <residual>)"
-std::string reproduced(std::string_view change, double residual);
-// "replaying your code <change> gives the reference's values (rel <residual>)"
-std::string repaired(std::string_view change, double residual);
+Names names_of(const Program& program, const std::vector<StepId>& steps);
 
-std::string list_steps(const Program& program, const std::vector<StepId>& steps);
+mistake::Setting setting_of(const Step& step, size_t argument, const Value& reference,
+                            const Value& candidate);
+
+WeightName weight_name(const Program& program, StepId reader, NodeId weight);
+// For a weight that the reference's step reads.
+WeightRelation relate_weights(Suspect& suspect, StepId reader, NodeId weight, const Array& wanted,
+                              const Array& got);
+// How many steps of the candidate's run read a weight with these contents.
+size_t count_readers(Suspect& suspect, NodeId reference_weight);
 
 // The steps of the two regions that are counterparts, matched or else of one kind and in order.
 std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial);

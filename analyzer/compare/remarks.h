@@ -1,0 +1,117 @@
+// What a report's doubts and notes can say, as facts. render/remarks.cpp has the words.
+#pragma once
+
+#include "analyzer/explain/finding.h"
+#include "analyzer/formats/tensor_set.h"
+
+namespace layerdiff::remark {
+
+struct Failure {
+  std::string error;
+};
+struct Truncated {
+  std::string reason;
+  std::optional<Side> side;
+};
+struct FromHook {
+  std::string text;
+  Side side;
+};
+struct MissingRank {
+  std::string rank;
+  Side side;  // that lacks it
+};
+struct FewerProcesses {
+  size_t reference = 0, candidate = 0;
+};
+struct Received {
+  int64_t rank = 0;
+  std::string op;
+};
+
+struct Fork {
+  int64_t generation_step = 0, run = 0;
+};
+struct LargerRun {
+  Side side;
+};
+struct UnpairedModel {
+  std::optional<std::string> type;  // empty for plain tensor code
+};
+struct UnpairedOnBothSides {};
+struct SkippedRuns {
+  Side side;
+  std::vector<int64_t> runs;
+  size_t unnumbered = 0;  // in their place, where the program has no run boundaries
+};
+
+struct ImpureOperator {
+  std::string op;
+};
+struct NotReplayed {
+  std::optional<Obstacle> obstacle;
+};
+struct Unchecked {
+  size_t links = 0;
+};
+struct Healed {
+  size_t places = 0;
+};
+
+struct NoOutput {};
+struct OutputNotCompared {
+  std::string output;
+  int64_t run = 0;
+};
+struct OutputOff {
+  std::string output;
+  int64_t run = 0;
+  double rel_l2 = 0;
+  std::optional<Finding> chance;
+};
+struct ModelIsSound {};
+
+// The rest are of tensors that are paired by name.
+struct OnTensor {
+  enum Kind : uint8_t {
+    kOtherCount,
+    kMaybeTransposed,
+    kOtherShape,
+    kTooFewDigits,
+    kAllSmall,
+    kNotCompared
+  } kind;
+  Sizes sizes;
+  double figure = 0;  // the error that would not show, or that is there
+  std::string name;
+};
+struct Lacking {
+  Side side;
+  Names names, nearest;
+};
+struct Renamed {
+  std::vector<std::pair<std::string, std::string>> names;  // the candidate's, and the reference's
+};
+struct RestOfTrace {
+  size_t left = 0, total = 0;
+  bool has_output = false;  // among those that were compared
+};
+struct HeldTo {
+  std::optional<Tolerance> tolerance;  // empty for the default
+};
+struct PrintError {
+  double largest = 0;
+};
+struct OneSidedArrays {
+  Side side;
+};
+struct More {
+  size_t remarks = 0;
+};
+
+using Any = std::variant<Failure, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
+                         UnpairedModel, UnpairedOnBothSides, SkippedRuns, ImpureOperator, NotReplayed,
+                         Unchecked, Healed, NoOutput, OutputNotCompared, OutputOff, ModelIsSound, OnTensor,
+                         Lacking, Renamed, RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
+
+}  // namespace layerdiff::remark

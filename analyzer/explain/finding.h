@@ -1,0 +1,53 @@
+#pragma once
+
+#include "analyzer/explain/mistakes.h"
+
+namespace layerdiff {
+
+constexpr const char* kInputModule = "<input>";
+constexpr const char* kOutputModule = "<output>";
+
+// A place in the reference.
+struct Place {
+  std::string module;
+  std::string type;
+  int64_t run = 0;
+  std::optional<std::string> model;  // where there are several
+  std::optional<int64_t> rank;
+  int64_t generation_step = -1;  // as in a RunPair
+};
+
+// What a hypothesis makes of a link that differs.
+struct Explanation {
+  Cause cause = Cause::kUnknown;
+  mistake::Any what;
+  std::optional<Proof> proof;
+  bool spreads = false;  // by its nature it touches many layers
+  // Where the cause narrows the fault down.
+  StepId reference_step = kNone;
+  StepId candidate_step = kNone;
+  ModuleId module = 0;  // of the reference
+  bool at_input = false;
+  std::vector<StepId> span;                  // of the reference, where no one step can be named
+  std::optional<mistake::NonFinite> sequel;  // that it leads to a step later
+  std::optional<int64_t> repeating_run;      // of the candidate, if it shows on an input that came before
+};
+
+struct Finding {
+  Place place;
+  Explanation explanation;
+  Names layers;  // all that this one mistake touches
+  std::vector<int64_t> runs;
+  std::string op;
+  bool is_collective = false;  // that operator
+  Names span;                  // the other modules that an unproved fault may be in
+  std::string reference_source, candidate_source;
+  Names reference_operators, candidate_operators;
+  std::optional<size_t> link;  // where it first shows, in its process's first alignment
+};
+
+struct Findings {
+  std::vector<Finding> findings, warnings;
+};
+
+}  // namespace layerdiff

@@ -1,0 +1,292 @@
+// What a finding can say, as facts. render/mistakes.cpp has the words.
+#pragma once
+
+#include "analyzer/judge/trial.h"
+#include "analyzer/tensor/relation.h"
+
+namespace layerdiff {
+
+enum class Cause : uint8_t {
+  kInputChannelOrder,
+  kInputScale,
+  kInputLayout,
+  kInputDType,
+  kInputOrder,
+  kInputShape,
+  kInputValues,
+  kStaleMemory,
+  kTrainingMode,
+  kWeights,
+  kArgument,
+  kOperator,
+  kLayout,
+  kPrecision,
+  kNonFinite,
+  kKernel,
+  kRawRead,
+  kUnknown,
+  kNearTie,  // this one and the next are never more than a warning
+  kRandom,
+};
+
+// As --allow and JSON spell them.
+constexpr std::array kCauseIds{"input-channel-order",
+                               "input-scale",
+                               "input-layout",
+                               "input-dtype",
+                               "input-order",
+                               "input-shape",
+                               "input-values",
+                               "stale-memory",
+                               "training-mode",
+                               "weights",
+                               "argument",
+                               "operator",
+                               "layout",
+                               "precision",
+                               "non-finite",
+                               "kernel",
+                               "raw-read",
+                               "unknown",
+                               "near-tie",
+                               "random"};
+static_assert(kCauseIds.size() == static_cast<size_t>(Cause::kRandom) + 1);
+inline std::string_view id_of(Cause cause) { return kCauseIds[static_cast<size_t>(cause)]; }
+
+using Names = std::vector<std::string>;
+
+struct Element {
+  Shape index;
+  double reference = 0, candidate = 0;
+};
+
+struct WeightName {
+  std::string name;
+  std::string op;  // if no module declares the weight, which then has its argument's name
+};
+
+// How a wrong weight relates to the right one.
+struct WeightRelation {
+  enum Kind : uint8_t {
+    kConstant,
+    kUnrelated,
+    kMissing,
+    kNonFinite,
+    kRounded,
+    kMisplaced,
+    kScaled,
+    kStale,
+    kTransposed,
+    kReordered,
+    kRowOrder
+  };
+  WeightName weight;
+  Kind kind = kMissing;
+  double figure = 0;  // the constant, the factor or the error
+  std::optional<double> offset;
+  Shape worst;
+  std::string other;  // the dtype that it was rounded to, or the parameter that it holds
+  bool is_used_twice = false, is_own_elsewhere = false;
+};
+
+// The shapes of two tensor files. That of plain text says only how its values were put on lines.
+struct Sizes {
+  Shape reference, candidate;
+  bool reference_is_text = false, candidate_is_text = false;
+};
+
+// Two of one type and cause are the same mistake in two layers, unless their likeness() differs.
+namespace mistake {
+
+struct StaleMemory {};
+struct InputDType {
+  DType real, declared;
+};
+struct InputOrder {
+  std::string given_as, holds;
+};
+struct InputScale {
+  std::vector<double> factors, offsets;  // by channel
+};
+struct InputChannels {
+  std::vector<size_t> order;
+};
+struct InputLayout {
+  Shape reference, candidate;
+  Rearrangement repair;  // its shape comes after the permute, unless it is viewed first
+};
+struct InputShape {
+  Shape reference, candidate;
+  std::optional<Shape> start;  // of the smaller inside the larger
+  bool is_crop = false;
+};
+struct InputRank {
+  Shape reference, candidate;
+  Names operators;  // that it changes
+};
+struct InputValues {
+  enum Kind : uint8_t { kAnywhere, kAtBorder, kAtEdges, kToken, kNextToken } kind;
+  Element worst;
+  std::optional<double> offset;
+  int64_t changed = 0, total = 0;
+};
+
+struct Weights {
+  std::vector<WeightRelation> weights;
+  bool is_unfolded = false;  // from a batch norm
+  // The first two kinds both mean "not loaded", and the last three "rearranged".
+  auto likeness() const {
+    return std::clamp(weights[0].kind, WeightRelation::kUnrelated, WeightRelation::kTransposed);
+  }
+};
+struct FoldedNorm {
+  WeightName weight;
+  bool scales = false;
+};
+struct ExchangedResults {
+  std::string used, meant;
+  bool is_mutual = false, is_in_code = false;
+};
+
+struct Setting {
+  std::string name;
+  std::string op;                                   // for a constant, whose argument's name says nothing
+  std::optional<std::string> reference, candidate;  // empty for the default
+  auto operator<=>(const Setting&) const = default;
+};
+struct Arguments {
+  std::vector<Setting> settings;
+  bool is_folded = false;
+  auto likeness() const { return std::tie(settings); }
+};
+struct ShiftedPositions {
+  double first = 0, offset = 0;
+};
+struct ShiftedSlice {
+  int64_t distance = 0;
+  bool in_rows = false;
+};
+
+struct AttentionScale {
+  double reference = 0, candidate = 0;
+  auto likeness() const { return std::pair(to_digits(reference, 4), to_digits(candidate, 4)); }
+};
+struct NoMask {};
+struct OtherMask {
+  int64_t query = 0, key = 0;
+  bool is_hidden = false;
+  auto likeness() const { return is_hidden; }
+};
+struct HeadGrouping {
+  int64_t groups = 0, share = 0;
+  auto likeness() const { return std::pair(groups, share); }
+};
+struct CacheSlot {
+  bool of_keys = false, of_values = false;
+  std::optional<int64_t> slot;
+  int64_t own = 0;
+};
+struct NoRotation {};
+struct RotaryPairs {};
+struct RotaryBase {
+  double reference = 0, candidate = 0;
+  auto likeness() const { return std::pair(to_digits(reference, 6), candidate); }
+};
+
+struct Rearranged {
+  Shape shape;
+  std::optional<Rearrangement> how;
+  Names operators;       // the reference's and the candidate's, if each runs one of its own
+  std::string reader;    // if it is an operand that is rearranged
+  bool is_view = false;  // in place of a permute
+};
+struct UnusedMask {
+  std::string op, argument;
+  auto likeness() const { return std::tie(op, argument); }
+};
+struct Wiring {
+  std::string reader;
+  std::pair<std::string, std::string> used, meant;  // an operator and its module
+};
+struct LoneStep {
+  std::string op, constant;
+  bool is_missing = false;
+  auto likeness() const { return std::tie(op, constant, is_missing); }
+};
+struct MissingSteps {
+  Names operators;
+  bool only_cached = false;
+  std::vector<WeightName> unread;
+  auto likeness() const { return std::tie(operators, only_cached); }
+};
+struct OtherSteps {
+  Names reference, candidate;
+  auto likeness() const { return std::tie(reference, candidate); }
+};
+
+struct TrainingMode {
+  std::string op;
+  bool in_reference = false, in_candidate = false;
+  bool statistics_moved = false;  // so the proof takes the candidate's mode, and not eval mode
+  auto likeness() const { return std::pair(in_reference, in_candidate); }
+};
+struct NonFinite {
+  std::string op;
+  Side side;
+  bool is_nan = false;
+  Shape index;
+  int64_t count = 0;
+  auto likeness() const { return std::tie(op); }
+};
+struct Kernel {
+  std::string op, family;
+  auto likeness() const { return std::tie(family); }
+};
+struct Collective {
+  std::string op;
+  auto likeness() const { return std::tie(op); }
+};
+struct OtherPrecision {
+  Precision reference, candidate;
+  auto likeness() const { return std::tie(reference.name, candidate.name); }
+};
+struct Chance {
+  std::optional<Names> operators;  // empty for the choice of the next token
+  bool is_random = false;
+  auto likeness() const { return std::tie(operators); }
+};
+struct RawRead {
+  Geometry geometry;
+  SiteId site = 0;
+  auto likeness() const { return site; }
+};
+struct Unknown {
+  Names reference;
+  std::optional<Names> candidate;    // empty if its code cannot be seen
+  std::optional<bool> scores_agree;  // in attention
+  std::optional<Obstacle> obstacle;
+  auto likeness() const { return std::tie(reference, candidate); }
+};
+
+// Under a tolerance.
+struct Outside {
+  int64_t count = 0, total = 0;
+  Tolerance tolerance;
+  std::optional<Element> worst;  // of a tensor file
+};
+struct FileLayout {
+  std::optional<Sizes> sizes;  // if they differ
+  std::vector<size_t> order;   // if one makes the two agree
+  Side permuted = Side::kReference;
+};
+struct ComplexOnOneSide {};
+
+using Any = std::variant<Unknown, StaleMemory, InputDType, InputOrder, InputScale, InputChannels, InputLayout,
+                         InputShape, InputRank, InputValues, Weights, FoldedNorm, ExchangedResults, Arguments,
+                         ShiftedPositions, ShiftedSlice, AttentionScale, NoMask, OtherMask, HeadGrouping,
+                         CacheSlot, NoRotation, RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring,
+                         LoneStep, MissingSteps, OtherSteps, TrainingMode, NonFinite, Kernel, Collective,
+                         OtherPrecision, Chance, RawRead, Outside, FileLayout, ComplexOnOneSide>;
+
+}  // namespace mistake
+}  // namespace layerdiff
