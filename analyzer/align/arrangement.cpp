@@ -1,7 +1,6 @@
 #include "analyzer/align/arrangement.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace layerdiff {
 namespace {
@@ -17,7 +16,7 @@ Tensor without_unit_dimensions(Tensor tensor) {
 }
 
 NodeId reorder(Pair& pair, NodeId reference, NodeId candidate) {
-  const Shape wanted = squeezed(pair.reference.geometry(reference).shape);
+  const Shape wanted = squeezed(pair.reference.shape(reference));
   const Tensor base = without_unit_dimensions(pair.candidate.tensor(candidate));
   if (wanted == base.geometry.shape) return candidate;
   if (pair.deviation(reference, candidate) < kRecognisable) return candidate;
@@ -54,8 +53,7 @@ Arranged with_rows(Pair& pair, Arranged whole, bool of_reference, size_t dim, in
 }
 
 std::optional<Arranged> arrange_part(Pair& pair, NodeId reference, NodeId candidate, const Part& part) {
-  const Shape& shape =
-      part.of_reference ? pair.reference.geometry(reference).shape : pair.candidate.geometry(candidate).shape;
+  const Shape& shape = part.of_reference ? pair.reference.shape(reference) : pair.candidate.shape(candidate);
   std::optional<Arranged> best;
   std::pair<double, bool> best_misfit;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
@@ -91,8 +89,7 @@ std::optional<Arranged> arrange(Pair& pair, NodeId reference, NodeId candidate,
 
 Arranged arrange_or_last(Pair& pair, NodeId reference, NodeId candidate) {
   if (const auto whole = arrange(pair, reference, candidate, {})) return *whole;
-  const Shape &wanted = pair.reference.geometry(reference).shape,
-              &offered = pair.candidate.geometry(candidate).shape;
+  const Shape &wanted = pair.reference.shape(reference), &offered = pair.candidate.shape(candidate);
   const bool of_reference = numel(wanted) > numel(offered);
   const Shape& larger = of_reference ? wanted : offered;
   for (size_t dim = 0; dim < larger.size(); ++dim) {

@@ -1,5 +1,3 @@
-#include <ranges>
-
 #include "analyzer/align/passes.h"
 #include "analyzer/align/shares.h"
 
@@ -48,7 +46,7 @@ class LayerMatcher {
       // Neither adding a table of positions nor multiplying by a tied embedding looks anything up.
       if (step.is(Op::kEmbedding) && !offered.is(Op::kLookup)) continue;
       score += kSameFamily * int{is_same_family(offered, step)};
-      if (scores.size() > 1 && pair_.dissimilarity(step.outputs[0], offered.outputs[0]) < kSimilarMoments) {
+      if (scores.size() > 1 && pair_.dissimilarity(step.result(), offered.result()) < kSimilarMoments) {
         score += kSimilarResult;
       }
       if (score > best_score) std::tie(best, best_score) = std::pair(other, score);

@@ -17,7 +17,7 @@ Link& LinkBuilder::add(Link link) {
   const auto [entry, is_new] = known_.try_emplace({link.reference, link.candidate}, alignment_.links.size());
   if (is_new) alignment_.links.push_back(link);
   alignment_.links[entry->second].primary |= link.primary;
-  linked_[identity(link.reference)] |= link.primary;
+  linked_[pair_.reference.identity(link.reference)] |= link.primary;
   return alignment_.links[entry->second];
 }
 
@@ -35,7 +35,7 @@ void LinkBuilder::add_run(size_t index, const std::vector<StepId>& post_processi
   inputs_.clear();
   linked_ = {};
   for (const NamedNode& input : run_pair().run->inputs) {
-    if (!is_fed_back(pair_.reference, input.node)) inputs_.insert(identity(input.node));
+    if (!is_fed_back(pair_.reference, input.node)) inputs_.insert(pair_.reference.identity(input.node));
   }
   for (const StepId id : run_pair().run->steps) link_step(id, LinkRole::kInside);
   link_inputs();
@@ -57,7 +57,7 @@ void LinkBuilder::add_fork(size_t index, const Link& tokens) {
 std::optional<Arranged> LinkBuilder::arrange_for(StepId id, NodeId reference, NodeId candidate) {
   const Step& step = pair_.reference.steps[id];
   if (run_pair().part) return arrange(pair_, reference, candidate, run_pair().part);
-  const Shape &a = pair_.reference.geometry(reference).shape, &b = pair_.candidate.geometry(candidate).shape;
+  const Shape &a = pair_.reference.shape(reference), &b = pair_.candidate.shape(candidate);
   const bool spatial = step.is(Op::kSpatial) &&
                        is_same_family(step, pair_.candidate.steps[alignment_.matching.candidate_of(id)]);
   sides_exchanged_ |= spatial && a.size() == b.size() && a != b && numel(a) == numel(b);
@@ -69,8 +69,8 @@ std::optional<Arranged> LinkBuilder::arrange_for(StepId id, NodeId reference, No
 void LinkBuilder::link_operands(StepId id, StepId counterpart, LinkRole role) {
   const Matching& matching = alignment_.matching;
   const Step& step = pair_.reference.steps[id];
-  const bool same_result_size = pair_.reference.numel(step.outputs[0]) ==
-                                pair_.candidate.numel(pair_.candidate.steps[counterpart].outputs[0]);
+  const bool same_result_size =
+      pair_.reference.numel(step.result()) == pair_.candidate.numel(pair_.candidate.result(counterpart));
   for (const auto& [wanted, offered] : corresponding_operands(pair_, matching, id, counterpart)) {
     const bool input = role == LinkRole::kInside && is_input(wanted->node);
     const StepId writer = pair_.reference.origin(wanted->node), other = pair_.candidate.origin(offered->node);

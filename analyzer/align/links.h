@@ -37,9 +37,8 @@ class LinkBuilder {
   std::vector<NodeId> tensors_downstream(NodeId wanted) const;
   std::vector<NodeId> tables_read() const;
 
-  SnapshotId identity(NodeId node) const { return pair_.reference.snapshot_id(pair_.reference.source(node)); }
-  bool is_linked(NodeId node) const { return linked_.contains(identity(node)); }
-  bool is_input(NodeId node) const { return inputs_.contains(identity(node)); }
+  bool is_linked(NodeId node) const { return linked_.contains(pair_.reference.identity(node)); }
+  bool is_input(NodeId node) const { return inputs_.contains(pair_.reference.identity(node)); }
   const RunPair& run_pair() const { return alignment_.run_pairs[run_pair_]; }
 
   Pair& pair_;

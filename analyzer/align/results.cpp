@@ -6,14 +6,14 @@ namespace {
 // Ranking scores instead of probabilities is no mistake, and neither is another checksum.
 bool is_final_result(const Program& program, StepId id) {
   const Step& step = program.steps[id];
-  const NodeId result = step.outputs[0];
-  return step.children.empty() && is_inexact(program.geometry(result).dtype) && program.numel(result) > 1 &&
+  const NodeId result = step.result();
+  return step.children.empty() && program.is_float(result) && program.numel(result) > 1 &&
          !step.is(Op::kRanks);
 }
 
 // The last tensor that holds all of a step's result, after any views and copies.
 NodeId last_form(const Program& program, StepId id) {
-  const NodeId result = program.steps[id].outputs[0];
+  const NodeId result = program.result(id);
   NodeId last = result;
   const auto consider = [&](NodeId written) {
     for (const NodeId node : program.nodes_on(program.snapshot_id(written))) {
@@ -24,7 +24,7 @@ NodeId last_form(const Program& program, StepId id) {
   consider(result);
   const auto end = std::min<StepId>(id + kSearchLimit, static_cast<StepId>(program.steps.size()));
   for (StepId copy = id + 1; copy < end; ++copy) {
-    const NodeId copied = program.steps[copy].outputs[0];
+    const NodeId copied = program.result(copy);
     if (program.steps[copy].is(Op::kCopies) && program.origin(copied) == id) consider(copied);
   }
   return last;
@@ -42,7 +42,7 @@ std::vector<Link> final_results(Pair& pair, const Matching& matching, const RunP
     if (matching.result_of(origin) != kNone) counterparts.push_back(matching.result_of(origin));
   }
   const auto is_afterwards = [&](StepId id) {
-    return reference.steps[id].scope().run == kNoRun && id > run_pair.run->steps.back();
+    return reference.steps[id].run() == kNoRun && id > run_pair.run->steps.back();
   };
   const auto is_candidate_afterwards = [&](StepId id) {
     const StepId counterpart = matching.reference_of(id);
@@ -55,12 +55,10 @@ std::vector<Link> final_results(Pair& pair, const Matching& matching, const RunP
                        is_afterwards);
 
   std::vector<Link> links;
-  const auto shape_of = [](const Program& program, NodeId node) {
-    return squeezed(program.geometry(node).shape);
-  };
+  const auto shape_of = [](const Program& program, NodeId node) { return squeezed(program.shape(node)); };
   for (const StepId id : ends) {
     if (!is_final_result(reference, id)) continue;
-    const NodeId result = reference.steps[id].outputs[0];
+    const NodeId result = reference.result(id);
     if (const StepId counterpart = matching.result_of(id); counterpart != kNone) {
       const NodeId wanted = last_form(reference, id), got = last_form(candidate, counterpart);
       const Shape shape = shape_of(reference, wanted);
@@ -73,10 +71,10 @@ std::vector<Link> final_results(Pair& pair, const Matching& matching, const RunP
         // One that is matched already lacks only the reference's last steps.
         const StepId matched = matching.reference_of(other);
         return (matched != kNone && reference.steps[matched].children.size() != 1) ||
-               shape_of(candidate, candidate.steps[other].outputs[0]) != shape_of(reference, result);
+               shape_of(candidate, candidate.result(other)) != shape_of(reference, result);
       });
       if (alike.size() == 1)
-        links.push_back({result, candidate.steps[alike[0]].outputs[0], 0, LinkRole::kAfterwards, true});
+        links.push_back({result, candidate.result(alike[0]), 0, LinkRole::kAfterwards, true});
     }
   }
   return links;

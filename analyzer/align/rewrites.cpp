@@ -40,8 +40,7 @@ ptrdiff_t unmatched_around(const Pair& pair, const Matching& matching, const Pro
                            const auto& counterpart) {
   const auto passes = [&](StepId step) {
     const StepId matched = counterpart(step);
-    return program.steps[step].follows_layer &&
-           program.steps[step].scope().run == program.steps[id].scope().run &&
+    return program.steps[step].follows_layer && program.steps[step].run() == program.steps[id].run() &&
            (matched == kNone ||
             (!pair.reference.steps[matched].has_weights() && matching.candidate_of(matched) != kNone &&
              !is_sole_reader(pair, matching, matched)));
@@ -72,9 +71,9 @@ void drop_chance_matches(Pair& pair, const RunPair& run_pair, Matching& matching
          (is_sole_reader(pair, matching, id) || !is_in_rewrite(pair, matching, id)))) {
       continue;
     }
-    const NodeId wanted = step.outputs[0], offered = pair.candidate.steps[counterpart].outputs[0];
-    const double rounding = std::max(epsilon(pair.reference.geometry(wanted).dtype),
-                                     epsilon(pair.candidate.geometry(offered).dtype));
+    const NodeId wanted = step.result(), offered = pair.candidate.result(counterpart);
+    const double rounding =
+        std::max(epsilon(pair.reference.dtype(wanted)), epsilon(pair.candidate.dtype(offered)));
     if (pair.dissimilarity(wanted, offered) > std::max(kSameInRewrite, rounding)) matching.remove(id);
   }
 }

@@ -7,7 +7,7 @@
 namespace layerdiff {
 
 const Run* LinkBuilder::candidate_run_at(StepId step) const {
-  const auto run = pair_.candidate.runs.find(pair_.candidate.steps[step].scope().run);
+  const auto run = pair_.candidate.runs.find(pair_.candidate.steps[step].run());
   return run == pair_.candidate.runs.end() ? nullptr : &run->second;
 }
 
@@ -62,23 +62,22 @@ void LinkBuilder::link_inputs() {
   }
 
   // Dataflow first, since inputs may be exchanged; then equal values; then order.
-  const auto same_source = [](const Program& program, NodeId a, NodeId b) {
-    return program.snapshot_id(program.source(a)) == program.snapshot_id(program.source(b));
-  };
+
   for (size_t index = alignment_.links.size(); index-- > 0;) {
     const Link link = alignment_.links[index];
     if (link.run_pair != run_pair_) break;
     if (link.role != LinkRole::kInput) continue;
-    const auto mine =
-        std::ranges::find_if(wanted, [&](NodeId in) { return same_source(reference, in, link.reference); });
-    const auto theirs =
-        std::ranges::find_if(offered, [&](NodeId in) { return same_source(candidate, in, link.candidate); });
+    const auto mine = std::ranges::find_if(
+        wanted, [&](NodeId in) { return reference.identity(in) == reference.identity(link.reference); });
+    const auto theirs = std::ranges::find_if(
+        offered, [&](NodeId in) { return candidate.identity(in) == candidate.identity(link.candidate); });
     if (announced != nullptr && mine != wanted.end() && theirs != offered.end() &&
         reference.numel(*mine) == candidate.numel(*theirs)) {
       add({*mine, *theirs, 0, LinkRole::kInput, true});
       wanted.erase(mine);
     }
-    std::erase_if(offered, [&](NodeId in) { return same_source(candidate, in, link.candidate); });
+    std::erase_if(offered,
+                  [&](NodeId in) { return candidate.identity(in) == candidate.identity(link.candidate); });
   }
   std::erase_if(wanted, [&](NodeId node) {
     if (is_linked(node) && announced == nullptr) return true;
@@ -86,8 +85,7 @@ void LinkBuilder::link_inputs() {
     std::vector<NodeId> fitting = offered;
     std::erase_if(fitting, [&](NodeId in) {
       return announced == nullptr && (run_pair().part || reference.numel(node) == 1) &&
-             !is_inexact(reference.geometry(node).dtype) &&
-             reference.geometry(node).dtype != candidate.geometry(in).dtype;
+             !reference.is_float(node) && reference.dtype(node) != candidate.dtype(in);
     });
     if (!link_by_value(node, fitting, kEqualInput, LinkRole::kInput)) return is_linked(node);
     std::erase(offered, alignment_.links.back().candidate);
@@ -95,12 +93,13 @@ void LinkBuilder::link_inputs() {
   });
   for (const Link& link : alignment_.links | std::views::reverse) {
     if (link.run_pair != run_pair_ || announced != nullptr) break;
-    std::erase_if(offered, [&](NodeId in) { return same_source(candidate, in, link.candidate); });
+    std::erase_if(offered,
+                  [&](NodeId in) { return candidate.identity(in) == candidate.identity(link.candidate); });
   }
   for (const NodeId node : wanted) {
     const auto similar = std::ranges::find_if(offered, [&](NodeId in) {
-      const bool is_raw_integers = !is_inexact(reference.geometry(node).dtype) &&
-                                   candidate.origin(in) == kNone && candidate.parameter(in) == nullptr;
+      const bool is_raw_integers =
+          !reference.is_float(node) && candidate.origin(in) == kNone && candidate.parameter(in) == nullptr;
       return reference.numel(node) == candidate.numel(in) && (announced != nullptr || is_raw_integers) &&
              !run_pair().part;
     });
@@ -159,11 +158,12 @@ void LinkBuilder::link_outputs() {
     } else if (!is_linked(output)) {
       link_by_value(output, tensors_downstream(output), INFINITY, LinkRole::kOutput);
     }
-    snapshots.insert(identity(output));
+    snapshots.insert(pair_.reference.identity(output));
   }
   for (Link& link : alignment_.links | std::views::reverse) {
     if (link.run_pair != run_pair_) break;
-    if (snapshots.contains(identity(link.reference)) && link.primary && link.role == LinkRole::kInside)
+    if (snapshots.contains(pair_.reference.identity(link.reference)) && link.primary &&
+        link.role == LinkRole::kInside)
       link.role = LinkRole::kOutput;
   }
 }

@@ -10,7 +10,7 @@ SnapshotId input_of(const Program& program, StepId id) {
   const auto matrix = matrix_of(program, step);
   for (const Operand& operand : step.operands) {
     if (matrix && operand.node != matrix->node && &operand != step.operand(Arg::kBias))
-      return program.snapshot_id(program.source(operand.node));
+      return program.identity(operand.node);
   }
   return 0;
 }
@@ -102,7 +102,7 @@ struct Layers {
 bool feeds_a_layer(const Program& program, StepId id) {
   for (int left = kNextProductDistance; left > 0 && !program.steps[id].children.empty(); --left) {
     const Step& next = program.steps[program.steps[id].children.front()];
-    if (next.scope().run != program.steps[id].scope().run) return false;
+    if (next.run() != program.steps[id].run()) return false;
     if (next.has_weights() && next.is(Op::kProduct)) return true;
     id = program.steps[id].children.front();
   }
@@ -124,7 +124,7 @@ std::vector<StepId> siblings_of(const Program& program, StepId id) {
   } else {
     for (StepId near = std::max(0, id - kPeerDistance);
          near < std::min<StepId>(id + kPeerDistance, static_cast<StepId>(program.steps.size())); ++near) {
-      if (program.steps[near].scope().run == program.steps[id].scope().run) found.push_back(near);
+      if (program.steps[near].run() == program.steps[id].run()) found.push_back(near);
     }
   }
   std::erase_if(found, [&](StepId other) { return !are_siblings(program, id, other); });

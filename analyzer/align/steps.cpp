@@ -34,7 +34,7 @@ class StepMatcher {
     if (offers.empty()) return;
     const auto misfit = [&](StepId offer) {
       const Step& other = pair_.candidate.steps[offer];
-      const double unlike = pair_.dissimilarity(step.outputs[0], other.outputs[0]);
+      const double unlike = pair_.dissimilarity(step.result(), other.result());
       return std::tuple(unlike > kCloseMoments, !same_view(step, other), unlike > kCloseMoments ? 0 : unlike,
                         offer);
     };
@@ -68,11 +68,11 @@ class StepMatcher {
       const bool both_activations = step.is(Op::kSquashes) && other.is(Op::kSquashes);
       return !(both_activations || is_alike(id, offer)) || matching_.reference_of(offer) != kNone ||
              !same_view(step, other) || !inputs_agree(id, offer) ||
-             pair_.reference.numel(step.outputs[0]) != pair_.candidate.numel(other.outputs[0]);
+             pair_.reference.numel(step.result()) != pair_.candidate.numel(other.result());
     });
     if (offers.empty()) return;
     matching_.add(id, std::ranges::min(offers, {}, [&](StepId offer) {
-                    return pair_.dissimilarity(step.outputs[0], pair_.candidate.steps[offer].outputs[0]);
+                    return pair_.dissimilarity(step.result(), pair_.candidate.result(offer));
                   }));
   }
 
@@ -92,8 +92,8 @@ class StepMatcher {
   }
 
   bool are_same_size(StepId id, StepId offer) const {
-    return layerdiff::are_same_size(pair_, pair_.reference.steps[id].outputs[0],
-                                    pair_.candidate.steps[offer].outputs[0], run_pair_.part);
+    return layerdiff::are_same_size(pair_, pair_.reference.result(id), pair_.candidate.result(offer),
+                                    run_pair_.part);
   }
 
   std::vector<StepId> readers_in_window(StepId step) const {
@@ -165,8 +165,7 @@ std::vector<StepId> match_post_processing(Pair& pair, const RunPair& run_pair, M
   std::set<StepId> pending;
   const auto add_readers = [&](StepId step) {
     for (const StepId child : reference.steps[step].children) {
-      if (reference.steps[child].scope().run == kNoRun && child > run_pair.run->steps.back())
-        pending.insert(child);
+      if (reference.steps[child].run() == kNoRun && child > run_pair.run->steps.back()) pending.insert(child);
     }
   };
   std::ranges::for_each(run_pair.run->steps, add_readers);

@@ -8,8 +8,7 @@ namespace {
 
 bool is_on_table(const Program& program, NodeId node, int64_t size) {
   const auto has_size = [&](NodeId view) {
-    return program.snapshot(view).bytes ==
-           static_cast<uint64_t>(size) * info(program.geometry(view).dtype).size;
+    return program.snapshot(view).bytes == static_cast<uint64_t>(size) * info(program.dtype(view)).size;
   };
   const StepId origin = program.origin(node);
   return program.is_stored(node) && (has_size(node) || has_size(program.source(node)) ||
@@ -53,8 +52,7 @@ std::optional<Link> find_fork(Pair& pair, const Matching& matching, const RunPai
   if (lookup == kNone) return std::nullopt;
   const StepId counterpart = matching.candidate_of(lookup);
   const bool is_step = counterpart != kNone && indices_of(pair.candidate, counterpart) != kNone;
-  const NodeId wanted =
-      is_step ? indices_of(pair.reference, lookup) : pair.reference.steps[lookup].outputs[0];
+  const NodeId wanted = is_step ? indices_of(pair.reference, lookup) : pair.reference.result(lookup);
   const NodeId offered =
       is_step ? indices_of(pair.candidate, counterpart) : viewed_rows(pair, matching, run_pair, lookup);
   if (offered == kNone || !pair.reference.has_values(wanted) || !pair.candidate.has_values(offered))

@@ -13,8 +13,8 @@ namespace {
 bool is_overwritten(const Program& program, NodeId node, StepId writer, StepId end) {
   const auto first = program.steps.begin() + writer + 1;
   return std::any_of(first, first + std::min<StepId>(end - writer - 1, kSearchLimit), [&](const Step& step) {
-    return program.snapshot(step.outputs[0]).storage == program.snapshot(node).storage &&
-           may_overlap(program.geometry(step.outputs[0]), program.geometry(node));
+    return program.snapshot(step.result()).storage == program.snapshot(node).storage &&
+           may_overlap(program.geometry(step.result()), program.geometry(node));
   });
 }
 
@@ -40,11 +40,10 @@ bool LinkBuilder::link_by_value(NodeId wanted, const std::vector<NodeId>& offere
 // The same values may lie in a larger tensor or a smaller one, in any layout.
 Link* LinkBuilder::link_by_view(NodeId wanted, std::vector<NodeId> offered) {
   const Program& candidate = pair_.candidate;
-  const DType dtype = pair_.reference.geometry(wanted).dtype;
+  const DType dtype = pair_.reference.dtype(wanted);
   const auto is_real = [](DType type) { return is_inexact(type) && !is_complex(type); };
-  std::erase_if(offered, [&](NodeId node) {
-    return !is_real(candidate.geometry(node).dtype) || candidate.numel(node) < 2;
-  });
+  std::erase_if(offered,
+                [&](NodeId node) { return !is_real(candidate.dtype(node)) || candidate.numel(node) < 2; });
   const auto values =
       offered.empty() || !is_real(dtype) ? std::nullopt : readable_values(pair_.reference, wanted);
   if (!values || numel(*values) < 2) return nullptr;
@@ -126,11 +125,11 @@ void LinkBuilder::link_written_out(StepId id, LinkRole role) {
   const auto is_before_next = [&](StepId step) {
     return admits(candidate, run_pair(), step) && !candidate.steps[step].is(Op::kProduct);
   };
-  std::vector<NodeId> offered{candidate.steps[last].outputs[0]};
+  std::vector<NodeId> offered{candidate.result(last)};
   for (const StepId step : reach(candidate, {last}, &Step::children, is_before_next)) {
-    if (is_before_next(step)) offered.push_back(candidate.steps[step].outputs[0]);
+    if (is_before_next(step)) offered.push_back(candidate.result(step));
   }
-  link_by_value(pair_.reference.steps[id].outputs[0], offered, INFINITY, role);
+  link_by_value(pair_.reference.result(id), offered, INFINITY, role);
 }
 
 void LinkBuilder::link_module_outputs() {
@@ -171,13 +170,12 @@ void LinkBuilder::link_state() {
   };
   for (const StepId id : run_pair().run->steps) {
     const Step& step = reference.steps[id];
-    const bool is_state = std::ranges::any_of(step.children, [&](StepId child) {
-      return reference.steps[child].scope().run > run_pair().run->number;
-    });
-    const auto linked = is_state ? linked_.find(identity(step.outputs[0])) : linked_.end();
+    const bool is_state = std::ranges::any_of(
+        step.children, [&](StepId child) { return reference.steps[child].run() > run_pair().run->number; });
+    const auto linked = is_state ? linked_.find(pair_.reference.identity(step.result())) : linked_.end();
     if (!is_state || !step.follows_layer || (linked != linked_.end() && linked->second)) continue;
     std::vector<NodeId> offered;
-    std::vector<StepId> readers = steps_downstream(step.outputs[0]);
+    std::vector<StepId> readers = steps_downstream(step.result());
     for (const StepId child : step.children) readers.push_back(alignment_.matching.candidate_of(child));
     for (const StepId reader : readers) {
       if (reader == kNone) continue;
@@ -186,7 +184,7 @@ void LinkBuilder::link_state() {
           offered.push_back(operand.node);
       }
     }
-    if (Link* link = link_by_view(step.outputs[0], offered)) link->is_state = true;
+    if (Link* link = link_by_view(step.result(), offered)) link->is_state = true;
   }
 }
 

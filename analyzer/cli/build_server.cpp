@@ -6,7 +6,7 @@
 #include <climits>
 #include <cstdlib>
 
-#include "analyzer/system/builder.h"
+#include "analyzer/system/libtorch.h"
 #include "analyzer/system/terminal.h"
 #include "common/socket_address.h"
 

@@ -2,7 +2,7 @@
 #include <fstream>
 
 #include "analyzer/cli/commands.h"
-#include "analyzer/compare/file_comparison.h"
+#include "analyzer/compare/comparison.h"
 #include "analyzer/render/page/html_report.h"
 #include "analyzer/render/repro.h"
 #include "analyzer/system/terminal.h"

@@ -2,8 +2,8 @@
 #include <fmt/ranges.h>
 
 #include "analyzer/cli/commands.h"
-#include "analyzer/system/builder.h"
 #include "analyzer/system/host_program.h"
+#include "analyzer/system/libtorch.h"
 #include "analyzer/system/terminal.h"
 #include "common/installation.h"
 

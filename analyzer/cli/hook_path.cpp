@@ -1,8 +1,8 @@
 #include <cstdio>
 
 #include "analyzer/cli/commands.h"
-#include "analyzer/system/builder.h"
 #include "analyzer/system/host_program.h"
+#include "analyzer/system/libtorch.h"
 #include "analyzer/system/terminal.h"
 
 namespace layerdiff {

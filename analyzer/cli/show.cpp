@@ -8,7 +8,7 @@
 #include "analyzer/formats/lookup.h"
 #include "analyzer/judge/recipe.h"
 #include "analyzer/render/phrases.h"
-#include "analyzer/show/shown.h"
+#include "analyzer/show/inspection.h"
 #include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 

@@ -13,7 +13,7 @@ std::map<std::string, std::string> circumstances(const Program& program) {
   for (const Step& step : program.steps) {
     if (!step.has_weights()) continue;
     if (step.settings != nullptr) settings = step.settings;
-    devices.insert(program.snapshot(step.outputs[0]).device);
+    devices.insert(program.snapshot(step.result()).device);
   }
   if (!devices.empty()) values["device"] = fmt::format("{}", fmt::join(devices, ", "));
   for (const Property& setting : settings != nullptr ? settings->values : std::vector<Property>())
@@ -58,7 +58,7 @@ Precision coarsest(const Program& program) {
 }  // namespace
 
 void note_limits_of_replay(const Assessment& assessment, Report& report) {
-  const Pair& pair = assessment.bench().pair;
+  const Pair& pair = assessment.pair;
   std::set<const Schema*> seen;
   for (const Program* program : {&pair.reference, &pair.candidate}) {
     for (const Step& step : program->steps) {
@@ -67,7 +67,7 @@ void note_limits_of_replay(const Assessment& assessment, Report& report) {
     }
   }
   size_t unchecked = 0;
-  for (size_t link = 0; link < assessment.bench().alignment.links.size(); ++link) {
+  for (size_t link = 0; link < assessment.links.size(); ++link) {
     const Judgement& judgement = assessment.judgement(link);
     unchecked +=
         static_cast<size_t>(judgement.status == Status::kUnchecked && assessment.metrics(link).has_value());
@@ -87,11 +87,11 @@ void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, size_
     for (const RunPair& run_pair : alignment.run_pairs) {
       paired.insert(run_pair.run->number);
       models.insert(run_pair.run->module);
-      candidate_paired.insert(pair.candidate.steps[run_pair.candidate_entry].scope().run);
+      candidate_paired.insert(pair.candidate.steps[run_pair.candidate_entry].run());
       note_how_paired(run_pair, report);
       for (const StepId step : run_pair.run->steps) {
         const StepId counterpart = alignment.matching.candidate_of(step);
-        if (counterpart != kNone) candidate_paired.insert(pair.candidate.steps[counterpart].scope().run);
+        if (counterpart != kNone) candidate_paired.insert(pair.candidate.steps[counterpart].run());
       }
     }
   }

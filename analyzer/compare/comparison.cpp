@@ -6,7 +6,7 @@
 #include "analyzer/compare/caveats.h"
 #include "analyzer/compare/layers.h"
 #include "analyzer/compare/processes.h"
-#include "analyzer/explain/findings.h"
+#include "analyzer/explain/blame.h"
 #include "analyzer/formats/name_map.h"
 #include "analyzer/graph/load.h"
 
@@ -22,18 +22,21 @@ Report compare_programs(const Program& reference, Program& candidate, LazyEngine
   if (!runs.repeated.empty()) alignments.push_back(align(pair, weights, runs.repeated));
 
   Report report;
-  FindingCollector findings(pair);
+
   std::deque<Assessment> assessments;
   for (const Alignment& alignment : alignments) {
     Assessment& assessment = assessments.emplace_back(Bench{pair, alignment, engine}, options.progress);
     if (options.tolerance) continue;
     assessment.judge_links();
-    findings.add(assessment, assessments.size() > 1);
+
     note_limits_of_replay(assessment, report);
   }
   add_layers(assessments.front(), options, report);
-  static_cast<Findings&>(report) = findings.finish(options.allowed_causes);
-  if (options.tolerance) apply_tolerance(*options.tolerance, options.allowed_causes, report);
+  if (options.tolerance) {
+    apply_tolerance(*options.tolerance, options.allowed_causes, report);
+  } else {
+    static_cast<Findings&>(report) = find_mistakes(assessments, options.allowed_causes);
+  }
   note_runs(pair, alignments, runs.unpaired_runs, report);
   note_outputs(pair, options.tolerance.has_value(), report);
   note_traces(pair, report);

@@ -5,10 +5,9 @@
 #include <set>
 
 #include "analyzer/compare/report.h"
+#include "analyzer/judge/assessment.h"
 
 namespace layerdiff {
-
-class Assessment;
 
 struct CompareOptions {
   std::string device = "cpu";
@@ -28,5 +27,13 @@ Report compare_programs(const Program& reference, Program& candidate, LazyEngine
 // Throws Error if a trace cannot be used at all.
 Report compare(const std::filesystem::path& reference, const std::filesystem::path& candidate,
                const CompareOptions& options);
+
+// Gets each pair that is compared by name, in the order of the report's layers and in one shape.
+using PairObserver = std::function<void(const Layer&, const Array& reference, const Array& candidate)>;
+
+// Each side is a trace, a tensor file or a directory of such files. Two recordings are left to compare();
+// anything else is paired by name and held to a tolerance. Throws Error if a side cannot be used at all.
+Report compare_paths(const std::filesystem::path& reference, const std::filesystem::path& candidate,
+                     const CompareOptions& options, const PairObserver& observe = {});
 
 }  // namespace layerdiff

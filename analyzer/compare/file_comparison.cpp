@@ -1,6 +1,4 @@
-#include "analyzer/compare/file_comparison.h"
-
-#include "analyzer/compare/name_pairing.h"
+#include "analyzer/compare/comparison.h"
 #include "analyzer/compare/tensor_verdict.h"
 #include "analyzer/formats/lookup.h"
 #include "analyzer/formats/name_map.h"

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "analyzer/explain/blame.h"
-#include "analyzer/tensor/same_layout.h"
+#include "analyzer/tensor/overlap.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -35,7 +35,7 @@ Shape index_in_whole(const Shape& index, const Geometry& part, const Geometry& w
 // The meter usually knows the answer already. Only a view that the candidate's layout lacks is read whole.
 std::optional<Measurement> measure_layer(const Assessment& assessment, const Link& link, const Layer& layer,
                                          std::optional<Tolerance> tolerance) {
-  const Pair& pair = assessment.bench().pair;
+  const Pair& pair = assessment.pair;
   const Tensor linked = pair.reference.tensor(link.reference), view = pair.reference.tensor(layer.node);
   const Tensor offered = pair.candidate.tensor(link.candidate);
   if (!is_view_of_link(pair.reference, link, layer.node)) return pair.meter.measure(linked, offered);
@@ -45,18 +45,17 @@ std::optional<Measurement> measure_layer(const Assessment& assessment, const Lin
   }
   const auto values = layer_values(assessment, layer);
   if (!values) return std::nullopt;
-  return measure(Stream{values->first}, Stream{values->second},
-                 {assessment.bench().engine.for_metrics(), tolerance});
+  return measure(Stream{values->first}, Stream{values->second}, {assessment.engine.for_metrics(), tolerance});
 }
 
 // The meter leaves equal tensors compressed, and so without a value to quote.
 void quote_first_element(const Program& reference, Layer& layer) {
-  if (!layer.metrics || !layer.metrics->identical || !std::isnan(layer.metrics->worst_reference)) return;
+  if (!layer.metrics || !layer.metrics->identical || !std::isnan(layer.metrics->worst.reference)) return;
   Tensor first = reference.tensor(layer.node);
   first.geometry.shape = first.geometry.strides = {};
   try {
     const Array value = to_doubles(reference.values(first));
-    layer.metrics->worst_reference = layer.metrics->worst_candidate = doubles(value)[0];
+    layer.metrics->worst.reference = layer.metrics->worst.candidate = doubles(value)[0];
   } catch (const DamagedTrace&) {
     return;  // the store remembers it for the report
   }
@@ -65,11 +64,11 @@ void quote_first_element(const Program& reference, Layer& layer) {
 }  // namespace
 
 LayerMeter::LayerMeter(const Assessment& assessment, std::optional<Tolerance> tolerance)
-    : assessment_(assessment), pair_(assessment.bench().pair), tolerance_(tolerance) {
-  const auto& links = assessment.bench().alignment.links;
+    : assessment_(assessment), pair_(assessment.pair), tolerance_(tolerance) {
+  const auto& links = assessment.links;
   for (size_t index = 0; index < links.size(); ++index) {
     if (!assessment.metrics(index) || assessment.is_dropped(index)) continue;
-    links_.emplace(pair_.reference.snapshot_id(pair_.reference.source(links[index].reference)), index);
+    links_.emplace(pair_.reference.identity(links[index].reference), index);
   }
   for (const Parameter* parameter : pair_.candidate.parameters) {
     const auto hash = pair_.candidate.store().storage_hash(parameter->tensor);
@@ -81,9 +80,9 @@ std::optional<size_t> LayerMeter::best_link(NodeId node) const {
   const Program& reference = pair_.reference;
   std::optional<size_t> best;
   std::pair<int, double> best_rank;
-  const auto [first, last] = links_.equal_range(reference.snapshot_id(reference.source(node)));
+  const auto [first, last] = links_.equal_range(reference.identity(node));
   for (const auto& [snapshot, index] : std::ranges::subrange(first, last)) {
-    const Link& link = assessment_.bench().alignment.links[index];
+    const Link& link = assessment_.links[index];
     const bool holds = reference.snapshot_id(link.reference) == reference.snapshot_id(node) &&
                        covers(reference.geometry(link.reference), reference.geometry(node));
     const bool is_same_size = reference.numel(link.reference) == reference.numel(node);
@@ -116,7 +115,7 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
     if (hash && candidate_constants_.contains(*hash)) layer.metrics = Metrics{.identical = true};
     return layer;
   }
-  const Link& link = assessment_.bench().alignment.links[*index];
+  const Link& link = assessment_.links[*index];
   const bool is_view = is_view_of_link(reference, link, output.node);
   layer.link = index;
   layer.metrics = assessment_.metrics(*index);
@@ -126,7 +125,7 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
                          reference.snapshot_id(link.reference) == reference.snapshot_id(output.node);
     if (!is_part) layer.shape = linked.shape;
     if (is_part && layer.metrics)
-      layer.metrics->worst_index = index_in_whole(layer.metrics->worst_index, linked, geometry);
+      layer.metrics->worst.index = index_in_whole(layer.metrics->worst.index, linked, geometry);
   }
   if (const auto measured =
           is_view || tolerance_ ? measure_layer(assessment_, link, layer, tolerance_) : std::nullopt) {
@@ -138,8 +137,8 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
 }
 
 Layer LayerMeter::measure_link(size_t link, Place place) const {
-  const NodeId node = assessment_.bench().alignment.links[link].reference;
-  Layer layer{std::move(place), "", pair_.reference.geometry(node).shape, assessment_.metrics(link)};
+  const NodeId node = assessment_.links[link].reference;
+  Layer layer{std::move(place), "", pair_.reference.shape(node), assessment_.metrics(link)};
   layer.node = node;
   layer.link = link;
   judge(link, layer);
@@ -150,7 +149,7 @@ void LayerMeter::judge(size_t link, Layer& layer) const {
   const Program& reference = pair_.reference;
   const Judgement& judgement = assessment_.judgement(link);
   const Precision precision = coarser(coarser(judgement.reference_precision, judgement.candidate_precision),
-                                      precision_of(reference.geometry(layer.node).dtype));
+                                      precision_of(reference.dtype(layer.node)));
   layer.at_fault = judgement.status == Status::kDiffers;
   layer.is_unchecked = judgement.status == Status::kUnchecked;
   if (layer.at_fault) layer.own_error = judgement.own_error / precision.epsilon;
@@ -159,8 +158,8 @@ void LayerMeter::judge(size_t link, Layer& layer) const {
 
 std::optional<std::pair<Array, Array>> layer_values(const Assessment& assessment, const Layer& layer) {
   if (!layer.link) return std::nullopt;
-  const Pair& pair = assessment.bench().pair;
-  const Link& link = assessment.bench().alignment.links[*layer.link];
+  const Pair& pair = assessment.pair;
+  const Link& link = assessment.links[*layer.link];
   const auto wanted = readable_values(pair.reference, link.reference);
   const auto got = readable_values(pair.candidate, link.candidate);
   if (!wanted || !got) return std::nullopt;
@@ -171,7 +170,7 @@ std::optional<std::pair<Array, Array>> layer_values(const Assessment& assessment
 }
 
 void add_layers(const Assessment& assessment, const CompareOptions& options, Report& report) {
-  const Program& reference = assessment.bench().pair.reference;
+  const Program& reference = assessment.reference;
   const LayerMeter meter(assessment, options.tolerance);
   const auto add = [&](std::vector<Layer>& layers, ModuleId module, int64_t run,
                        const std::vector<NamedNode>& outputs) {
@@ -185,7 +184,7 @@ void add_layers(const Assessment& assessment, const CompareOptions& options, Rep
     if (reference.runs.contains(call.run)) add(report.layers, call.module, call.run, call.outputs);
   }
   std::set<int64_t> seen;
-  for (const RunPair& run_pair : assessment.bench().alignment.run_pairs) {
+  for (const RunPair& run_pair : assessment.alignment.run_pairs) {
     const Run& run = *run_pair.run;
     if (!run_pair.forks && seen.insert(run.number).second)
       add(report.outputs, run.module, run.number, run.outputs);

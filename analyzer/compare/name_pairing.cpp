@@ -1,7 +1,7 @@
-#include "analyzer/compare/name_pairing.h"
-
 #include <algorithm>
 #include <map>
+
+#include "analyzer/compare/tensor_verdict.h"
 
 namespace layerdiff {
 namespace {

@@ -3,7 +3,7 @@
 namespace layerdiff {
 namespace {
 
-std::string rank_of(const std::unique_ptr<Program>& program) { return program->trace.property("rank"); }
+std::string rank_of(const std::shared_ptr<Program>& program) { return program->trace.property("rank"); }
 
 template <typename T>
 void append(std::vector<T>& to, std::vector<T>& from) {

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "analyzer/compare/report.h"
-#include "analyzer/graph/program.h"
+#include "analyzer/graph/load.h"
 
 namespace layerdiff {
-
-using Programs = std::vector<std::unique_ptr<Program>>;
 
 // By rank where both sides have ranks, and otherwise in order. Adds a doubt for a process that is left over.
 std::vector<std::pair<Program*, Program*>> pair_processes(const Programs& references,

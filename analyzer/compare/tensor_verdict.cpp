@@ -147,13 +147,12 @@ bool agree_on_shape(const TensorData& reference, const TensorData& candidate, To
 
 void explain_difference(const Survey& found, Tolerance tolerance, Metrics& metrics, TensorVerdict& verdict) {
   // The largest difference may be one that the tolerance or the printing allows.
-  metrics.worst_index =
-      index_of(found.worst / (is_complex(verdict.reference.dtype) ? 2 : 1), verdict.reference.shape);
-  metrics.worst_reference = found.worst_reference;
-  metrics.worst_candidate = found.worst_candidate;
-  const Element worst{metrics.worst_index, found.worst_reference, found.worst_candidate};
-  verdict.difference = {std::isinf(found.worst_excess) ? Cause::kNonFinite : Cause::kUnknown,
-                        mistake::Outside{found.outside, real_count(verdict.reference), tolerance, worst}};
+  metrics.worst = {
+      index_of(found.worst / (is_complex(verdict.reference.dtype) ? 2 : 1), verdict.reference.shape),
+      found.worst_reference, found.worst_candidate};
+  verdict.difference = {
+      std::isinf(found.worst_excess) ? Cause::kNonFinite : Cause::kUnknown,
+      mistake::Outside{found.outside, real_count(verdict.reference), tolerance, metrics.worst}};
 }
 
 // Values that agree although only one side is coarse really are that short.

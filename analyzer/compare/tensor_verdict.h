@@ -1,4 +1,4 @@
-// Two tensors that are meant to be equal, judged by a tolerance since there is nothing to replay.
+// Tensors that are paired by name, and judged by a tolerance since there is nothing to replay.
 #pragma once
 
 #include "analyzer/compare/remarks.h"
@@ -16,5 +16,9 @@ struct TensorVerdict {
 };
 
 TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candidate, Tolerance tolerance);
+
+// For each of the reference's tensors, the candidate's with the same name, if there is exactly one. Names
+// that are equal win over those that differ in case or punctuation, or by the name of their file.
+std::vector<std::optional<size_t>> pair_by_name(const TensorSet& reference, const TensorSet& candidate);
 
 }  // namespace layerdiff

@@ -9,7 +9,7 @@ namespace {
 // The first layer that reads the run's input, or failing that its first layer or step.
 StepId entry_of(const Program& program, const Run& run) {
   std::set<SnapshotId> inputs;
-  for (const NamedNode& input : run.inputs) inputs.insert(program.snapshot_id(program.source(input.node)));
+  for (const NamedNode& input : run.inputs) inputs.insert(program.identity(input.node));
   std::set<StepId> fed;
   StepId best = kNone;
   int best_rank = 0;
@@ -17,8 +17,7 @@ StepId entry_of(const Program& program, const Run& run) {
     const Step& step = program.steps[id];
     if (step.is(Op::kCopies) || step.operands.empty()) continue;
     const bool is_fed = std::ranges::any_of(step.operands, [&](const Operand& operand) {
-      return inputs.contains(program.snapshot_id(program.source(operand.node))) ||
-             fed.contains(program.origin(operand.node));
+      return inputs.contains(program.identity(operand.node)) || fed.contains(program.origin(operand.node));
     });
     if (is_fed) fed.insert(id);
     // Ports often normalise elsewhere, so a mean or a scale is a poor landmark.
@@ -100,7 +99,7 @@ class StartFinder {
 std::vector<StepId> unclaimed_calls(const Program& candidate, const std::vector<ModelRuns>& models) {
   std::set<int64_t> claimed;
   for (const ModelRuns& model : models) {
-    for (const StepId start : model.starts) claimed.insert(candidate.steps[start].scope().run);
+    for (const StepId start : model.starts) claimed.insert(candidate.steps[start].run());
   }
   std::vector<StepId> starts;
   for (const auto& [number, run] : candidate.runs) {

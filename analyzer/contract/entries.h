@@ -16,4 +16,28 @@ std::vector<ModelRuns> find_model_runs(Pair& pair, WeightPairs& weights);
 // How often a run calls the layer: more than once in a loop over time steps.
 size_t count_uses(const Program& program, const Run& run, StepId layer);
 
+// Compares the inputs of those runs with those of the candidate's.
+class RunInputs {
+ public:
+  RunInputs(Pair& pair, const ModelRuns& model) : pair_(pair), model_(model) {}
+
+  // Both take an index into the ModelRuns.
+  NodeId of_run(size_t run) const;
+  NodeId of_start(size_t start) const;
+
+  bool are_same(size_t run, size_t start) const;
+  // Where the smaller input lies along the first dimension of the larger: at `expected`, which is negative
+  // for the end, or anywhere in a batch.
+  std::optional<Part> part(size_t run, size_t start, int64_t expected) const;
+  // Whether that dimension counts samples, of which one side may take only some.
+  bool is_batch(size_t run, size_t start) const;
+
+  bool run_looks_like_warm_up(size_t run) const;
+  bool start_looks_like_warm_up(size_t start) const;
+
+ private:
+  Pair& pair_;
+  const ModelRuns& model_;
+};
+
 }  // namespace layerdiff

@@ -17,7 +17,7 @@ bool has_state(const Program& program, const Run& run) {
   return std::ranges::any_of(run.steps, [&](StepId id) {
     return std::ranges::any_of(program.steps[id].parents, [&](StepId parent) {
       const Step& step = program.steps[parent];
-      return step.scope().run != kNoRun && step.scope().run != run.number;
+      return step.run() != kNoRun && step.run() != run.number;
     });
   });
 }
@@ -25,14 +25,14 @@ bool has_state(const Program& program, const Run& run) {
 bool is_fed_back(const Program& program, NodeId input) {
   const StepId origin = program.origin(input);
   if (origin == kNone) return false;
-  const auto in_run = [&](StepId step) { return program.steps[step].scope().run != kNoRun; };
+  const auto in_run = [&](StepId step) { return program.steps[step].run() != kNoRun; };
   return in_run(origin) ||
          std::ranges::any_of(reach(program, {origin}, &Step::parents, std::not_fn(in_run)), in_run);
 }
 
 NodeId indices_of(const Program& program, StepId lookup) {
   for (const Operand& operand : program.steps[lookup].operands) {
-    if (!is_inexact(program.geometry(operand.node).dtype)) return operand.node;
+    if (!program.is_float(operand.node)) return operand.node;
   }
   return kNone;
 }
@@ -43,7 +43,7 @@ StepId token_lookup(const Program& program, const Run& run) {
     const Step& step = program.steps[id];
     if (!step.is(Op::kLookup) || !step.has_weights() || indices_of(program, id) == kNone) continue;
     const StepId origin = program.origin(indices_of(program, id));
-    if (origin == kNone || program.steps[origin].scope().run != run.number) return id;
+    if (origin == kNone || program.steps[origin].run() != run.number) return id;
     if (found == kNone) found = id;
   }
   return found;

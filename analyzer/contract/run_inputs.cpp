@@ -1,6 +1,6 @@
-#include "analyzer/contract/run_inputs.h"
-
 #include <algorithm>
+
+#include "analyzer/contract/entries.h"
 
 namespace layerdiff {
 namespace {
@@ -9,15 +9,15 @@ NodeId activation_of(const Program& program, StepId id) {
   const Step& step = program.steps[id];
   const auto matrix = matrix_of(program, step);
   const auto found = std::ranges::find_if(step.operands, [&](const Operand& operand) {
-    const bool is_table = step.is(Op::kLookup) && is_inexact(program.geometry(operand.node).dtype);
+    const bool is_table = step.is(Op::kLookup) && program.is_float(operand.node);
     return !operand.is_weight && !is_table &&
            !(matrix && matrix->node == operand.node && step.operands.size() > 1);
   });
-  return found == step.operands.end() ? step.outputs[0] : found->node;
+  return found == step.operands.end() ? step.result() : found->node;
 }
 
 NodeId first_input(const Program& program, StepId id) {
-  const auto run = program.runs.find(program.steps[id].scope().run);
+  const auto run = program.runs.find(program.steps[id].run());
   return run == program.runs.end() || run->second.inputs.empty() ? activation_of(program, id)
                                                                  : run->second.inputs[0].node;
 }
@@ -53,8 +53,7 @@ bool RunInputs::are_same(size_t run, size_t start) const {
   const auto is_same = [&](NodeId offered) {
     if (pair_.dissimilarity(wanted, offered) > kSameInput) return false;
     return pair_.deviation(wanted, offered) <= kSameInput ||
-           (squeezed(pair_.reference.geometry(wanted).shape) !=
-                squeezed(pair_.candidate.geometry(offered).shape) &&
+           (squeezed(pair_.reference.shape(wanted)) != squeezed(pair_.candidate.shape(offered)) &&
             pair_.dissimilarity(wanted, offered) < kRearrangedInput);
   };
   return is_same(of_start(start)) ||

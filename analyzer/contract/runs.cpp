@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analyzer/contract/entries.h"
 #include "analyzer/contract/generation.h"
-#include "analyzer/contract/run_inputs.h"
 
 namespace layerdiff {
 namespace {
@@ -196,14 +196,14 @@ class ModelPairing {
 
   void add_repeat(size_t run, size_t first, RunPairing& pairing) {
     const Program& candidate = pair_.candidate;
-    const auto original = candidate.runs.find(start(first).scope().run);
+    const auto original = candidate.runs.find(start(first).run());
     if (uses_[run] != 1 || original == candidate.runs.end() || continues(run)) return;
     const auto [low, high] =
         free_by_magnitude().equal_range(pair_.candidate_magnitude(inputs_.of_start(first)));
     for (const auto& [magnitude, index] :
          std::ranges::subrange(low, high) | std::views::reverse | std::views::take(kRunsTried)) {
       if (index < first || taken_[index] || !inputs_.are_same(run, index)) continue;
-      const auto repeat = candidate.runs.find(start(index).scope().run);
+      const auto repeat = candidate.runs.find(start(index).run());
       if (repeat == candidate.runs.end() || has_state(candidate, repeat->second)) return;
       const auto same = [&](const NamedNode& a, const NamedNode& b) {
         const auto x = readable_values(candidate, a.node), y = readable_values(candidate, b.node);

@@ -7,7 +7,6 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
-#include <cmath>
 #include <stdexcept>
 
 #include "analyzer/engine_api.h"

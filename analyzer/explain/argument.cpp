@@ -46,7 +46,7 @@ std::vector<Value> alternatives(const Program& program, const Step& step, size_t
     values.push_back(
         {.kind = ValueKind::kString, .text = kApproximations[value.text == kApproximations[0] ? 1 : 0]});
   if (is(Arg::kDimension) && value.kind == ValueKind::kInt && !step.operands.empty()) {
-    for (int64_t dim = 1; dim <= std::ssize(program.geometry(step.operands[0].node).shape); ++dim) {
+    for (int64_t dim = 1; dim <= std::ssize(program.shape(step.operands[0].node)); ++dim) {
       values.push_back({ValueKind::kInt, -dim});
     }
   }
@@ -71,20 +71,19 @@ mistake::Setting setting_of(const Step& step, size_t argument, const Value& refe
 }
 
 std::optional<Explanation> wrong_argument(Suspect& suspect) {
-  Trial& trial = suspect.trial;
   std::vector<ArgumentDifference> differences;
-  for (const auto& [step, other] : paired_steps(trial)) {
+  for (const auto& [step, other] : paired_steps(suspect)) {
     std::ranges::copy_if(
-        argument_differences(trial.pair, step, other), std::back_inserter(differences),
+        argument_differences(suspect.pair, step, other), std::back_inserter(differences),
         [](const auto& found) { return !holds_tensor(found.reference) && !holds_tensor(found.candidate); });
   }
-  auto proof = differences.empty() ? std::nullopt : trial.reference_reproduces(with_arguments(differences));
+  auto proof = differences.empty() ? std::nullopt : suspect.reference_reproduces(with_arguments(differences));
   if (!proof) return std::nullopt;
   // An argument that moves no value is no part of the finding.
   for (size_t index = differences.size(); index-- > 0 && differences.size() > 1;) {
     std::vector<ArgumentDifference> fewer = differences;
     fewer.erase(fewer.begin() + static_cast<ptrdiff_t>(index));
-    if (const auto still = trial.reference_reproduces(with_arguments(fewer)))
+    if (const auto still = suspect.reference_reproduces(with_arguments(fewer)))
       std::tie(differences, proof) = std::pair(fewer, still);
   }
   mistake::Arguments arguments;
@@ -100,21 +99,20 @@ std::optional<Explanation> wrong_argument(Suspect& suspect) {
 
 // Where one side writes out what the other does in one operator, no arguments can be held side by side.
 std::optional<Explanation> guessed_argument(Suspect& suspect) {
-  Trial& trial = suspect.trial;
   size_t guesses = 0;
   for (const bool on_reference : {true, false}) {
     const Program& program = on_reference ? suspect.reference : suspect.candidate;
-    const auto constants = on_reference ? constants_in(suspect.candidate, trial.candidate_steps)
-                                        : constants_in(suspect.reference, trial.reference_steps);
-    if (trial.reference_steps.empty() || trial.candidate_steps.empty()) break;
-    for (const StepId id : on_reference ? trial.reference_steps : trial.candidate_steps) {
+    const auto constants = on_reference ? constants_in(suspect.candidate, suspect.candidate_steps)
+                                        : constants_in(suspect.reference, suspect.reference_steps);
+    if (suspect.reference_steps.empty() || suspect.candidate_steps.empty()) break;
+    for (const StepId id : on_reference ? suspect.reference_steps : suspect.candidate_steps) {
       const Step& step = program.steps[id];
       for (size_t index = 0; index < step.op->arguments.size(); ++index) {
         for (const Value& guess : alternatives(program, step, index, constants)) {
           if (++guesses > kMaxGuesses) return std::nullopt;
           const Changes changes{.arguments = {{{id, index}, guess}}};
           const auto proof =
-              on_reference ? trial.reference_reproduces(changes) : trial.candidate_repaired(changes);
+              on_reference ? suspect.reference_reproduces(changes) : suspect.candidate_repaired(changes);
           if (!proof) continue;
           const Value actual = plain_value(program, step, index);
           const auto setting =

@@ -15,15 +15,14 @@ struct Opened {
 
   // NaN for a query that this call of the candidate does not have.
   double my_score(int64_t query, int64_t key) const {
-    if (const auto& part = trial.alignment.run_pairs[trial.link.run_pair].part;
-        part && mine && mine->query_count() != theirs.query_count())
+    if (const auto& part = trial.run_pair.part; part && mine && mine->query_count() != theirs.query_count())
       query += part->of_reference ? -part->first : part->first;
     if (!mine || query < 0 || query >= mine->query_count()) return NAN;
     return key < mine->key_count() ? doubles(mine->scores)[query * mine->key_count() + key] : -INFINITY;
   }
 
   std::optional<Explanation> prove(const Attention& changed, Cause cause, const mistake::Any& what) const {
-    const Shape& shape = trial.pair.reference.geometry(theirs.result).shape;
+    const Shape& shape = trial.reference.shape(theirs.result);
     const Array result = attend(changed);
     const auto proof =
         numel(result) == numel(shape)
@@ -33,12 +32,6 @@ struct Opened {
     return Explanation{cause, what, proof, false, theirs.step, mine ? mine->step : kNone};
   }
 };
-
-Array copy_of(const Array& array) {
-  Array copy = make_array(array.dtype, array.shape);
-  std::ranges::copy(doubles(array), doubles(copy).begin());
-  return copy;
-}
 
 std::span<double> rows_of(const Array& array, int64_t head, int64_t first, int64_t count) {
   return doubles(array).subspan((head * array.shape[1] + first) * array.shape[2], count * array.shape[2]);
@@ -134,7 +127,7 @@ Array misplaced(const Array& cache, int64_t count, std::optional<int64_t> slot,
   const int64_t own = cache.shape[1] - count;
   const bool is_filled = filler && filler->shape[0] == cache.shape[0] && filler->shape[1] >= cache.shape[1] &&
                          filler->shape[2] == cache.shape[2];
-  Array result = copy_of(cache);
+  Array result = mapped(cache, std::identity());
   for (int64_t head = 0; head < cache.shape[0]; ++head) {
     std::ranges::fill(rows_of(result, head, own, count), 0);
     if (is_filled)
@@ -178,12 +171,12 @@ bool is_written_out(const Suspect& suspect) {
   const auto has_softmax = [](const Program& program, const std::vector<StepId>& steps) {
     return std::ranges::any_of(steps, [&](StepId id) { return program.steps[id].is(Op::kSoftmax); });
   };
-  return has_softmax(suspect.reference, suspect.trial.reference_steps) ||
-         has_softmax(suspect.candidate, suspect.trial.candidate_steps);
+  return has_softmax(suspect.reference, suspect.reference_steps) ||
+         has_softmax(suspect.candidate, suspect.candidate_steps);
 }
 
 std::optional<Explanation> try_hypotheses(Suspect& suspect) {
-  const auto opened = open_both(suspect.trial);
+  const auto opened = open_both(suspect);
   if (!opened) return std::nullopt;
   for (const auto hypothesis : {wrong_mask, wrong_score_scale, wrong_grouping, wrong_cache_slot}) {
     if (auto explanation = hypothesis(*opened)) return explanation;
@@ -203,7 +196,7 @@ std::optional<Explanation> fused_attention_fault(Suspect& suspect) {
 }
 
 std::optional<bool> attention_scores_agree(Suspect& suspect) {
-  const auto opened = open_both(suspect.trial);
+  const auto opened = open_both(suspect);
   const LineFit fit = opened ? fit_scores(*opened) : LineFit();
   if (fit.count() < 3) return std::nullopt;
   return fit.unexplained_squares() <= kSameScores * kSameScores * fit.total_squares();

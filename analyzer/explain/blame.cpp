@@ -27,13 +27,13 @@ bool is_container(const Program& program, ModuleId module) {
 // The innermost module that holds the steps. Where that is just the model or a list of its layers, the first
 // of them say more.
 ModuleId module_around(const Program& program, const std::vector<StepId>& steps) {
-  ModuleId common = program.steps[steps[0]].scope().module, first = common;
+  ModuleId common = program.steps[steps[0]].module(), first = common;
   bool has_own_step = false;
   for (const StepId id : steps) {
-    common = program.common_ancestor(common, program.steps[id].scope().module);
+    common = program.common_ancestor(common, program.steps[id].module());
     if (program.trace.modules[common].parent != 0 && !is_container(program, common)) first = common;
   }
-  for (const StepId id : steps) has_own_step |= program.steps[id].scope().module == common;
+  for (const StepId id : steps) has_own_step |= program.steps[id].module() == common;
   return has_own_step ? common : first;
 }
 
@@ -61,21 +61,21 @@ const Scope* where_ordered(const Program& program, NodeId node, const Region& re
 
 // For steps that only the candidate has, and for views.
 ModuleId module_between(const Trial& trial, StepId extra, ModuleId root) {
-  const Program &reference = trial.pair.reference, &candidate = trial.pair.candidate;
+  const Program &reference = trial.reference, &candidate = trial.candidate;
   const Link& link = trial.link;
   const StepId origin = reference.origin(link.reference);
-  const ModuleId before = origin != kNone ? reference.steps[origin].scope().module : 0;
+  const ModuleId before = origin != kNone ? reference.steps[origin].module() : 0;
   const ModuleId after =
-      link.reference_reader != kNone ? reference.steps[link.reference_reader].scope().module : root;
+      link.reference_reader != kNone ? reference.steps[link.reference_reader].module() : root;
   const ModuleId common = before == 0 ? root : reference.common_ancestor(before, after);
   if (extra == kNone) {
     const Scope* view = where_ordered(reference, link.reference, trial.regions.reference);
     return view != nullptr && view->module != 0 ? view->module : with_code(reference, common, before);
   }
   const Step& step = candidate.steps[extra];
-  const auto run = candidate.runs.find(step.scope().run);
+  const auto run = candidate.runs.find(step.run());
   const bool is_announced = run != candidate.runs.end() && run->second.inputs_announced;
-  const ModuleId named = namesake(trial.pair, step.scope().module, root);
+  const ModuleId named = namesake(trial.pair, step.module(), root);
   if (named != 0 && (is_announced || step.scope().call != 0)) return named;
   // A factor or an offset on a layer's result reads as a fault of that layer.
   const bool is_adjustment = step.is(Op::kArithmetic) && step.parents.size() == 1;
@@ -95,15 +95,14 @@ Place place_of(const Program& reference, ModuleId module, int64_t run) {
     });
     place.model = modules[root].type + (earlier > 0 ? "#" + std::to_string(earlier + 1) : "");
   }
-  if (const std::string rank = reference.trace.property("rank"); !rank.empty())
-    place.rank = std::strtoll(rank.c_str(), nullptr, 10);
+  place.rank = reference.rank();
   return place;
 }
 
 Blame blame(const Trial& trial, const Explanation& explanation) {
-  const Program &reference = trial.pair.reference, &candidate = trial.pair.candidate;
+  const Program &reference = trial.reference, &candidate = trial.candidate;
   const Link& link = trial.link;
-  const Matching& matching = trial.alignment.matching;
+  const Matching& matching = trial.matching;
   const Run& run = *trial.alignment.run_pairs[link.run_pair].run;
   Blame result{{}, explanation.module, explanation.reference_step, explanation.candidate_step};
   if (result.reference_step == kNone) result.reference_step = matching.reference_of(result.candidate_step);
@@ -118,7 +117,7 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   // A mask or a table that feeds the region from elsewhere is rarely the fault, and would widen the blame.
   const auto is_activation = [&](StepId id) { return reference.steps[id].follows_layer; };
   if (std::ranges::any_of(suspects, is_activation)) std::erase_if(suspects, std::not_fn(is_activation));
-  const auto is_side_branch = [&](StepId id) { return reference.steps[id].scope().module == run.module; };
+  const auto is_side_branch = [&](StepId id) { return reference.steps[id].module() == run.module; };
   if (!suspects.empty() && !is_side_branch(suspects.back())) std::erase_if(suspects, is_side_branch);
 
   if (result.reference_step == kNone)
@@ -128,7 +127,7 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   if (result.module == 0 && reaches_into_run) {
     result.module = module_around(reference, suspects);
     for (const StepId id : suspects) {
-      const ModuleId module = reference.steps[id].scope().module;
+      const ModuleId module = reference.steps[id].module();
       if (module != result.module && std::ranges::count(result.span, module) == 0)
         result.span.push_back(module);
     }
@@ -148,9 +147,9 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
 
   result.place = place_of(reference, result.module, run.number);
   result.place.generation_step = trial.alignment.run_pairs[link.run_pair].generation_step;
-  const bool is_fed_back =
-      !suspects.empty() && !reaches_into_run && !reference.steps[suspects.back()].parents.empty() &&
-      link.reference_reader != kNone && !is_inexact(reference.geometry(link.reference).dtype);
+  const bool is_fed_back = !suspects.empty() && !reaches_into_run &&
+                           !reference.steps[suspects.back()].parents.empty() &&
+                           link.reference_reader != kNone && !reference.is_float(link.reference);
   if (explanation.at_input || is_fed_back || link.role == LinkRole::kAfterwards) {
     result.place.module =
         explanation.at_input || link.role != LinkRole::kAfterwards ? kInputModule : kOutputModule;

@@ -19,4 +19,20 @@ struct Blame {
 
 Blame blame(const Trial& trial, const Explanation& explanation);
 
+struct Occurrence {
+  Blame blame;
+  Explanation explanation;
+  std::vector<StepId> reference_steps, candidate_steps;
+  std::pair<int64_t, int64_t> order;  // the run, and the place in it
+  bool is_warning = false;
+  std::optional<size_t> link;
+};
+
+// Makes one finding of one mistake, however many layers and runs it shows in. An allowed cause is a warning.
+Findings group_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
+                        const std::set<Cause>& allowed);
+
+// Explains each source of error. A second assessment is of the candidate's runs that repeat an input.
+Findings find_mistakes(const std::deque<Assessment>& assessments, const std::set<Cause>& allowed);
+
 }  // namespace layerdiff

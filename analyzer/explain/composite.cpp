@@ -32,8 +32,8 @@ Argument argument_named(Trial& trial, const Step& step, const std::string& name)
 ModuleId first_missing_stage(Suspect& suspect, const Step& step, std::span<const Stage> stages,
                              Engine& engine) {
   std::vector<Moments> offered;
-  for (const StepId id : suspect.trial.candidate_steps) {
-    if (const auto values = suspect.trial.candidate_value(suspect.candidate.steps[id].outputs[0]))
+  for (const StepId id : suspect.candidate_steps) {
+    if (const auto values = suspect.candidate_value(suspect.candidate.result(id)))
       offered.push_back(moments(*values));
   }
   std::map<std::string, Argument> results;
@@ -41,7 +41,7 @@ ModuleId first_missing_stage(Suspect& suspect, const Step& step, std::span<const
   for (const Stage& stage : stages) {
     std::vector<Argument> arguments(stage.arguments.size());
     std::ranges::transform(stage.arguments, arguments.begin(), [&](const std::string& name) {
-      return results.contains(name) ? results[name] : argument_named(suspect.trial, step, name);
+      return results.contains(name) ? results[name] : argument_named(suspect, step, name);
     });
     results[stage.result] = {.kind = ValueKind::kTensor,
                              .array = engine.run(stage.name, stage.overload, arguments).at(0)};
@@ -52,7 +52,7 @@ ModuleId first_missing_stage(Suspect& suspect, const Step& step, std::span<const
                             [&](const Moments& other) { return distance(wanted, other) <= kSameStage; })) {
       missing = 0;
     } else if (missing == 0) {
-      missing = parameter != nullptr ? parameter->module : step.scope().module;
+      missing = parameter != nullptr ? parameter->module : step.module();
     }
   }
   return missing;
@@ -61,11 +61,10 @@ ModuleId first_missing_stage(Suspect& suspect, const Step& step, std::span<const
 }  // namespace
 
 ModuleId part_of_composite(Suspect& suspect) try {
-  const Trial& trial = suspect.trial;
-  if (trial.reference_steps.empty() || trial.candidate_steps.size() < 2) return 0;
-  const Step& step = suspect.reference.steps[trial.reference_steps.back()];
+  if (suspect.reference_steps.empty() || suspect.candidate_steps.size() < 2) return 0;
+  const Step& step = suspect.reference.steps[suspect.reference_steps.back()];
   const std::vector<Stage> stages = stages_of(*step.schema, *step.op);
-  Engine* engine = stages.empty() ? nullptr : trial.engine().get();
+  Engine* engine = stages.empty() ? nullptr : suspect.engine.get();
   return engine != nullptr ? first_missing_stage(suspect, step, stages, *engine) : 0;
 } catch (const std::exception&) {
   return 0;  // the whole is then to blame

@@ -1,6 +1,6 @@
-#include "analyzer/explain/findings.h"
-
 #include <climits>
+
+#include "analyzer/explain/blame.h"
 
 namespace layerdiff {
 namespace {
@@ -22,11 +22,11 @@ Explanation reduced_precision(const Judgement& judgement, const Metrics& metrics
 
 // Whether the two best scores of the call before are closer than the two sides are.
 bool follows_near_tie(const Assessment& assessment, size_t run_pair) {
-  const auto& links = assessment.bench().alignment.links;
+  const auto& links = assessment.links;
   for (size_t index = 0; index < links.size(); ++index) {
     const auto& metrics = assessment.metrics(index);
     if (links[index].run_pair + 1 != run_pair || links[index].role != LinkRole::kOutput || !metrics) continue;
-    const auto logits = readable_values(assessment.bench().pair.reference, links[index].reference);
+    const auto logits = readable_values(assessment.reference, links[index].reference);
     if (!logits || logits->shape.empty() || logits->shape.back() < 2 || numel(*logits) == 0) continue;
     const Array numbers = to_doubles(*logits);
     const auto last_row = doubles(numbers).last(logits->shape.back());
@@ -39,7 +39,7 @@ bool follows_near_tie(const Assessment& assessment, size_t run_pair) {
 
 // Whether the step is in the region of another link of this call, and that one agrees.
 bool serves_others(const Assessment& assessment, size_t link, StepId step) {
-  const auto& links = assessment.bench().alignment.links;
+  const auto& links = assessment.links;
   const auto call = std::ranges::equal_range(links, links[link].run_pair, {}, &Link::run_pair);
   return std::ranges::any_of(call, [&](const Link& other) {
     const auto index = static_cast<size_t>(&other - links.data());
@@ -53,116 +53,131 @@ Explanation by_chance(const mistake::Chance& chance) {
   return {.cause = Cause::kNearTie, .what = chance, .proof = Proof(), .spreads = true};
 }
 
+struct FindingCollector {
+  const Assessment& assessment;
+  const bool is_repeat;
+  std::vector<Occurrence>& occurrences;
+  const Program &reference = assessment.reference, &candidate = assessment.candidate;
+  // For each module whose result differs, the occurrence and its run pair.
+  std::map<ModuleId, std::pair<size_t, size_t>> first_in_generation;
+
+  void add(const Trial& trial, Explanation explanation, bool is_warning) {
+    Blame blamed = blame(trial, explanation);
+    const int64_t index = &trial.link - trial.links.data();
+    const std::pair order(blamed.place.run, explanation.at_input ? kNone : index);
+    occurrences.push_back({std::move(blamed), std::move(explanation), trial.reference_steps,
+                           trial.candidate_steps, order, is_warning});
+    if (!is_repeat) occurrences.back().link = index;
+  }
+
+  void add_difference(size_t index) {
+    const Link& link = assessment.links[index];
+    const RunPair& run_pair = assessment.alignment.run_pairs[link.run_pair];
+    // A mistake stays in the cache, where it looks different at every later step.
+    if (const StepId origin = reference.origin(link.reference);
+        origin != kNone && link.role != LinkRole::kInput &&
+        (run_pair.generation_step >= 0 || run_pair.part)) {
+      const auto [known, is_new] = first_in_generation.try_emplace(reference.steps[origin].module(),
+                                                                   occurrences.size(), link.run_pair);
+      if (const auto [first, first_call] = known->second; first_call != link.run_pair) {
+        Occurrence again = occurrences[first];
+        again.blame.place.run = again.order.first = run_pair.run->number;
+        again.order.second = INT_MAX;
+        return occurrences.push_back(std::move(again));
+      }
+    }
+    Suspect suspect(assessment, index);
+    Explanation explanation = explain(suspect);
+    if (is_repeat) explanation.repeating_run = candidate.steps[run_pair.candidate_entry].run();
+    // A mask that is right for other layers is not the mistake; this layer's use of it is.
+    if (const StepId culprit = explanation.reference_step; culprit != kNone &&
+                                                           !reference.steps[culprit].follows_layer &&
+                                                           serves_others(assessment, index, culprit)) {
+      explanation.reference_step = explanation.candidate_step = kNone;
+    }
+    add(suspect, std::move(explanation), false);
+  }
+
+  // The token may have left LibTorch as a number, so that no replay shows how it follows from the logits.
+  void add_fork(size_t index) {
+    Trial trial(assessment, index, assessment.regions(index));
+    if (trial.regions.reference.frontier.empty() || trial.link.misshapen) {
+      if (std::ranges::any_of(occurrences, std::not_fn(&Occurrence::is_warning))) return;
+      if (follows_near_tie(assessment, trial.link.run_pair)) return add(trial, by_chance({}), true);
+    }
+    add_difference(index);
+  }
+
+  void add_links() {
+    std::map<size_t, bool> precisions_differ;
+    for (size_t index = 0; index < assessment.links.size(); ++index) {
+      const Judgement& judgement = assessment.judgement(index);
+      const Link& link = assessment.links[index];
+      const RunPair& run_pair = assessment.alignment.run_pairs[link.run_pair];
+      const auto& metrics = assessment.metrics(index);
+      bool is_coarser = judgement.reference_precision.name != judgement.candidate_precision.name &&
+                        coarser(judgement.reference_precision, judgement.candidate_precision).is_reduced();
+      if (is_coarser) {
+        // Two models in bfloat16 may well take different steps in float32.
+        const auto [known, is_new] = precisions_differ.try_emplace(link.run_pair);
+        if (is_new) {
+          const Precision theirs =
+              coarsest_in_run(reference, run_pair.run->steps.front(), run_pair.run->steps.back() + 1);
+          known->second =
+              !theirs.is_reduced() ||
+              theirs.name != coarsest_in_run(candidate, run_pair.candidate_entry, run_pair.end).name;
+        }
+        is_coarser = known->second;
+      }
+      const bool agrees = judgement.status == Status::kAgrees;
+      if (judgement.status == Status::kDiffers) {
+        run_pair.forks ? add_fork(index) : add_difference(index);
+      }
+      if (!agrees || !(is_coarser || judgement.flipped || judgement.random)) continue;
+
+      Trial trial(assessment, index, assessment.regions(index));
+      if (is_coarser && metrics)
+        add(trial, reduced_precision(judgement, *metrics), link.role == LinkRole::kAfterwards);
+      if (judgement.flipped || judgement.random)
+        add(trial, by_chance({names_of(reference, trial.reference_steps), judgement.random}), true);
+    }
+  }
+
+  void add_raw_reads() {
+    for (const Access& access : candidate.accesses) {
+      if (access.record->kind != AccessKind::kPointer) continue;
+      const auto later = std::ranges::find_if(
+          assessment.alignment.run_pairs.rbegin(), assessment.alignment.run_pairs.rend(),
+          [&](const RunPair& run_pair) { return run_pair.candidate_entry < access.next_step; });
+      const StepId origin = candidate.origin(access.node);
+      if (origin == kNone || later == assessment.alignment.run_pairs.rend()) continue;
+      const auto is_free = [&](StepId id) { return assessment.matching.reference_of(id) == kNone; };
+      if (is_free(origin) &&
+          std::ranges::all_of(reach(candidate, {origin}, &Step::parents, is_free), is_free))
+        continue;
+
+      Occurrence occurrence{.order = {later->run->number, INT_MAX}, .is_warning = true};
+      occurrence.blame.place = place_of(reference, 0, later->run->number);
+      occurrence.blame.place.module = kOutputModule;
+      occurrence.blame.candidate_site = access.record->scope.site;
+      occurrence.explanation = {Cause::kRawRead,
+                                mistake::RawRead{candidate.geometry(access.node), access.record->scope.site},
+                                Proof()};
+      occurrences.push_back(std::move(occurrence));
+    }
+  }
+};
+
 }  // namespace
 
-void FindingCollector::add(const Trial& trial, Explanation explanation, bool is_warning) {
-  Blame blamed = blame(trial, explanation);
-  const int64_t index = &trial.link - trial.alignment.links.data();
-  const std::pair order(blamed.place.run, explanation.at_input ? kNone : index);
-  occurrences_.push_back({std::move(blamed), std::move(explanation), trial.reference_steps,
-                          trial.candidate_steps, order, is_warning});
-  if (!is_repeat_) occurrences_.back().link = index;
-}
-
-void FindingCollector::add_difference(const Assessment& assessment, size_t index) {
-  const Link& link = assessment.bench().alignment.links[index];
-  const RunPair& run_pair = assessment.bench().alignment.run_pairs[link.run_pair];
-  // A mistake stays in the cache, where it looks different at every later step.
-  if (const StepId origin = pair_.reference.origin(link.reference);
-      origin != kNone && link.role != LinkRole::kInput && (run_pair.generation_step >= 0 || run_pair.part)) {
-    const auto [known, is_new] = first_in_generation_.try_emplace(
-        pair_.reference.steps[origin].scope().module, occurrences_.size(), link.run_pair);
-    if (const auto [first, first_call] = known->second; first_call != link.run_pair) {
-      Occurrence again = occurrences_[first];
-      again.blame.place.run = again.order.first = run_pair.run->number;
-      again.order.second = INT_MAX;
-      return occurrences_.push_back(std::move(again));
-    }
+Findings find_mistakes(const std::deque<Assessment>& assessments, const std::set<Cause>& allowed) {
+  std::vector<Occurrence> occurrences;
+  for (const Assessment& assessment : assessments) {
+    FindingCollector collector{assessment, &assessment != &assessments.front(), occurrences};
+    collector.add_links();
+    if (!collector.is_repeat) collector.add_raw_reads();
   }
-  Trial trial(assessment.bench(), index, assessment.regions(index));
-  Suspect suspect{trial, assessment.judgement(index)};
-  Explanation explanation = explain(suspect);
-  if (is_repeat_) explanation.repeating_run = pair_.candidate.steps[run_pair.candidate_entry].scope().run;
-  // A mask that is right for other layers is not the mistake; this layer's use of it is.
-  if (const StepId culprit = explanation.reference_step; culprit != kNone &&
-                                                         !pair_.reference.steps[culprit].follows_layer &&
-                                                         serves_others(assessment, index, culprit)) {
-    explanation.reference_step = explanation.candidate_step = kNone;
-  }
-  add(trial, std::move(explanation), false);
-}
-
-// The token may have left LibTorch as a number, so that no replay shows how it follows from the logits.
-void FindingCollector::add_fork(const Assessment& assessment, size_t index) {
-  Trial trial(assessment.bench(), index, assessment.regions(index));
-  if (trial.regions.reference.frontier.empty() || trial.link.misshapen) {
-    if (std::ranges::any_of(occurrences_, std::not_fn(&Occurrence::is_warning))) return;
-    if (follows_near_tie(assessment, trial.link.run_pair)) return add(trial, by_chance({}), true);
-  }
-  add_difference(assessment, index);
-}
-
-void FindingCollector::add(const Assessment& assessment, bool is_repeat) {
-  const Alignment& alignment = assessment.bench().alignment;
-  is_repeat_ = is_repeat;
-  first_in_generation_.clear();
-  std::map<size_t, bool> precisions_differ;
-  for (size_t index = 0; index < alignment.links.size(); ++index) {
-    const Judgement& judgement = assessment.judgement(index);
-    const Link& link = alignment.links[index];
-    const RunPair& run_pair = alignment.run_pairs[link.run_pair];
-    const auto& metrics = assessment.metrics(index);
-    bool is_coarser = judgement.reference_precision.name != judgement.candidate_precision.name &&
-                      coarser(judgement.reference_precision, judgement.candidate_precision).is_reduced();
-    if (is_coarser) {
-      // Two models in bfloat16 may well take different steps in float32.
-      const auto [known, is_new] = precisions_differ.try_emplace(link.run_pair);
-      if (is_new) {
-        const Precision theirs =
-            coarsest_in_run(pair_.reference, run_pair.run->steps.front(), run_pair.run->steps.back() + 1);
-        known->second =
-            !theirs.is_reduced() ||
-            theirs.name != coarsest_in_run(pair_.candidate, run_pair.candidate_entry, run_pair.end).name;
-      }
-      is_coarser = known->second;
-    }
-    const bool agrees = judgement.status == Status::kAgrees;
-    if (judgement.status == Status::kDiffers) {
-      run_pair.forks ? add_fork(assessment, index) : add_difference(assessment, index);
-    }
-    if (!agrees || !(is_coarser || judgement.flipped || judgement.random)) continue;
-
-    Trial trial(assessment.bench(), index, assessment.regions(index));
-    if (is_coarser && metrics)
-      add(trial, reduced_precision(judgement, *metrics), link.role == LinkRole::kAfterwards);
-    if (judgement.flipped || judgement.random)
-      add(trial, by_chance({names_of(pair_.reference, trial.reference_steps), judgement.random}), true);
-  }
-  if (!is_repeat) add_raw_reads(alignment);
-}
-
-void FindingCollector::add_raw_reads(const Alignment& alignment) {
-  const Program& candidate = pair_.candidate;
-  for (const Access& access : candidate.accesses) {
-    if (access.record->kind != AccessKind::kPointer) continue;
-    const auto later = std::ranges::find_if(
-        alignment.run_pairs.rbegin(), alignment.run_pairs.rend(),
-        [&](const RunPair& run_pair) { return run_pair.candidate_entry < access.next_step; });
-    const StepId origin = candidate.origin(access.node);
-    if (origin == kNone || later == alignment.run_pairs.rend()) continue;
-    const auto is_free = [&](StepId id) { return alignment.matching.reference_of(id) == kNone; };
-    if (is_free(origin) && std::ranges::all_of(reach(candidate, {origin}, &Step::parents, is_free), is_free))
-      continue;
-
-    Occurrence occurrence{.order = {later->run->number, INT_MAX}, .is_warning = true};
-    occurrence.blame.place = place_of(pair_.reference, 0, later->run->number);
-    occurrence.blame.place.module = kOutputModule;
-    occurrence.blame.candidate_site = access.record->scope.site;
-    occurrence.explanation = {Cause::kRawRead,
-                              mistake::RawRead{candidate.geometry(access.node), access.record->scope.site},
-                              Proof()};
-    occurrences_.push_back(std::move(occurrence));
-  }
+  return group_findings(assessments.front().pair, occurrences, allowed);
 }
 
 }  // namespace layerdiff

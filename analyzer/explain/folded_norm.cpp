@@ -74,7 +74,7 @@ class Folding {
     const NodeId node = node_of(suspect_.reference.steps[convolution_], Arg::kWeight);
     const auto proof = deviation(weight_, unfolded) <= kFoldingError
                            ? std::nullopt
-                           : suspect_.trial.reference_reproduces({.values = {{node, unfolded}}});
+                           : suspect_.reference_reproduces({.values = {{node, unfolded}}});
     if (!proof) return std::nullopt;
     const mistake::Weights weights{{relate_weights(suspect_, convolution_, node, weight_, unfolded)}, true};
     return Explanation{
@@ -96,7 +96,7 @@ class Folding {
     const Array my_gain = filled(channels_, [&](int64_t c) { return at(mine, c) * spread(c); });
     const Array my_shift =
         filled(channels_, [&](int64_t c) { return at(my_bias_, c) - centred(c) * at(mine, c); });
-    const auto proof = suspect_.trial.reference_reproduces({.values = {{gain, my_gain}, {shift, my_shift}}});
+    const auto proof = suspect_.reference_reproduces({.values = {{gain, my_gain}, {shift, my_shift}}});
     if (!proof) return std::nullopt;
     const bool scales = deviation(gain_, my_gain) > kFoldingError;
     const mistake::FoldedNorm folded{weight_name(suspect_.reference, norm_, scales ? gain : shift), scales};
@@ -115,7 +115,7 @@ class Folding {
     const double solved = std::pow(at(gain_, *best) / at(factors, *best), 2) - at(variance_, *best);
     const Value eps{.kind = ValueKind::kFloat, .real = to_digits(solved, 2)};
     const auto argument = static_cast<size_t>(&eps_ - norm_step().op->arguments.data());
-    const auto proof = suspect_.trial.reference_reproduces({.arguments = {{{norm_, argument}, eps}}});
+    const auto proof = suspect_.reference_reproduces({.arguments = {{{norm_, argument}, eps}}});
     if (!proof) return std::nullopt;
     const mistake::Arguments arguments{{setting_of(norm_step(), argument, eps_, eps)}, true};
     return Explanation{.cause = Cause::kArgument, .what = arguments, .proof = proof, .reference_step = norm_};
@@ -135,16 +135,16 @@ std::optional<Explanation> wrong_folded_norm(Suspect& suspect) {
   const auto is_convolution = [](const Program& program, StepId id) {
     const NodeId weight = id == kNone ? kNone : node_of(program.steps[id], Arg::kWeight);
     return weight != kNone && program.steps[id].is(Op::kConvolution) && program.has_values(weight) &&
-           !program.geometry(weight).shape.empty() && program.numel(weight) > 0;
+           !program.shape(weight).empty() && program.numel(weight) > 0;
   };
-  const Matching& matching = suspect.trial.alignment.matching;
-  for (const StepId id : suspect.trial.reference_steps) {
+
+  for (const StepId id : suspect.reference_steps) {
     const Step& norm = suspect.reference.steps[id];
-    if (!norm.is(Op::kBatchNorm) || norm.parents.size() != 1 || matching.candidate_of(id) != kNone ||
+    if (!norm.is(Op::kBatchNorm) || norm.parents.size() != 1 || suspect.matching.candidate_of(id) != kNone ||
         norm.argument(Arg::kEpsilon) == nullptr) {
       continue;
     }
-    const StepId convolution = norm.parents[0], folded = matching.candidate_of(convolution);
+    const StepId convolution = norm.parents[0], folded = suspect.matching.candidate_of(convolution);
     if (!is_convolution(suspect.reference, convolution) || !is_convolution(suspect.candidate, folded))
       continue;
     if (auto explanation = Folding(suspect, convolution, id, suspect.candidate.steps[folded]).explain())

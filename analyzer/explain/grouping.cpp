@@ -1,8 +1,7 @@
-#include "analyzer/explain/grouping.h"
-
 #include <regex>
 
-#include "analyzer/graph/source_location.h"
+#include "analyzer/explain/blame.h"
+#include "analyzer/graph/load.h"
 
 namespace layerdiff {
 namespace {

@@ -9,7 +9,7 @@ namespace {
 
 // The most specific come first: a transposed weight is also a rearrangement, and any mistake is "other
 // steps".
-constexpr Hypothesis kHypotheses[] = {
+constexpr Hypothesis* kHypotheses[] = {
     received_from_ranks, wrong_token,
     input_fault,         training_mode,
     non_finite,          kernel_fault,
@@ -24,22 +24,21 @@ constexpr Hypothesis kHypotheses[] = {
 };
 
 Explanation first_that_fits(Suspect& suspect) {
-  for (const Hypothesis hypothesis : kHypotheses) {
+  for (Hypothesis* hypothesis : kHypotheses) {
     try {
       if (auto explanation = hypothesis(suspect)) return with_non_finite_sequel(suspect, *explanation);
     } catch (const DamagedTrace&) {
       continue;  // the finding stands without this hypothesis, and the report names the damage
     }
   }
-  const Trial& trial = suspect.trial;
   const std::vector<StepId> span = unexplained_steps(suspect);
-  const bool is_fused = trial.candidate_steps.empty() && trial.regions.candidate.frontier.empty();
-  return {.what =
-              mistake::Unknown{
-                  names_of(suspect.reference, span.empty() ? trial.reference_steps : span),
-                  is_fused ? std::nullopt : std::optional(names_of(suspect.candidate, trial.candidate_steps)),
-                  attention_scores_agree(suspect), suspect.judgement.obstacle},
-          .span = span};
+  const bool is_fused = suspect.candidate_steps.empty() && suspect.regions.candidate.frontier.empty();
+  return {
+      .what = mistake::Unknown{names_of(suspect.reference, span.empty() ? suspect.reference_steps : span),
+                               is_fused ? std::nullopt
+                                        : std::optional(names_of(suspect.candidate, suspect.candidate_steps)),
+                               attention_scores_agree(suspect), suspect.judgement.obstacle},
+      .span = span};
 }
 
 }  // namespace
@@ -53,13 +52,13 @@ Names names_of(const Program& program, const std::vector<StepId>& steps) {
 std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial) {
   std::vector<std::pair<StepId, StepId>> pairs;
   std::vector<StepId> offered = trial.candidate_steps;
-  std::erase_if(offered, [&](StepId id) { return trial.alignment.matching.is_separate_bias(id); });
+  std::erase_if(offered, [&](StepId id) { return trial.matching.is_separate_bias(id); });
   for (const bool matched_only : {true, false}) {
     for (const StepId step : trial.reference_steps) {
       if (std::ranges::find(pairs, step, &std::pair<StepId, StepId>::first) != pairs.end()) continue;
       const auto other = std::ranges::find_if(offered, [&](StepId id) {
-        return is_same_family(trial.pair.reference.steps[step], trial.pair.candidate.steps[id]) &&
-               (!matched_only || trial.alignment.matching.are_counterparts(step, id));
+        return is_same_family(trial.reference.steps[step], trial.candidate.steps[id]) &&
+               (!matched_only || trial.matching.are_counterparts(step, id));
       });
       if (other == offered.end()) continue;
       pairs.emplace_back(step, *other);

@@ -1,45 +1,26 @@
 #pragma once
 
 #include "analyzer/explain/finding.h"
-#include "analyzer/judge/judgement.h"
+#include "analyzer/judge/assessment.h"
 
 namespace layerdiff {
 
 // A link that differs.
-struct Suspect {
-  Trial& trial;
+struct Suspect : Trial {
+  Suspect(const Assessment& assessment, size_t index)
+      : Trial(assessment, index, assessment.regions(index)), judgement(assessment.judgement(index)) {}
   const Judgement& judgement;
-  const Program& reference = trial.pair.reference;
-  const Program& candidate = trial.pair.candidate;
 };
 
-using Hypothesis = std::optional<Explanation> (*)(Suspect&);
+// Empty if it does not fit.
+using Hypothesis = std::optional<Explanation>(Suspect&);
+Hypothesis received_from_ranks, input_fault, non_finite, training_mode, kernel_fault, wrong_token,
+    position_offset, wrong_folded_norm, wrong_weights, written_out_attention_fault, wrong_argument,
+    exchanged_layers, reordered_rows, fused_attention_fault, rotary_fault, view_for_permute, guessed_argument,
+    wrong_layout, missing_batch_dimension, missing_or_extra_step, missing_span, different_steps;
 
 // The first hypothesis that reproduces the values, or the cause "unknown".
 Explanation explain(Suspect& suspect);
-
-std::optional<Explanation> received_from_ranks(Suspect& suspect);
-std::optional<Explanation> input_fault(Suspect& suspect);
-std::optional<Explanation> non_finite(Suspect& suspect);
-std::optional<Explanation> training_mode(Suspect& suspect);
-std::optional<Explanation> kernel_fault(Suspect& suspect);
-std::optional<Explanation> wrong_token(Suspect& suspect);
-std::optional<Explanation> position_offset(Suspect& suspect);
-std::optional<Explanation> wrong_folded_norm(Suspect& suspect);
-std::optional<Explanation> wrong_weights(Suspect& suspect);
-std::optional<Explanation> written_out_attention_fault(Suspect& suspect);
-std::optional<Explanation> wrong_argument(Suspect& suspect);
-std::optional<Explanation> exchanged_layers(Suspect& suspect);
-std::optional<Explanation> reordered_rows(Suspect& suspect);
-std::optional<Explanation> fused_attention_fault(Suspect& suspect);
-std::optional<Explanation> rotary_fault(Suspect& suspect);
-std::optional<Explanation> view_for_permute(Suspect& suspect);
-std::optional<Explanation> guessed_argument(Suspect& suspect);
-std::optional<Explanation> wrong_layout(Suspect& suspect);
-std::optional<Explanation> missing_batch_dimension(Suspect& suspect);
-std::optional<Explanation> missing_or_extra_step(Suspect& suspect);
-std::optional<Explanation> missing_span(Suspect& suspect);
-std::optional<Explanation> different_steps(Suspect& suspect);
 
 // The reference's steps from the last results that the candidate's region computes too.
 std::vector<StepId> unexplained_steps(Suspect& suspect);

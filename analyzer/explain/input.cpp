@@ -59,10 +59,8 @@ std::optional<Shape> find_inside(const Array& part, const Array& whole, double a
   return std::nullopt;
 }
 
-}  // namespace
-
 std::optional<Explanation> wrong_input_shape(FaultyInput& input) {
-  if (numel(input.wanted) == numel(input.got) && !input.suspect.trial.link.misshapen) return std::nullopt;
+  if (numel(input.wanted) == numel(input.got) && !input.suspect.link.misshapen) return std::nullopt;
   const auto crop = find_inside(input.got, input.wanted, input.allowed);
   const auto start = crop ? crop : find_inside(input.wanted, input.got, input.allowed);
   return Explanation{Cause::kInputShape,
@@ -72,11 +70,10 @@ std::optional<Explanation> wrong_input_shape(FaultyInput& input) {
 
 std::optional<Explanation> exchanged_inputs(FaultyInput& input) {
   const Program& reference = input.suspect.reference;
-  const Trial& trial = input.suspect.trial;
-  const auto& inputs = trial.alignment.run_pairs[trial.link.run_pair].run->inputs;
+  const Suspect& suspect = input.suspect;
+  const auto& inputs = suspect.run_pair.run->inputs;
   const auto is_this_one = [&](const NamedNode& named) {
-    return reference.snapshot_id(reference.source(named.node)) ==
-           reference.snapshot_id(reference.source(trial.link.reference));
+    return reference.identity(named.node) == reference.identity(suspect.link.reference);
   };
   const auto self = std::ranges::find_if(inputs, is_this_one);
   for (const NamedNode& other : inputs) {
@@ -94,7 +91,7 @@ Explanation other_input_values(FaultyInput& input) {
       count_outside(input.wanted, input.got, {input.allowed * metrics.tally.all.max_reference, 0});
   mistake::InputValues values{
       input.is_integer ? mistake::InputValues::kAnywhere : locate_error(input.wanted, input.got),
-      {metrics.worst_index, metrics.worst_reference, metrics.worst_candidate},
+      metrics.worst,
       {},
       changed,
       numel(input.wanted)};
@@ -110,24 +107,25 @@ Explanation other_input_values(FaultyInput& input) {
   return {Cause::kInputValues, values, Proof{Proof::kObserved, metrics.rel_l2}};
 }
 
+}  // namespace
+
 std::optional<Explanation> input_fault(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  const bool is_bare = is_bare_input(trial);
-  const auto is_float = [&](NodeId leaf) { return is_inexact(suspect.reference.geometry(leaf).dtype); };
-  const Region& region = trial.regions.reference;
-  const bool normalises_input = trial.regions.reads_unlinked_input && region.frontier.empty() &&
+  const bool is_bare = is_bare_input(suspect);
+  const auto is_float = [&](NodeId leaf) { return suspect.reference.is_float(leaf); };
+  const Region& region = suspect.regions.reference;
+  const bool normalises_input = suspect.regions.reads_unlinked_input && region.frontier.empty() &&
                                 std::ranges::any_of(region.leaves, is_float);
   if (!is_bare && !normalises_input) return std::nullopt;
   if (!is_bare) {
     // The candidate's input could not be told from its pre-processing, so the mistake may be in either.
-    for (const Hypothesis hypothesis : {wrong_weights, wrong_argument, missing_or_extra_step}) {
+    for (Hypothesis* hypothesis : {wrong_weights, wrong_argument, missing_or_extra_step}) {
       if (auto found = hypothesis(suspect); found && found->reference_step != kNone) return found;
     }
   }
-  const auto wanted = readable_values(suspect.reference, trial.link.reference);
-  if (!wanted || trial.recorded() == nullptr) return std::nullopt;
-  FaultyInput input{suspect, to_doubles(*wanted), to_doubles(*trial.recorded()), !is_inexact(wanted->dtype),
-                    input_allowance(trial.precision)};
+  const auto wanted = readable_values(suspect.reference, suspect.link.reference);
+  if (!wanted || suspect.recorded() == nullptr) return std::nullopt;
+  FaultyInput input{suspect, to_doubles(*wanted), to_doubles(*suspect.recorded()), !is_inexact(wanted->dtype),
+                    input_allowance(suspect.precision)};
   std::optional<Explanation> explanation;
   for (const auto hypothesis :
        {stale_memory, exchanged_inputs, transformed_input, wrong_input_dtype, wrong_input_shape}) {

@@ -15,11 +15,9 @@ struct FaultyInput {
 
 std::optional<Explanation> stale_memory(FaultyInput& input);
 std::optional<Explanation> wrong_input_dtype(FaultyInput& input);
-std::optional<Explanation> wrong_input_shape(FaultyInput& input);
-std::optional<Explanation> exchanged_inputs(FaultyInput& input);
+
 // Channel order, scale and layout, which come mixed with each other.
 std::optional<Explanation> transformed_input(FaultyInput& input);
-Explanation other_input_values(FaultyInput& input);
 
 // Whether `got` is `wanted` in any layout and at any scale. Elements that are NaN are passed over.
 bool is_transformed_copy(const Array& wanted, const Array& got, double allowed);

@@ -51,11 +51,9 @@ std::optional<Array> reinterpreted(const Program& program, NodeId leaf, DType re
 }
 
 bool reproduces_reference(FaultyInput& input, NodeId leaf, const Array& values, bool at_any_scale) {
-  const auto result = input.suspect.trial.candidate_with({.values = {{leaf, values}}});
+  const auto result = input.suspect.candidate_with({.values = {{leaf, values}}});
   if (!result || numel(*result) != numel(input.wanted)) return false;
-  Array got = make_array(DType::kFloat64, result->shape);
-  std::ranges::replace_copy(doubles(to_doubles(*result)), doubles(got).begin(), static_cast<double>(kAbsent),
-                            NAN);
+  const Array got = mapped(*result, [](double value) { return value == kAbsent ? NAN : value; });
   const Metrics metrics = measure(input.wanted, got);
   if (metrics.rel_l2 <= input.allowed && 2 * metrics.tally.candidate_nan <= numel(got) + 1) return true;
   return at_any_scale && !input.is_integer && is_transformed_copy(input.wanted, got, input.allowed);
@@ -65,7 +63,7 @@ bool reproduces_reference(FaultyInput& input, NodeId leaf, const Array& values, 
 
 std::optional<Explanation> stale_memory(FaultyInput& input) {
   const Program& candidate = input.suspect.candidate;
-  for (const NodeId leaf : input.suspect.trial.regions.candidate.leaves) {
+  for (const NodeId leaf : input.suspect.regions.candidate.leaves) {
     const auto wrapped = as_wrapped(candidate, leaf);
     if (!wrapped || !reproduces_reference(input, leaf, *wrapped, false)) continue;
     return Explanation{Cause::kStaleMemory, mistake::StaleMemory{}, Proof{Proof::kRepaired}};
@@ -76,13 +74,13 @@ std::optional<Explanation> stale_memory(FaultyInput& input) {
 std::optional<Explanation> wrong_input_dtype(FaultyInput& input) {
   using enum DType;
   const Program& candidate = input.suspect.candidate;
-  for (const NodeId leaf : input.suspect.trial.regions.candidate.leaves) {
+  for (const NodeId leaf : input.suspect.regions.candidate.leaves) {
     if (is_scalar_constant(candidate, leaf) || candidate.numel(leaf) < kFewestPoints) continue;
     for (const DType real :
          {kFloat64, kUInt8, kFloat32, kInt32, kInt64, kFloat16, kBFloat16, kInt16, kUInt16, kInt8}) {
       const auto values = reinterpreted(candidate, leaf, real);
       if (!values || !reproduces_reference(input, leaf, *values, true)) continue;
-      return Explanation{Cause::kInputDType, mistake::InputDType{real, candidate.geometry(leaf).dtype},
+      return Explanation{Cause::kInputDType, mistake::InputDType{real, candidate.dtype(leaf)},
                          Proof{Proof::kRepaired}};
     }
   }

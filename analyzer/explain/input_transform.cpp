@@ -1,6 +1,5 @@
 // Normalisation follows the mistake, so each channel is allowed a factor and an offset of its own.
 
-#include <algorithm>
 #include <numeric>
 
 #include "analyzer/explain/input.h"
@@ -133,7 +132,7 @@ std::optional<Explanation> transformed_input(FaultyInput& input) {
     return deviation_in_any_order(wanted, got) == 0 ? wrong_input_layout(wanted, got, input.allowed)
                                                     : std::nullopt;
   }
-  if (!input.suspect.trial.link.misshapen) {
+  if (!input.suspect.link.misshapen) {
     if (auto explanation = wrong_scale(wanted, got, input.allowed)) return explanation;
     if (auto explanation = wrong_channel_order(wanted, got, input.allowed)) return explanation;
   }

@@ -7,11 +7,11 @@ namespace layerdiff {
 namespace {
 
 mistake::Rearranged rearranged(Suspect& suspect, const Array& wanted, const Array& got, double allowed) {
-  const Trial& trial = suspect.trial;
   mistake::Rearranged result{got.shape, find_rearrangement(wanted, got, allowed)};
-  if (trial.reference_steps.size() == 1 && trial.candidate_steps.size() == 1 && trial.has_unmatched_steps()) {
-    result.operators = {short_name(suspect.reference.steps[trial.reference_steps[0]]),
-                        short_name(suspect.candidate.steps[trial.candidate_steps[0]])};
+  if (suspect.reference_steps.size() == 1 && suspect.candidate_steps.size() == 1 &&
+      suspect.has_unmatched_steps()) {
+    result.operators = {short_name(suspect.reference.steps[suspect.reference_steps[0]]),
+                        short_name(suspect.candidate.steps[suspect.candidate_steps[0]])};
   }
   return result;
 }
@@ -22,9 +22,7 @@ std::optional<Array> at_scale_of(const Array& offered, const Array& wanted) {
   if (!comparable(wanted, offered) || offered.dtype != DType::kFloat64) return std::nullopt;
   const Moments target = moments(wanted);
   const double factor = target.magnitude / moments(offered).magnitude;
-  Array scaled = make_array(offered.dtype, offered.shape);
-  std::ranges::transform(doubles(offered), doubles(scaled).begin(),
-                         [&](double value) { return value * factor; });
+  Array scaled = mapped(offered, [&](double value) { return value * factor; });
   return distance(target, moments(scaled)) <= kSameReplayed ? std::optional(scaled) : std::nullopt;
 }
 
@@ -42,19 +40,18 @@ std::optional<Array> in_shape_of(const Array& offered, const Array& wanted) {
 
 // A step that the candidate writes out by hand may be fed the right values in the wrong order.
 std::optional<Explanation> rearranged_operands(Suspect& suspect) {
-  Trial& trial = suspect.trial;
   std::vector<Array> offered;
-  for (const StepId id : trial.candidate_steps) {
+  for (const StepId id : suspect.candidate_steps) {
     for (const Operand& operand : suspect.candidate.steps[id].operands) {
-      if (auto values = operand.is_weight ? std::nullopt : trial.candidate_value(operand.node))
+      if (auto values = operand.is_weight ? std::nullopt : suspect.candidate_value(operand.node))
         offered.push_back(*values);
     }
   }
-  for (const StepId id : trial.reference_steps) {
+  for (const StepId id : suspect.reference_steps) {
     Changes changes;
     std::optional<std::pair<Array, Array>> example;
     for (const Operand& operand : suspect.reference.steps[id].operands) {
-      const auto wanted = operand.is_weight ? std::nullopt : trial.reference_value(operand.node);
+      const auto wanted = operand.is_weight ? std::nullopt : suspect.reference_value(operand.node);
       for (const Array& other : offered) {
         const auto rescaled = wanted ? at_scale_of(other, *wanted) : std::nullopt;
         if (!wanted || !rescaled) continue;
@@ -64,7 +61,7 @@ std::optional<Explanation> rearranged_operands(Suspect& suspect) {
         if (!example) example = {*wanted, *arranged};
       }
     }
-    const auto proof = example ? trial.reference_reproduces(changes) : std::nullopt;
+    const auto proof = example ? suspect.reference_reproduces(changes) : std::nullopt;
     if (!proof || !example) continue;
     mistake::Rearranged operand = rearranged(suspect, example->first, example->second, kSameReplayed);
     operand.reader = short_name(suspect.reference.steps[id]);
@@ -76,41 +73,39 @@ std::optional<Explanation> rearranged_operands(Suspect& suspect) {
 }  // namespace
 
 std::optional<Explanation> wrong_layout(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  if (trial.wanted() == nullptr || trial.got() == nullptr) return std::nullopt;
-  const double residual = deviation_in_any_order(*trial.wanted(), *trial.got());
+  if (suspect.wanted() == nullptr || suspect.got() == nullptr) return std::nullopt;
+  const double residual = deviation_in_any_order(*suspect.wanted(), *suspect.got());
   // Sorting alone brings two noisy copies of a large tensor closer together.
-  const double allowed =
-      std::min(trial.allowance(), kSortedShare * trial.deviation_between(*trial.wanted(), *trial.got()));
+  const double allowed = std::min(
+      suspect.allowance(), kSortedShare * suspect.deviation_between(*suspect.wanted(), *suspect.got()));
   if (residual >= allowed) return rearranged_operands(suspect);
-  return Explanation{Cause::kLayout, rearranged(suspect, *trial.wanted(), *trial.got(), trial.allowance()),
+  return Explanation{Cause::kLayout,
+                     rearranged(suspect, *suspect.wanted(), *suspect.got(), suspect.allowance()),
                      Proof{Proof::kObserved, residual}};
 }
 
 // The same step on the same values, where a missing dimension makes it work along another axis.
 std::optional<Explanation> missing_batch_dimension(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  const auto input = std::ranges::find_if(trial.alignment.links, [&](const Link& link) {
-    return link.role == LinkRole::kInput && link.run_pair == trial.link.run_pair &&
-           suspect.reference.geometry(link.reference).shape.size() !=
-               suspect.candidate.geometry(link.candidate).shape.size();
+  const auto input = std::ranges::find_if(suspect.links, [&](const Link& link) {
+    return link.role == LinkRole::kInput && link.run_pair == suspect.link.run_pair &&
+           suspect.reference.shape(link.reference).size() != suspect.candidate.shape(link.candidate).size();
   });
-  if (input == trial.alignment.links.end()) return std::nullopt;
+  if (input == suspect.links.end()) return std::nullopt;
   Changes changes;
-  for (const auto& [step, other] : paired_steps(trial)) {
+  for (const auto& [step, other] : paired_steps(suspect)) {
     for (const auto& [wanted, offered] :
-         corresponding_operands(trial.pair, trial.alignment.matching, step, other)) {
-      const auto values = trial.reference_value(wanted->node);
-      const Shape& shape = suspect.candidate.geometry(offered->node).shape;
+         corresponding_operands(suspect.pair, suspect.matching, step, other)) {
+      const auto values = suspect.reference_value(wanted->node);
+      const Shape& shape = suspect.candidate.shape(offered->node);
       if (values && values->shape != shape && numel(*values) == numel(shape))
         changes.values[wanted->node] = reshaped(*values, shape);
     }
   }
-  const auto proof = changes.values.empty() ? std::nullopt : trial.reference_reproduces(changes);
+  const auto proof = changes.values.empty() ? std::nullopt : suspect.reference_reproduces(changes);
   if (!proof) return std::nullopt;
-  const mistake::InputRank rank{suspect.reference.geometry(input->reference).shape,
-                                suspect.candidate.geometry(input->candidate).shape,
-                                names_of(suspect.reference, trial.reference_steps)};
+  const mistake::InputRank rank{suspect.reference.shape(input->reference),
+                                suspect.candidate.shape(input->candidate),
+                                names_of(suspect.reference, suspect.reference_steps)};
   return Explanation{
       .cause = Cause::kInputShape, .what = rank, .proof = proof, .spreads = true, .at_input = true};
 }

@@ -29,37 +29,34 @@ std::optional<Array> find_rows(const Array& table, const Array& rows, const Shap
 Explanation other_tokens(const Suspect& suspect, const Array& wanted, const Array& got, Proof proof) {
   const Metrics metrics = measure(wanted, got);
   const auto offset = numel(wanted) > 1 ? constant_offset(wanted, got) : std::nullopt;
-  const bool is_generated = suspect.trial.alignment.run_pairs[suspect.trial.link.run_pair].forks;
+  const bool is_generated = suspect.run_pair.forks;
   const mistake::InputValues tokens{
-      is_generated ? mistake::InputValues::kNextToken : mistake::InputValues::kToken,
-      {metrics.worst_index, metrics.worst_reference, metrics.worst_candidate},
-      offset};
+      is_generated ? mistake::InputValues::kNextToken : mistake::InputValues::kToken, metrics.worst, offset};
   return {.cause = Cause::kInputValues, .what = tokens, .proof = proof, .spreads = true, .at_input = true};
 }
 
 }  // namespace
 
 std::optional<Explanation> wrong_token(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  const RunPair& run_pair = trial.alignment.run_pairs[trial.link.run_pair];
-  if (trial.wanted() == nullptr || trial.got() == nullptr || !comparable(*trial.wanted(), *trial.got()))
+  if (suspect.wanted() == nullptr || suspect.got() == nullptr ||
+      !comparable(*suspect.wanted(), *suspect.got()))
     return std::nullopt;
-  if (run_pair.forks && !is_inexact(trial.wanted()->dtype))
-    return other_tokens(suspect, *trial.wanted(), *trial.got(), Proof());
+  if (suspect.run_pair.forks && !is_inexact(suspect.wanted()->dtype))
+    return other_tokens(suspect, *suspect.wanted(), *suspect.got(), Proof());
 
-  const StepId id = suspect.reference.origin(trial.link.reference);
-  if (id == kNone || !suspect.candidate.is_stored(trial.link.candidate) ||
-      trial.alignment.matching.candidate_of(id) != kNone)
+  const StepId id = suspect.reference.origin(suspect.link.reference);
+  if (id == kNone || !suspect.candidate.is_stored(suspect.link.candidate) ||
+      suspect.matching.candidate_of(id) != kNone)
     return std::nullopt;
   const Step& step = suspect.reference.steps[id];
   if (!step.is(Op::kEmbedding) || step.operands.size() != 2) return std::nullopt;
   const NodeId node = step.operands[1].node;
-  const auto table = trial.reference_value(step.operands[0].node), wanted = trial.reference_value(node);
+  const auto table = suspect.reference_value(step.operands[0].node), wanted = suspect.reference_value(node);
   const auto got =
-      table && wanted && numel(*table) > 0 ? find_rows(*table, *trial.got(), wanted->shape) : std::nullopt;
-  const auto proof = got ? trial.reference_reproduces({.values = {{node, *got}}}) : std::nullopt;
+      table && wanted && numel(*table) > 0 ? find_rows(*table, *suspect.got(), wanted->shape) : std::nullopt;
+  const auto proof = got ? suspect.reference_reproduces({.values = {{node, *got}}}) : std::nullopt;
   if (!proof || !wanted || !got) return std::nullopt;
-  if (id == token_lookup(suspect.reference, *run_pair.run))
+  if (id == token_lookup(suspect.reference, *suspect.run_pair.run))
     return other_tokens(suspect, *wanted, *got, *proof);
   const double first = doubles(to_doubles(*wanted))[0];
   const auto offset = constant_offset(*wanted, *got);

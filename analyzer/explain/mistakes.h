@@ -55,11 +55,6 @@ inline std::string_view id_of(Cause cause) { return kCauseIds[static_cast<size_t
 
 using Names = std::vector<std::string>;
 
-struct Element {
-  Shape index;
-  double reference = 0, candidate = 0;
-};
-
 struct WeightName {
   std::string name;
   std::string op;  // if no module declares the weight, which then has its argument's name

@@ -29,7 +29,7 @@ std::optional<Birth> birth(const Program& program, const std::vector<StepId>& st
       return first_where(program, operand.node, is_bad).has_value();
     };
     const auto is_given = [&](const Value& value) { return is_bad(value.real); };
-    auto found = first_where(program, step.outputs[0], is_bad);
+    auto found = first_where(program, step.result(), is_bad);
     if (!found || std::ranges::any_of(step.operands, is_tainted) ||
         std::ranges::any_of(step.op->arguments, is_given))
       continue;
@@ -53,21 +53,20 @@ mistake::NonFinite describe(const Program& program, const Birth& found, Side sid
 
 Explanation with_non_finite_sequel(Suspect& suspect, Explanation explanation) {
   const Program& candidate = suspect.candidate;
-  const StepId origin = candidate.origin(suspect.trial.link.candidate);
+  const StepId origin = candidate.origin(suspect.link.candidate);
   if (origin == kNone || (explanation.cause != Cause::kArgument && explanation.cause != Cause::kOperator) ||
-      suspect.trial.recorded() == nullptr)
+      suspect.recorded() == nullptr)
     return explanation;
   const auto is_in_same_stretch = [&](StepId id) {
-    return !candidate.steps[id].has_weights() &&
-           candidate.steps[id].scope().run == candidate.steps[origin].scope().run;
+    return !candidate.steps[id].has_weights() && candidate.steps[id].run() == candidate.steps[origin].run();
   };
   std::vector<StepId> next = reach(candidate, {origin}, &Step::children, is_in_same_stretch);
   std::erase_if(next, std::not_fn(is_in_same_stretch));
   std::ranges::sort(next);
   const auto found = birth(candidate, next);
-  const StepId counterpart = found ? suspect.trial.alignment.matching.reference_of(found->step) : kNone;
+  const StepId counterpart = found ? suspect.matching.reference_of(found->step) : kNone;
   if (!found || counterpart == kNone ||
-      first_where(suspect.reference, suspect.reference.steps[counterpart].outputs[0],
+      first_where(suspect.reference, suspect.reference.result(counterpart),
                   [](double value) { return !std::isfinite(value); })) {
     return explanation;
   }
@@ -77,16 +76,15 @@ Explanation with_non_finite_sequel(Suspect& suspect, Explanation explanation) {
 }
 
 std::optional<Explanation> non_finite(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  const auto reference = readable_values(suspect.reference, trial.link.reference);
-  if (!reference || trial.recorded() == nullptr || !comparable(*reference, *trial.recorded()))
+  const auto reference = readable_values(suspect.reference, suspect.link.reference);
+  if (!reference || suspect.recorded() == nullptr || !comparable(*reference, *suspect.recorded()))
     return std::nullopt;
-  const Tally tally = measure(*reference, *trial.recorded()).tally;
+  const Tally tally = measure(*reference, *suspect.recorded()).tally;
   if (tally.non_finite_mismatches == 0) return std::nullopt;
   const bool in_candidate =
       tally.candidate_nan + tally.candidate_inf >= tally.reference_nan + tally.reference_inf;
   const Program& program = in_candidate ? suspect.candidate : suspect.reference;
-  const Region& region = in_candidate ? trial.regions.candidate : trial.regions.reference;
+  const Region& region = in_candidate ? suspect.regions.candidate : suspect.regions.reference;
 
   const auto found = birth(program, region.steps);
   if (!found) return std::nullopt;

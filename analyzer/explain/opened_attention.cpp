@@ -30,13 +30,13 @@ class Opener {
   Opener(Trial& trial, bool of_reference)
       : trial_(trial),
         of_reference_(of_reference),
-        program_(of_reference ? trial.pair.reference : trial.pair.candidate),
+        program_(of_reference ? trial.reference : trial.candidate),
         steps_(of_reference ? trial.reference_steps : trial.candidate_steps) {}
 
   std::optional<Attention> open() {
-    const RunPair& run_pair = trial_.alignment.run_pairs[trial_.link.run_pair];
     for (const StepId id : steps_) {
-      if (id < (of_reference_ ? run_pair.run->steps.front() : run_pair.candidate_entry)) continue;
+      if (id < (of_reference_ ? trial_.run_pair.run->steps.front() : trial_.run_pair.candidate_entry))
+        continue;
       if (program_.steps[id].is(Op::kAttention)) return fused(id);
       if (program_.steps[id].is(Op::kSoftmax)) return written_out(id);
     }
@@ -58,7 +58,7 @@ class Opener {
   std::optional<Attention> fused(StepId id) const {
     const Step& step = program_.steps[id];
     if (step.operands.size() < 3) return std::nullopt;
-    Attention parts{id, step.outputs[0], {}, as_heads(value(step.operands[0].node))};
+    Attention parts{id, step.result(), {}, as_heads(value(step.operands[0].node))};
     if (!parts.queries) return std::nullopt;
     parts.keys = repeated(as_heads(value(step.operands[1].node)), parts.queries->shape[0]);
     parts.values = repeated(as_heads(value(step.operands[2].node)), parts.queries->shape[0]);
@@ -80,7 +80,7 @@ class Opener {
 
   bool add_mask(const Step& step, Attention& parts) const {
     const auto mask = value(step.operands[3].node);
-    Shape shape = program_.geometry(step.operands[0].node).shape;
+    Shape shape = program_.shape(step.operands[0].node);
     shape.back() = parts.key_count();
     if (!mask || mask->shape.size() > shape.size() || numel(shape) != numel(parts.bias)) return false;
     const Geometry stored = Geometry::contiguous(DType::kFloat64, mask->shape);
@@ -122,7 +122,7 @@ class Opener {
         program_.steps[after].operands.size() != 2) {
       return scores_alone;
     }
-    parts.result = program_.steps[after].outputs[0];
+    parts.result = program_.result(after);
     parts.queries = as_heads(value(program_.steps[before].operands[0].node));
     if (const auto columns = as_heads(value(program_.steps[before].operands[1].node)))
       parts.keys = repeated(permuted(*columns, std::array<size_t, 3>{0, 2, 1}), parts.heads());

@@ -11,7 +11,7 @@ namespace {
 std::vector<NodeId> bypasses(const Program& program, const Step& step) {
   std::vector<NodeId> nodes;
   for (const Operand& operand : step.operands) {
-    if (!operand.is_weight && program.numel(operand.node) == program.numel(step.outputs[0]))
+    if (!operand.is_weight && program.numel(operand.node) == program.numel(step.result()))
       nodes.push_back(operand.node);
   }
   return nodes;
@@ -26,25 +26,23 @@ std::string constant_of(const Program& program, const Step& step) {
 
 // A mask, say, that the reference passes and the candidate does not.
 std::optional<Explanation> unused_operand(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  for (const StepId id : trial.reference_steps) {
+  for (const StepId id : suspect.reference_steps) {
     const Step& step = suspect.reference.steps[id];
     for (const Operand& operand : step.operands) {
       if (!step.has_role(operand.argument, Arg::kMask) || step.is(Op::kNeedsMask)) continue;
-      const auto proof = trial.reference_reproduces({.arguments = {{{id, operand.argument}, Value()}}});
+      const auto proof = suspect.reference_reproduces({.arguments = {{{id, operand.argument}, Value()}}});
       if (!proof) continue;
 
       const StepId maker = suspect.reference.origin(operand.node);
-      const bool is_made_in_run =
-          maker != kNone && suspect.reference.steps[maker].scope().run == step.scope().run;
+      const bool is_made_in_run = maker != kNone && suspect.reference.steps[maker].run() == step.run();
       const bool is_never_made =
-          trial.alignment.matching.candidate_of(maker) == kNone && trial.has_unmatched_steps();
+          suspect.matching.candidate_of(maker) == kNone && suspect.has_unmatched_steps();
       return Explanation{
           .cause = Cause::kOperator,
           .what = mistake::UnusedMask{short_name(step), step.argument_name(operand)},
           .proof = proof,
           .reference_step =
-              is_made_in_run && is_never_made && trial.candidate_steps.size() == 1 ? maker : id};
+              is_made_in_run && is_never_made && suspect.candidate_steps.size() == 1 ? maker : id};
     }
   }
   return std::nullopt;
@@ -52,16 +50,15 @@ std::optional<Explanation> unused_operand(Suspect& suspect) {
 
 // The candidate's step reads the result of another layer than the reference's does.
 std::optional<Explanation> wrong_wiring(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  const StepId used = trial.alignment.matching.reference_of(suspect.candidate.origin(trial.link.candidate));
-  const StepId meant = suspect.reference.origin(trial.link.reference);
-  if (used == kNone || meant == kNone || used == meant || trial.link.reference_reader == kNone)
+  const StepId used = suspect.matching.reference_of(suspect.candidate.origin(suspect.link.candidate));
+  const StepId meant = suspect.reference.origin(suspect.link.reference);
+  if (used == kNone || meant == kNone || used == meant || suspect.link.reference_reader == kNone)
     return std::nullopt;
   const auto place = [&](StepId id) {
     const Step& step = suspect.reference.steps[id];
-    return std::pair(short_name(step), suspect.reference.module_name(step.scope().module));
+    return std::pair(short_name(step), suspect.reference.module_name(step.module()));
   };
-  const StepId reader = trial.link.reference_reader;
+  const StepId reader = suspect.link.reference_reader;
   const mistake::Wiring wiring{short_name(suspect.reference.steps[reader]), place(used), place(meant)};
   return Explanation{.cause = Cause::kOperator, .what = wiring, .proof = Proof(), .reference_step = reader};
 }
@@ -69,16 +66,16 @@ std::optional<Explanation> wrong_wiring(Suspect& suspect) {
 }  // namespace
 
 std::optional<Explanation> missing_or_extra_step(Suspect& suspect) {
-  Trial& trial = suspect.trial;
   if (auto explanation = unused_operand(suspect)) return explanation;
   for (const bool missing : {true, false}) {
     const Program& program = missing ? suspect.reference : suspect.candidate;
-    for (const StepId id : (missing ? trial.reference_steps : trial.candidate_steps) | std::views::reverse |
-                               std::views::take(kMaxStepsTried)) {
+    for (const StepId id : (missing ? suspect.reference_steps : suspect.candidate_steps) |
+                               std::views::reverse | std::views::take(kMaxStepsTried)) {
       const Step& step = program.steps[id];
       for (const NodeId bypass : bypasses(program, step)) {
         const Changes changes{.skipped = {{id, bypass}}};
-        const auto proof = missing ? trial.reference_reproduces(changes) : trial.candidate_repaired(changes);
+        const auto proof =
+            missing ? suspect.reference_reproduces(changes) : suspect.candidate_repaired(changes);
         if (!proof) continue;
         Explanation explanation{Cause::kOperator,
                                 mistake::LoneStep{short_name(step), constant_of(program, step), missing},
@@ -92,39 +89,38 @@ std::optional<Explanation> missing_or_extra_step(Suspect& suspect) {
 }
 
 std::optional<Explanation> different_steps(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  const std::vector<StepId>&theirs = trial.reference_steps, &mine = trial.candidate_steps;
+  const std::vector<StepId>&theirs = suspect.reference_steps, &mine = suspect.candidate_steps;
   if (theirs.empty() && mine.empty()) return wrong_wiring(suspect);
   const mistake::OtherSteps steps{names_of(suspect.reference, theirs), names_of(suspect.candidate, mine)};
-  const size_t limit = trial.link.role == LinkRole::kAfterwards ? kShortPostProcessing : kShortRegion;
+  const size_t limit = suspect.link.role == LinkRole::kAfterwards ? kShortPostProcessing : kShortRegion;
   // One operator against a function that the other side writes out, such as an activation.
   const auto is_one_function = [](const Program& program, const std::vector<StepId>& steps) {
     return std::ranges::all_of(steps, [&](StepId id) {
       return !program.steps[id].has_weights() &&
-             program.numel(program.steps[id].outputs[0]) == program.numel(program.steps[steps[0]].outputs[0]);
+             program.numel(program.result(id)) == program.numel(program.result(steps[0]));
     });
   };
   const bool is_short =
       theirs.empty() || mine.empty() || std::max(theirs.size(), mine.size()) <= limit ||
-      (std::min(theirs.size(), mine.size()) == 1 && trial.regions.reference.frontier.size() == 1 &&
+      (std::min(theirs.size(), mine.size()) == 1 && suspect.regions.reference.frontier.size() == 1 &&
        is_one_function(suspect.reference, theirs) && is_one_function(suspect.candidate, mine));
   // With no step and no link behind it, the candidate's value came from code that the hook cannot see.
-  const bool is_opaque = mine.empty() && trial.regions.candidate.frontier.empty();
-  if (steps.reference == steps.candidate || !is_short || is_opaque || trial.said() == nullptr ||
-      trial.recorded() == nullptr || trial.wanted() == nullptr) {
+  const bool is_opaque = mine.empty() && suspect.regions.candidate.frontier.empty();
+  if (steps.reference == steps.candidate || !is_short || is_opaque || suspect.said() == nullptr ||
+      suspect.recorded() == nullptr || suspect.wanted() == nullptr) {
     return std::nullopt;
   }
-  const auto pairs = paired_steps(trial);
+  const auto pairs = paired_steps(suspect);
   // If one side only has more steps, and leaving one out did not help, the mistake is in those they share.
   const bool same_kinds = !pairs.empty() && (pairs.size() == theirs.size() || pairs.size() == mine.size()) &&
-                          trial.link.role != LinkRole::kAfterwards;
+                          suspect.link.role != LinkRole::kAfterwards;
   if (same_kinds && !std::ranges::all_of(pairs, [&](const auto& pair) {
         return suspect.reference.steps[pair.first].is(Op::kHasModes);
       })) {
     return std::nullopt;
   }
-  const double rounding = deviation(*trial.said(), *trial.recorded());
-  if (rounding > trial.rounding_allowance()) return std::nullopt;
+  const double rounding = deviation(*suspect.said(), *suspect.recorded());
+  if (rounding > suspect.rounding_allowance()) return std::nullopt;
   return Explanation{Cause::kOperator, steps, Proof{Proof::kObserved, rounding}};
 }
 

@@ -32,18 +32,17 @@ StepId angles_behind(const Program& program, NodeId table) {
 
 std::optional<Rotary> find_rotary(const Suspect& suspect) {
   const Program& program = suspect.reference;
-  const Trial& trial = suspect.trial;
-  const int64_t run = trial.alignment.run_pairs[trial.link.run_pair].run->number;
+  const int64_t run = suspect.run_pair.run->number;
   Rotary rotary;
   const auto add_table = [&](NodeId node) {
     const StepId angles = angles_behind(program, node);
-    if (angles == kNone || program.steps[angles].scope().run != run) return false;
+    if (angles == kNone || program.steps[angles].run() != run) return false;
     rotary.angles = angles;
     rotary.tables.insert(node);
     return true;
   };
-  add_table(trial.link.reference);
-  for (const StepId id : trial.reference_steps) {
+  add_table(suspect.link.reference);
+  for (const StepId id : suspect.reference_steps) {
     const auto& operands = program.steps[id].operands;
     for (size_t i = 0; i < 2 && operands.size() == 2 && program.steps[id].follows_layer; ++i) {
       if (add_table(operands[i].node)) rotary.rotated.insert(operands[1 - i].node);
@@ -72,25 +71,22 @@ std::optional<Rotary> find_rotary(const Suspect& suspect) {
 std::optional<Proof> reproduces_with(Suspect& suspect, const Rotary& rotary, NodeId node,
                                      const auto& change) {
   const Program& program = suspect.reference;
-  const Replay replay{program, rotary.steps, suspect.trial.engine(),
+  const Replay replay{program, rotary.steps, suspect.engine,
                       [&](NodeId in) { return widened(program.values(in)); }};
   Changes inputs, tables;
   StepResults results;
-  const Array recorded = to_doubles(program.values(node));
-  const Array& changed = inputs.values[node] = make_array(recorded.dtype, recorded.shape);
-  std::ranges::transform(doubles(recorded), doubles(changed).begin(), change);
+  inputs.values[node] = mapped(program.values(node), change);
   for (const NodeId table : rotary.tables) {
     const auto outcome = replay.run(table, inputs, results);
     if (!std::holds_alternative<Array>(outcome)) return std::nullopt;
     tables.values[table] = std::get<Array>(outcome);
   }
-  return suspect.trial.reference_reproduces(tables);
+  return suspect.reference_reproduces(tables);
 }
 
 // The tables are the fault unless other layers of the candidate have the right ones.
 Explanation located(const Suspect& suspect, const Rotary& rotary, Explanation explanation) {
-  const Trial& trial = suspect.trial;
-  explanation.spreads = !trial.regions.reference.frontier.contains(*rotary.tables.begin());
+  explanation.spreads = !suspect.regions.reference.frontier.contains(*rotary.tables.begin());
   if (explanation.spreads) explanation.reference_step = rotary.angles;
   return explanation;
 }
@@ -114,7 +110,7 @@ std::optional<Explanation> wrong_positions(Suspect& suspect, const Rotary& rotar
 std::set<double> bases_suggested(Suspect& suspect, double exponent, double position) {
   std::set<double> bases;
   const auto suggest = [&](NodeId node) {
-    const auto values = suspect.trial.candidate_value(node);
+    const auto values = suspect.candidate_value(node);
     if (!values || !is_inexact(values->dtype) || numel(*values) < 2) return;
     double smallest = 1;
     const Array numbers = to_doubles(*values);
@@ -123,8 +119,8 @@ std::set<double> bases_suggested(Suspect& suspect, double exponent, double posit
     const double base = std::pow(std::asin(smallest) / position, 1 / exponent);
     if (base > 2 && base < kLargestBase && bases.size() < kMaxBases) bases.insert(to_digits(base, 4));
   };
-  if (suspect.trial.candidate_steps.empty()) suggest(suspect.trial.link.candidate);
-  for (const StepId id : suspect.trial.candidate_steps) {
+  if (suspect.candidate_steps.empty()) suggest(suspect.link.candidate);
+  for (const StepId id : suspect.candidate_steps) {
     for (const Operand& operand : suspect.candidate.steps[id].operands) {
       const StepId origin = suspect.candidate.origin(operand.node);
       if (suspect.candidate.steps[id].follows_layer && !operand.is_weight &&
@@ -155,14 +151,14 @@ std::optional<Explanation> wrong_base(Suspect& suspect, const Rotary& rotary) {
 // A channel can be turned with its neighbour, or with the one half a head away.
 std::optional<Explanation> wrong_pairing(Suspect& suspect, const Rotary& rotary) {
   Changes changes;
-  for (const NodeId node : suspect.trial.whole_frontier()) {
-    const auto values = rotary.rotated.contains(node) ? suspect.trial.reference_value(node) : std::nullopt;
+  for (const NodeId node : suspect.whole_frontier()) {
+    const auto values = rotary.rotated.contains(node) ? suspect.reference_value(node) : std::nullopt;
     if (!values || values->shape.empty() || numel(*values) == 0 || values->shape.back() % 2 != 0) continue;
     const int64_t channels = values->shape.back();
     const Array pairs = reshaped(*values, {numel(*values) / channels, channels / 2, 2});
     changes.values[node] = reshaped(permuted(pairs, std::array<size_t, 3>{0, 2, 1}), values->shape);
   }
-  const auto proof = changes.values.empty() ? std::nullopt : suspect.trial.reference_reproduces(changes);
+  const auto proof = changes.values.empty() ? std::nullopt : suspect.reference_reproduces(changes);
   if (!proof) return std::nullopt;
   return Explanation{Cause::kLayout, mistake::RotaryPairs{}, proof};
 }

@@ -13,7 +13,7 @@ namespace {
 std::vector<StepId> with_ancestors(const Suspect& suspect, StepId id) {
   const auto in_region = [&](StepId step) {
     return suspect.reference.steps[step].follows_layer &&
-           std::ranges::binary_search(suspect.trial.reference_steps, step);
+           std::ranges::binary_search(suspect.reference_steps, step);
   };
   std::vector<StepId> steps = reach(suspect.reference, {id}, &Step::parents, in_region);
   std::erase_if(steps, std::not_fn(in_region));
@@ -24,13 +24,13 @@ std::vector<StepId> with_ancestors(const Suspect& suspect, StepId id) {
 
 // The step's result, with the values that enter the steps before it.
 std::optional<std::pair<NodeId, Array>> bypass(Suspect& suspect, StepId id) {
-  const NodeId result = suspect.reference.steps[id].outputs[0];
+  const NodeId result = suspect.reference.result(id);
   for (const Operand& operand : suspect.reference.steps[with_ancestors(suspect, id)[0]].operands) {
-    if (suspect.reference.geometry(operand.node).shape != suspect.reference.geometry(result).shape ||
-        !suspect.trial.regions.reference.frontier.contains(operand.node)) {
+    if (suspect.reference.shape(operand.node) != suspect.reference.shape(result) ||
+        !suspect.regions.reference.frontier.contains(operand.node)) {
       continue;
     }
-    if (const auto input = suspect.trial.reference_value(operand.node)) return std::pair(result, *input);
+    if (const auto input = suspect.reference_value(operand.node)) return std::pair(result, *input);
   }
   return std::nullopt;
 }
@@ -39,7 +39,7 @@ bool is_same_line(const Program& program, StepId a, StepId b) {
   const auto place = [&](StepId id) {
     const Step& step = program.steps[id];
     const Site& site = program.trace.sites[step.scope().site];
-    return std::tuple(step.schema, step.scope().module, site.line, site.address);
+    return std::tuple(step.schema, step.module(), site.line, site.address);
   };
   return place(a) == place(b);
 }
@@ -57,20 +57,19 @@ std::vector<WeightName> unread_weights(Suspect& suspect, const std::vector<StepI
 }  // namespace
 
 std::vector<StepId> unexplained_steps(Suspect& suspect) {
-  Trial& trial = suspect.trial;
   std::vector<Moments> offered;
-  for (const StepId id : trial.candidate_steps | std::views::reverse | std::views::take(kMaxCompared)) {
-    if (const auto values = trial.candidate_value(suspect.candidate.steps[id].outputs[0]))
+  for (const StepId id : suspect.candidate_steps | std::views::reverse | std::views::take(kMaxCompared)) {
+    if (const auto values = suspect.candidate_value(suspect.candidate.result(id)))
       offered.push_back(moments(*values));
   }
-  const Run& run = *trial.alignment.run_pairs[trial.link.run_pair].run;
+  const Run& run = *suspect.run_pair.run;
   std::set<StepId> explained;
   std::vector<StepId> steps;
-  for (const StepId id : trial.reference_steps | std::views::reverse | std::views::take(kMaxCompared)) {
+  for (const StepId id : suspect.reference_steps | std::views::reverse | std::views::take(kMaxCompared)) {
     const Step& step = suspect.reference.steps[id];
     if (explained.contains(id) || !step.follows_layer || id < run.steps.front()) continue;
     const auto values =
-        offered.empty() || steps.empty() ? std::nullopt : trial.reference_value(step.outputs[0]);
+        offered.empty() || steps.empty() ? std::nullopt : suspect.reference_value(step.result());
     const Moments wanted = values ? moments(*values) : Moments();
     if (wanted.magnitude > 0 && std::ranges::any_of(offered, [&](const Moments& other) {
           return distance(wanted, other) <= kSameResult;
@@ -84,11 +83,10 @@ std::vector<StepId> unexplained_steps(Suspect& suspect) {
 }
 
 std::optional<Explanation> missing_span(Suspect& suspect) {
-  Trial& trial = suspect.trial;
   const Program& reference = suspect.reference;
   size_t tried = 0;
-  const StepId first = trial.alignment.run_pairs[trial.link.run_pair].run->steps.front();
-  for (const StepId id : trial.reference_steps | std::views::take(kMaxCompared)) {
+  const StepId first = suspect.run_pair.run->steps.front();
+  for (const StepId id : suspect.reference_steps | std::views::take(kMaxCompared)) {
     if (id < first || !reference.steps[id].follows_layer) continue;
     const std::vector<StepId> span = with_ancestors(suspect, id);
     const auto own = span.size() > 1 ? bypass(suspect, id) : std::nullopt;
@@ -96,17 +94,17 @@ std::optional<Explanation> missing_span(Suspect& suspect) {
     if (++tried > kMaxStepsTried) break;
     // The same line may be missing for the tokens in the cache as well, or for those alone.
     Changes cached;
-    for (const StepId earlier : trial.reference_steps) {
-      const bool is_twin = reference.steps[earlier].scope().run < reference.steps[id].scope().run &&
-                           is_same_line(reference, earlier, id);
+    for (const StepId earlier : suspect.reference_steps) {
+      const bool is_twin =
+          reference.steps[earlier].run() < reference.steps[id].run() && is_same_line(reference, earlier, id);
       if (const auto skipped = is_twin ? bypass(suspect, earlier) : std::nullopt)
         cached.values.insert(*skipped);
     }
     Changes all = cached;
     all.values.insert(*own);
-    auto proof = trial.reference_reproduces(all);
+    auto proof = suspect.reference_reproduces(all);
     const bool only_cached = !proof && !cached.values.empty();
-    if (only_cached) proof = trial.reference_reproduces(cached);
+    if (only_cached) proof = suspect.reference_reproduces(cached);
     if (!proof) continue;
     const mistake::MissingSteps missing{names_of(reference, span), only_cached,
                                         unread_weights(suspect, span)};

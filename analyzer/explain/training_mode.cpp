@@ -15,7 +15,7 @@ StepId first_in_training(const Program& program, const std::vector<StepId>& step
 // Dropout in eval mode does nothing, so only its module call shows where it is.
 ModuleId idle_dropout(const Suspect& suspect) {
   const Program& program = suspect.reference;
-  const SnapshotId wanted = program.snapshot_id(program.source(suspect.trial.link.reference));
+  const SnapshotId wanted = program.identity(suspect.link.reference);
   for (const ModuleCall& call : program.calls) {
     if (call.outputs.size() == 1 && program.snapshot_id(call.outputs[0].node) == wanted &&
         program.trace.modules[call.module].type.find("Dropout") != std::string::npos) {
@@ -40,9 +40,8 @@ Changes in_eval_mode(const Program& program, StepId id) {
 }  // namespace
 
 std::optional<Explanation> training_mode(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  const StepId theirs = first_in_training(suspect.reference, trial.reference_steps);
-  const StepId mine = first_in_training(suspect.candidate, trial.candidate_steps);
+  const StepId theirs = first_in_training(suspect.reference, suspect.reference_steps);
+  const StepId mine = first_in_training(suspect.candidate, suspect.candidate_steps);
   if (theirs == kNone && mine == kNone) return std::nullopt;
   const Step& step = mine != kNone ? suspect.candidate.steps[mine] : suspect.reference.steps[theirs];
   const bool both = theirs != kNone && mine != kNone;
@@ -52,32 +51,32 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
 
   std::optional<Proof> proof;
   if (both) {
-    const auto wanted = trial.reference_with(in_eval_mode(suspect.reference, theirs));
-    const auto got = trial.candidate_with(in_eval_mode(suspect.candidate, mine));
-    if (wanted && got && deviation(*wanted, *got) <= trial.allowance())
+    const auto wanted = suspect.reference_with(in_eval_mode(suspect.reference, theirs));
+    const auto got = suspect.candidate_with(in_eval_mode(suspect.candidate, mine));
+    if (wanted && got && deviation(*wanted, *got) <= suspect.allowance())
       proof = {Proof::kRepaired, deviation(*wanted, *got)};
   } else {
-    proof = mine != kNone ? trial.candidate_repaired(in_eval_mode(suspect.candidate, mine))
-                          : trial.reference_reproduces(in_eval_mode(suspect.reference, theirs));
+    proof = mine != kNone ? suspect.candidate_repaired(in_eval_mode(suspect.candidate, mine))
+                          : suspect.reference_reproduces(in_eval_mode(suspect.reference, theirs));
   }
   // Training moves a norm's statistics, so from the second call on eval mode no longer undoes it.
-  for (const auto& [reference_step, candidate_step] : paired_steps(trial)) {
+  for (const auto& [reference_step, candidate_step] : paired_steps(suspect)) {
     if (proof || both || step.is_random() || (reference_step != theirs && candidate_step != mine)) continue;
     if (theirs != kNone) {
       Changes changes = in_eval_mode(suspect.reference, theirs);
       for (const Operand& weight : suspect.reference.steps[theirs].operands) {
         const Operand* other =
-            counterpart_weight(trial.pair, trial.alignment.matching, theirs, weight, candidate_step).first;
+            counterpart_weight(suspect.pair, suspect.matching, theirs, weight, candidate_step).first;
         if (other == nullptr ||
             !suspect.reference.steps[theirs].has_role(weight.argument, Arg::kMean | Arg::kVariance))
           continue;
-        if (const auto values = trial.candidate_value(other->node)) changes.values[weight.node] = *values;
+        if (const auto values = suspect.candidate_value(other->node)) changes.values[weight.node] = *values;
       }
-      proof = trial.reference_reproduces(changes);
+      proof = suspect.reference_reproduces(changes);
     } else {
       Changes changes = in_eval_mode(suspect.reference, reference_step);
       for (auto& [place, value] : changes.arguments) value.integer = 1;
-      proof = trial.reference_reproduces(changes);
+      proof = suspect.reference_reproduces(changes);
     }
     mode.statistics_moved = true;
   }

@@ -14,7 +14,7 @@ NodeId equal_parameter(Suspect& suspect, const Array& values) {
       const auto other = readable_values(reference, operand.node);
       if (other && deviation(*other, values) <= kExactRelation) return operand.node;
     }
-    if (step.scope().run > suspect.trial.alignment.run_pairs[suspect.trial.link.run_pair].run->number) break;
+    if (step.run() > suspect.run_pair.run->number) break;
   }
   return kNone;
 }
@@ -52,7 +52,7 @@ WeightRelation relate_weights(Suspect& suspect, StepId reader, NodeId weight, co
     return {name, kScaled, fit.factor(), shifted ? std::optional(fit.offset()) : std::nullopt};
   }
   return {
-      name, metrics.cosine < kRelatedCosine ? kUnrelated : kStale, metrics.rel_l2, {}, metrics.worst_index};
+      name, metrics.cosine < kRelatedCosine ? kUnrelated : kStale, metrics.rel_l2, {}, metrics.worst.index};
 }
 
 WeightName weight_name(const Program& program, StepId reader, NodeId weight) {
@@ -62,11 +62,11 @@ WeightName weight_name(const Program& program, StepId reader, NodeId weight) {
 }
 
 size_t count_readers(Suspect& suspect, NodeId reference_weight) {
-  const RunPair& call = suspect.trial.alignment.run_pairs[suspect.trial.link.run_pair];
+  const RunPair& run = suspect.run_pair;
   const auto& steps = suspect.candidate.steps;
-  return std::count_if(steps.begin() + call.candidate_entry, steps.begin() + call.end, [&](const Step& step) {
+  return std::count_if(steps.begin() + run.candidate_entry, steps.begin() + run.end, [&](const Step& step) {
     return std::ranges::any_of(step.operands, [&](const Operand& operand) {
-      return operand.is_weight && suspect.trial.pair.same_weight(reference_weight, operand.node);
+      return operand.is_weight && suspect.pair.same_weight(reference_weight, operand.node);
     });
   });
 }

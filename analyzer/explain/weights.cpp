@@ -34,14 +34,13 @@ void add_readings(const Array& tensor, const Shape& shape, std::vector<Array>& r
 
 // The reference's weight with the candidate's blocks in their places.
 std::optional<Array> with_shares(Suspect& suspect, StepId id, const Operand& weight, const Array& values) {
-  Trial& trial = suspect.trial;
   const bool is_bias = &weight == suspect.reference.steps[id].operand(Arg::kBias);
   std::vector<std::pair<Array, Geometry>> blocks{{values, suspect.reference.geometry(weight.node)}};
-  for (const Share& share : trial.alignment.matching.shares_of(id)) {
-    const auto both = (is_bias ? shared_biases : shared_weights)(trial.pair, id, share);
+  for (const Share& share : suspect.matching.shares_of(id)) {
+    const auto both = (is_bias ? shared_biases : shared_weights)(suspect.pair, id, share);
     if (!both) return std::nullopt;
     blocks.emplace_back(read_widened_weight(suspect.candidate.store(), both->second,
-                                            weight_precision(trial.pair, trial.regions)),
+                                            weight_precision(suspect.pair, suspect.regions)),
                         both->first.geometry);
   }
   return assemble(blocks, blocks[0].second);
@@ -55,7 +54,7 @@ std::vector<Array> closest_constants(Suspect& suspect, NodeId weight, const Arra
         access.record->kind == AccessKind::kWrap && suspect.candidate.numel(access.node) == numel(values);
     const auto constant = fits ? readable_values(suspect.candidate, access.node) : std::nullopt;
     if (!constant || !is_inexact(constant->dtype)) continue;
-    if (suspect.trial.pair.same_weight(weight, access.node)) return {values};
+    if (suspect.pair.same_weight(weight, access.node)) return {values};
     found.emplace(deviation(values, *constant), reshaped(widened(*constant), values.shape));
   }
   std::vector<Array> closest;
@@ -65,41 +64,40 @@ std::vector<Array> closest_constants(Suspect& suspect, NodeId weight, const Arra
 
 // With those that the program has only filled, as it does before it loads a weight.
 std::set<NodeId> stored_tensors(const Suspect& suspect) {
-  const Region& region = suspect.trial.regions.candidate;
+  const Region& region = suspect.regions.candidate;
   std::set<NodeId> nodes = region.weights;
   nodes.insert(region.leaves.begin(), region.leaves.end());
   for (const StepId id : region.steps) {
-    if (suspect.candidate.steps[id].operands.empty()) nodes.insert(suspect.candidate.steps[id].outputs[0]);
+    if (suspect.candidate.steps[id].operands.empty()) nodes.insert(suspect.candidate.result(id));
   }
   return nodes;
 }
 
 std::vector<WeightDifference> find_differences(Suspect& suspect) {
-  Trial& trial = suspect.trial;
-  const auto pairs = paired_steps(trial);
+  const auto pairs = paired_steps(suspect);
   std::vector<WeightDifference> differences;
-  for (const StepId id : trial.reference_steps) {
+  for (const StepId id : suspect.reference_steps) {
     const auto paired = std::ranges::find(pairs, id, &std::pair<StepId, StepId>::first);
     for (const Operand& weight : suspect.reference.steps[id].operands) {
-      const auto values = weight.is_weight ? trial.reference_value(weight.node) : std::nullopt;
+      const auto values = weight.is_weight ? suspect.reference_value(weight.node) : std::nullopt;
       if (!values) continue;
       WeightDifference difference{id, &weight, *values, {}};
       const auto [counterpart, is_transposed] =
           paired == pairs.end()
               ? std::pair<const Operand*, bool>()
-              : counterpart_weight(trial.pair, trial.alignment.matching, id, weight, paired->second);
-      if (!trial.alignment.matching.shares_of(id).empty()) {
+              : counterpart_weight(suspect.pair, suspect.matching, id, weight, paired->second);
+      if (!suspect.matching.shares_of(id).empty()) {
         if (const auto offered = with_shares(suspect, id, weight, *values))
           difference.substitutes = {*offered};
-      } else if (trial.candidate_steps.empty() && trial.regions.candidate.frontier.empty()) {
+      } else if (suspect.candidate_steps.empty() && suspect.regions.candidate.frontier.empty()) {
         difference.substitutes = closest_constants(suspect, weight.node, *values);
       } else if (counterpart != nullptr && suspect.candidate.numel(counterpart->node) == numel(*values)) {
-        if (const auto offered = trial.candidate_value(counterpart->node)) {
+        if (const auto offered = suspect.candidate_value(counterpart->node)) {
           difference.substitutes = {reshaped(is_transposed ? transposed(*offered) : *offered, values->shape)};
         }
       } else {
         for (const NodeId node : stored_tensors(suspect)) {
-          const auto offered = trial.candidate_value(node);
+          const auto offered = suspect.candidate_value(node);
           if (offered && offered->dtype == values->dtype)
             add_readings(*offered, values->shape, difference.substitutes);
         }
@@ -134,7 +132,7 @@ Explanation describe_weights(Suspect& suspect, const Choice& choice, Proof proof
             : WeightRelation{weight_name(reference, difference->step, weight)});
   }
   const StepId first = choice[0].first->step;
-  const ModuleId reader = reference.steps[first].scope().module;
+  const ModuleId reader = reference.steps[first].module();
   const Parameter* parameter = reference.parameter(choice[0].first->weight->node);
   // A fused step may read its submodules' weights. A tied weight belongs to a module elsewhere.
   const bool is_inside =
@@ -145,7 +143,6 @@ Explanation describe_weights(Suspect& suspect, const Choice& choice, Proof proof
 }  // namespace
 
 std::optional<Explanation> wrong_weights(Suspect& suspect) {
-  Trial& trial = suspect.trial;
   const std::vector<WeightDifference> differences = find_differences(suspect);
   // With no substitute the weight counts as zero, which is right only for a bias that was left out.
   const auto may_be_absent = [&](const WeightDifference& difference) {
@@ -163,7 +160,7 @@ std::optional<Explanation> wrong_weights(Suspect& suspect) {
   }
   if (all.size() > 1) choices.push_back(all);
   for (const Choice& choice : choices) {
-    if (const auto proof = trial.reference_reproduces(with_weights(choice)))
+    if (const auto proof = suspect.reference_reproduces(with_weights(choice)))
       return describe_weights(suspect, choice, *proof);
   }
   return std::nullopt;

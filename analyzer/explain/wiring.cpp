@@ -30,28 +30,27 @@ Array in_storage_order(const Array& values, const Geometry& geometry, size_t fir
 // What the regions read of this call's linear layers, as tensors of the reference: in the views that its
 // region takes, or else whole where it reads them whole.
 std::vector<LayerResult> layer_results(Suspect& suspect, bool as_viewed) {
-  Trial& trial = suspect.trial;
-  const Run& run = *trial.alignment.run_pairs[trial.link.run_pair].run;
+  const Run& run = *suspect.run_pair.run;
   std::vector<LayerResult> results;
   const auto add = [&](NodeId node, const std::optional<Array>& values) {
     const StepId layer = suspect.reference.origin(node);
     if (values && layer >= run.steps.front() && results.size() < kMaxResults &&
         numel(*values) == suspect.reference.numel(node) &&
         matrix_of(suspect.reference, suspect.reference.steps[layer])) {
-      results.push_back({node, layer, reshaped(*values, suspect.reference.geometry(node).shape)});
+      results.push_back({node, layer, reshaped(*values, suspect.reference.shape(node))});
     }
   };
   std::set<size_t> viewed;
-  for (const NodeId node : trial.whole_frontier()) {
-    const size_t index = trial.regions.reference.frontier.at(node);
+  for (const NodeId node : suspect.whole_frontier()) {
+    const size_t index = suspect.regions.reference.frontier.at(node);
     if (!as_viewed &&
-        suspect.reference.numel(node) == suspect.reference.numel(trial.alignment.links[index].reference))
+        suspect.reference.numel(node) == suspect.reference.numel(suspect.links[index].reference))
       continue;
     viewed.insert(index);
-    add(node, trial.reference_value(node));
+    add(node, suspect.reference_value(node));
   }
-  for (const size_t index : as_viewed ? LinkSet() : trial.regions.frontier_links()) {
-    const Link& link = trial.alignment.links[index];
+  for (const size_t index : as_viewed ? LinkSet() : suspect.regions.frontier_links()) {
+    const Link& link = suspect.links[index];
     const auto values =
         viewed.contains(index) ? std::nullopt : readable_values(suspect.candidate, link.candidate);
     if (values) add(link.reference, widened(*values));
@@ -64,8 +63,8 @@ std::vector<LayerResult> layer_results(Suspect& suspect, bool as_viewed) {
 
 std::string name_of(const Program& program, const LayerResult& result) {
   const Step& step = program.steps[result.layer];
-  const Geometry &whole = program.geometry(step.outputs[0]), &part = program.geometry(result.node);
-  const std::string& module = program.module_name(step.scope().module);
+  const Geometry &whole = program.geometry(step.result()), &part = program.geometry(result.node);
+  const std::string& module = program.module_name(step.module());
   std::string name = module.empty() ? short_name(step) : module;
   if (part.numel() == whole.numel()) return name;
   const int64_t first = (part.offset - whole.offset) % whole.shape.back();
@@ -84,14 +83,13 @@ std::optional<Explanation> exchanged_layers(Suspect& suspect) {
       const std::pair<NodeId, Array> b_for_a(a->node, reshaped(b->values, a->values.shape)),
           a_for_b(b->node, reshaped(a->values, b->values.shape));
       // Where both sides hold a fused weight alike, only the code can have mixed up its blocks.
-      const bool in_code =
-          a->layer == b->layer && suspect.trial.alignment.matching.shares_of(a->layer).empty();
+      const bool in_code = a->layer == b->layer && suspect.matching.shares_of(a->layer).empty();
       const std::pair<Changes, mistake::ExchangedResults> options[] = {
           {{.values = {b_for_a}}, {second, first, false, in_code}},
           {{.values = {a_for_b}}, {first, second, false, in_code}},
           {{.values = {b_for_a, a_for_b}}, {first, second, true, in_code}}};
       for (const auto& [changes, exchange] : options) {
-        if (const auto proof = suspect.trial.reference_reproduces(changes))
+        if (const auto proof = suspect.reference_reproduces(changes))
           return Explanation{in_code ? Cause::kOperator : Cause::kWeights, exchange, proof, false,
                              in_code ? kNone : a->layer};
       }
@@ -101,18 +99,17 @@ std::optional<Explanation> exchanged_layers(Suspect& suspect) {
 }
 
 std::optional<Explanation> reordered_rows(Suspect& suspect) {
-  Trial& trial = suspect.trial;
   Changes all;
   std::vector<Changes> options;
-  for (const size_t index : trial.regions.frontier_links()) {
-    const Link& link = trial.alignment.links[index];
-    const bool is_current = link.is_reordered && link.run_pair == trial.link.run_pair;
+  for (const size_t index : suspect.regions.frontier_links()) {
+    const Link& link = suspect.links[index];
+    const bool is_current = link.is_reordered && link.run_pair == suspect.link.run_pair;
     const auto values = is_current ? readable_values(suspect.candidate, link.candidate) : std::nullopt;
     if (!values) continue;
-    const Shape& shape = suspect.reference.geometry(link.reference).shape;
+    const Shape& shape = suspect.reference.shape(link.reference);
     const Geometry& offered = suspect.candidate.geometry(link.candidate);
-    const NodeId whole = suspect.reference.steps[suspect.reference.origin(link.reference)].outputs[0];
-    const size_t feature_dims = shape.size() + 1 - suspect.reference.geometry(whole).shape.size();
+    const NodeId whole = suspect.reference.result(suspect.reference.origin(link.reference));
+    const size_t feature_dims = shape.size() + 1 - suspect.reference.shape(whole).size();
     if (feature_dims > offered.shape.size()) continue;
     all.values[link.reference] =
         reshaped(in_storage_order(widened(*values), offered, offered.shape.size() - feature_dims), shape);
@@ -120,7 +117,7 @@ std::optional<Explanation> reordered_rows(Suspect& suspect) {
   }
   if (options.size() > 1) options.push_back(all);
   for (const Changes& changes : options) {
-    const auto proof = trial.reference_reproduces(changes);
+    const auto proof = suspect.reference_reproduces(changes);
     if (!proof) continue;
     mistake::Weights rows;
     for (const auto& [node, values] : changes.values)
@@ -146,7 +143,7 @@ std::optional<Explanation> view_for_permute(Suspect& suspect) {
   }
   if (options.size() > 1) options.insert(options.begin(), all);
   for (const Changes& changes : options) {
-    const auto proof = suspect.trial.reference_reproduces(changes);
+    const auto proof = suspect.reference_reproduces(changes);
     if (!proof) continue;
     const mistake::Rearranged view{.shape = changes.values.begin()->second.shape, .is_view = true};
     return Explanation{Cause::kLayout, view, proof};

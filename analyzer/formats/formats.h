@@ -34,4 +34,16 @@ void write_text(const std::filesystem::path& path, const Array& array);
 // From c10::ScalarType's spelling, such as "Long", or torch.dtype's, such as "int64".
 std::optional<DType> dtype_from_torch_name(std::string_view name);
 
+// The layouts of text, whose errors give the line. First numbers on lines, as from numpy.savetxt, an ofstream
+// or a spreadsheet.
+TensorData parse_table(std::string_view text);
+
+// Nested brackets, as from print(tensor), print(array) or print(list).
+bool is_python_printout(std::string_view text);
+TensorData parse_python_printout(std::string_view text);
+
+// From std::cout << tensor.
+bool is_libtorch_printout(std::string_view text);
+TensorData parse_libtorch_printout(std::string_view text);
+
 }  // namespace layerdiff

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "analyzer/formats/file_access.h"
+#include "analyzer/formats/formats.h"
 #include "analyzer/formats/printed_numbers.h"
-#include "analyzer/formats/text_layouts.h"
 #include "recorder/error.h"
 
 namespace layerdiff {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "analyzer/formats/file_access.h"
+#include "analyzer/formats/formats.h"
 #include "analyzer/formats/printed_numbers.h"
-#include "analyzer/formats/text_layouts.h"
 
 namespace layerdiff {
 namespace {

@@ -37,6 +37,7 @@ struct StoredTensor {
   std::optional<int64_t> run;   // for the inputs and module outputs of a trace
   std::optional<int64_t> rank;  // of the process that recorded it
   bool has_values = true;       // false if a recording left them out
+  int node = -1;                // in its program
 };
 
 struct TensorSet {

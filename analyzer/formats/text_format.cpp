@@ -1,12 +1,9 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "analyzer/formats/file_access.h"
 #include "analyzer/formats/formats.h"
-#include "analyzer/formats/text_layouts.h"
 #include "analyzer/system/words.h"
 #include "recorder/error.h"
 

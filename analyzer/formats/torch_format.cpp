@@ -1,5 +1,4 @@
 // What torch.save, torch.jit.save and C++'s torch::save write: a pickle that refers to storages beside it.
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
@@ -36,14 +35,6 @@ std::optional<DType> storage_dtype(const Pickle& pickle, const PickledObject& st
   const std::string_view type = last_part(item(pickle, storage, 1).text);
   return type == "UntypedStorage" ? DType::kUInt8
                                   : dtype_from_torch_name(type.substr(0, type.rfind("Storage")));
-}
-
-// Lazy conjugation and negation are saved as flags beside the untouched storage.
-void flip_signs(const Array& array, bool conjugated, bool negated) {
-  const size_t width = info(info(array.dtype).component).size;
-  for (size_t part = 0; (conjugated || negated) && part < bytes_of(array).size() / width; ++part) {
-    if (negated != (conjugated && part % 2 == 1)) array.data.get()[(part + 1) * width - 1] ^= std::byte{0x80};
-  }
 }
 
 // Walks the objects, and names each tensor by the keys and attributes that lead to it.

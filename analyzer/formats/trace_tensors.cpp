@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "analyzer/graph/catalogue.h"
 #include "analyzer/graph/load.h"
 #include "recorder/directory.h"
 #include "recorder/error.h"
@@ -35,22 +34,10 @@ bool has_operators(const fs::path& process) {
   return !holds_arrays(process) && std::ranges::any_of(read_process(process).events, is_operator);
 }
 
-void add_tensors(const std::shared_ptr<Program>& program, bool are_added, TensorSet& set) {
-  const std::string rank = program->trace.property("rank");
-  for (const Entry& entry : catalogue(*program)) {
-    const auto read = [program, node = entry.node, name = entry.name] {
-      if (!program->has_values(node)) throw Error("the values of " + name + " were not recorded");
-      return TensorData{program->values(node)};
-    };
-    set.tensors.push_back(
-        {.name = entry.name,
-         .read = read,
-         .geometry = program->geometry(entry.node),
-         .device = program->snapshot(entry.node).device,
-         .type = are_added ? "array" : entry.type,
-         .run = entry.run == kNoRun ? std::nullopt : std::optional(entry.run),
-         .rank = rank.empty() ? std::nullopt : std::optional(std::strtoll(rank.c_str(), nullptr, 10)),
-         .has_values = program->has_values(entry.node)});
+void add_tensors(const std::shared_ptr<const Program>& program, bool are_added, TensorSet& set) {
+  for (StoredTensor& tensor : tensors_of(program)) {
+    if (are_added) std::tie(tensor.type, tensor.node) = std::pair("array", kNone);
+    set.tensors.push_back(std::move(tensor));
   }
   if (!program->trace.incomplete.empty()) set.truncations.push_back(program->trace.incomplete);
 }
@@ -60,13 +47,49 @@ void add_arrays(const fs::path& trace, TensorSet& set) {
   for (const fs::path& process : process_directories(trace)) {
     if (holds_arrays(process)) programs.push_back(std::make_shared<Program>(read_process(process)));
   }
-  std::ranges::stable_sort(programs, {}, [](const auto& program) {
-    return std::strtoll(program->trace.property("rank").c_str(), nullptr, 10);
-  });
+  std::ranges::stable_sort(programs, {}, &Program::rank);
   for (const auto& program : programs) add_tensors(program, true, set);
 }
 
 }  // namespace
+
+std::string listed_name(const Program& program, ModuleId module) {
+  return program.module_name(module).empty() ? "<model>" : program.module_name(module);
+}
+
+StoredTensor tensor_at(const std::shared_ptr<const Program>& program, NodeId node, const std::string& name,
+                       const std::string& type, int64_t run) {
+  const auto read = [=] {
+    if (!program->has_values(node)) throw Error("the values of " + name + " were not recorded");
+    return TensorData{program->values(node)};
+  };
+  return {.name = name,
+          .read = read,
+          .geometry = program->geometry(node),
+          .device = program->snapshot(node).device,
+          .type = type,
+          .run = run == kNoRun ? std::nullopt : std::optional(run),
+          .rank = program->rank(),
+          .has_values = program->has_values(node),
+          .node = node};
+}
+
+std::vector<StoredTensor> tensors_of(const std::shared_ptr<const Program>& program) {
+  std::vector<StoredTensor> tensors;
+  const auto add = [&](const std::string& name, const std::string& type, int64_t run,
+                       const std::vector<NamedNode>& nodes) {
+    for (const auto& [path, node] : nodes)
+      tensors.push_back(tensor_at(program, node, name + (path.empty() ? "" : ":" + path), type, run));
+  };
+  for (const auto& [number, run] : program->runs) add("<input>", "", number, run.inputs);
+  for (const ModuleCall& call : program->calls)
+    add(listed_name(*program, call.module), program->trace.modules[call.module].type, call.run, call.outputs);
+  std::ranges::stable_sort(tensors, {}, &StoredTensor::run);
+  for (const Parameter* weight : program->parameters)
+    add(program->parameter_name(*weight), weight->is_buffer ? "buffer" : "parameter", kNoRun,
+        {{"", program->view(weight->tensor)}});
+  return tensors;
+}
 
 bool has_added_arrays(const fs::path& trace) {
   return std::ranges::any_of(process_directories(trace), holds_arrays);
@@ -85,7 +108,7 @@ bool holds_only_added_arrays(const fs::path& trace) {
 TensorSet open_trace(const fs::path& trace) {
   TensorSet set{.is_recording = !holds_only_added_arrays(trace)};
   if (set.is_recording) {
-    for (auto& program : load_programs(trace)) add_tensors(std::move(program), false, set);
+    for (const auto& program : load_programs(trace)) add_tensors(program, false, set);
   }
   add_arrays(trace, set);
   return set;

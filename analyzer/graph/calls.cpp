@@ -104,13 +104,13 @@ void CallCollector::infer_edges(Run& run) {
     if (step.is(Op::kCopies)) continue;
     for (const Operand& operand : step.operands) {
       if (run.inputs_announced || operand.is_weight || is_inside(program_.origin(operand.node)) ||
-          program_.parameter(operand.node) != nullptr || program_.geometry(operand.node).shape.empty() ||
+          program_.parameter(operand.node) != nullptr || program_.shape(operand.node).empty() ||
           !seen.insert(operand.node).second) {
         continue;
       }
       run.inputs.push_back({std::to_string(run.inputs.size()), operand.node});
     }
-    const NodeId result = step.outputs[0];
+    const NodeId result = step.result();
     const bool is_summary = program_.numel(result) <= 1 && !step.has_weights();
     if (std::ranges::none_of(step.children, is_inside) && !is_summary) {
       unused.push_back({std::to_string(unused.size()), result});
@@ -121,8 +121,8 @@ void CallCollector::infer_edges(Run& run) {
   // A program that only prints a checksum has its output one step earlier.
   for (const StepId id : run.steps | std::views::reverse) {
     const Step& step = program_.steps[id];
-    if (run.outputs.empty() && !step.is(Op::kCopies) && program_.numel(step.outputs[0]) > 1) {
-      run.outputs.push_back({"0", step.outputs[0]});
+    if (run.outputs.empty() && !step.is(Op::kCopies) && program_.numel(step.result()) > 1) {
+      run.outputs.push_back({"0", step.result()});
     }
   }
   if (run.outputs.size() == 1) run.outputs[0].name.clear();
@@ -145,7 +145,7 @@ void CallCollector::add_plain_run() {
 void CallCollector::finish() {
   for (const auto& [thread, open] : stretches_) close_stretches(thread, 0);
   for (StepId id = 0; id < std::ssize(program_.steps); ++id) {
-    if (const auto run = program_.runs.find(program_.steps[id].scope().run); run != program_.runs.end()) {
+    if (const auto run = program_.runs.find(program_.steps[id].run()); run != program_.runs.end()) {
       run->second.steps.push_back(id);
     }
   }

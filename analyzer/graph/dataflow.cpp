@@ -18,12 +18,11 @@ class Connector {
 
   void connect(StepId id) {
     Step& step = program_.steps[id];
-    step.is_stored =
-        step.operands.empty() || (step.is(Op::kCopies | Op::kRearranges) &&
-                                  std::ranges::all_of(step.operands, [&](const Operand& operand) {
-                                    return program_.is_stored(operand.node) ||
-                                           !is_inexact(program_.geometry(operand.node).dtype);
-                                  }));
+    step.is_stored = step.operands.empty() ||
+                     (step.is(Op::kCopies | Op::kRearranges) &&
+                      std::ranges::all_of(step.operands, [&](const Operand& operand) {
+                        return program_.is_stored(operand.node) || !program_.is_float(operand.node);
+                      }));
     step.is_stored |= scales_matrix(step);
     if (step.is(Op::kCopies)) return;
     for (Operand& operand : step.operands) {
@@ -31,8 +30,7 @@ class Connector {
       if (!operand.is_weight) add_writers(id, operand.node);
     }
     std::erase_if(unread_, [&](StepId earlier) {
-      return !program_.steps[earlier].children.empty() ||
-             program_.steps[earlier].scope().run != step.scope().run;
+      return !program_.steps[earlier].children.empty() || program_.steps[earlier].run() != step.run();
     });
     if (step.parents.empty()) assume_parents(id);
     if (unread_.size() == kLatestUnread) unread_.erase(unread_.begin());
@@ -42,19 +40,18 @@ class Connector {
  private:
   // As a port folds a constant factor into a weight at start-up.
   bool scales_matrix(const Step& step) const {
-    if (step.scope().run != kNoRun || !step.is(Op::kMultiply | Op::kDivide) || step.operands.empty())
-      return false;
+    if (step.run() != kNoRun || !step.is(Op::kMultiply | Op::kDivide) || step.operands.empty()) return false;
     const NodeId matrix = step.operands[0].node;
-    return program_.geometry(matrix).shape.size() == 2 && program_.origin(matrix) == kNone &&
+    return program_.shape(matrix).size() == 2 && program_.origin(matrix) == kNone &&
            program_.geometry(matrix).dense_bytes() == program_.snapshot(matrix).bytes &&
-           (step.operands.size() == 1 || program_.geometry(step.operands[1].node).shape.empty());
+           (step.operands.size() == 1 || program_.shape(step.operands[1].node).empty());
   }
 
   bool is_weight(const Step& step, const Operand& operand) const {
     const Geometry& layout = program_.geometry(operand.node);
     if (!is_inexact(layout.dtype)) return false;
     const StepId writer = program_.origin(operand.node);
-    if (writer != kNone && program_.steps[writer].scope().run != kNoRun) return false;
+    if (writer != kNone && program_.steps[writer].run() != kNoRun) return false;
     if (program_.parameter(operand.node) != nullptr) return true;
     if (step.has_role(operand.argument, Arg::kLearned)) return true;
     return step.is(Op::kProduct) && program_.is_stored(operand.node) && layout.shape.size() <= 2 &&
@@ -83,10 +80,10 @@ class Connector {
   // A fused kernel is not seen. It must have read the results that nothing else has.
   void assume_parents(StepId id) {
     Step& step = program_.steps[id];
-    if (!announced_runs_.contains(step.scope().run)) return;
+    if (!announced_runs_.contains(step.run())) return;
     for (const Operand& operand : step.operands) {
       const Geometry& layout = program_.geometry(operand.node);
-      const SnapshotId snapshot = program_.snapshot_id(program_.source(operand.node));
+      const SnapshotId snapshot = program_.identity(operand.node);
       if (operand.is_weight || !is_inexact(layout.dtype) || layout.shape.size() < 2 ||
           inputs_.contains(snapshot) || program_.parameter(operand.node) != nullptr) {
         continue;
@@ -94,7 +91,7 @@ class Connector {
       const auto [known, is_new] = assumed_.try_emplace(snapshot, unread_);
       if (is_new) unread_.clear();
       for (const StepId parent : known->second) {
-        if (program_.steps[parent].scope().run != step.scope().run) continue;
+        if (program_.steps[parent].run() != step.run()) continue;
         add_edge(parent, id);
         step.follows_unseen_code = true;
       }
@@ -114,7 +111,7 @@ void mark_activations(Program& program) {
     // Rotary angles are a product with a vector of frequencies.
     const bool is_layer =
         step.has_weights() && !step.is(Op::kArithmetic | Op::kOuterProduct) &&
-        (!step.is(Op::kProduct) || squeezed(program.geometry(main_weight(program, step)).shape).size() > 1);
+        (!step.is(Op::kProduct) || squeezed(program.shape(main_weight(program, step))).size() > 1);
     step.follows_layer = is_layer || std::ranges::any_of(step.parents, [&](StepId parent) {
                            return program.steps[parent].follows_layer;
                          });
@@ -155,14 +152,14 @@ std::optional<Matrix> matrix_of(const Program& program, const Step& step) {
   const Operand *found = nullptr, *bias = step.operand(Arg::kBias);
   for (const Operand& operand : step.operands) {
     const bool is_stored = operand.is_weight || program.is_stored(operand.node);
-    if (&operand != bias && is_stored && program.geometry(operand.node).shape.size() == 2 &&
+    if (&operand != bias && is_stored && program.shape(operand.node).size() == 2 &&
         (found == nullptr || !found->is_weight)) {
       found = &operand;
     }
   }
   if (found == nullptr || program.numel(found->node) == 0) return std::nullopt;
   const size_t dim = step.has_role(found->argument, Arg::kRightFactor) ? 1 : 0;
-  const Shape& shape = program.geometry(found->node).shape;
+  const Shape& shape = program.shape(found->node);
   return Matrix{found->node, dim, shape[dim], shape[1 - dim],
                 dim == 0 && !step.has_role(found->argument, Arg::kWeight)};
 }

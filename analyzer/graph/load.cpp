@@ -7,10 +7,10 @@
 
 namespace layerdiff {
 
-std::vector<std::unique_ptr<Program>> load_programs(const std::filesystem::path& trace) {
-  std::vector<std::unique_ptr<Program>> programs;
+Programs load_programs(const std::filesystem::path& trace) {
+  Programs programs;
   for (const auto& process : process_directories(trace)) {
-    programs.push_back(std::make_unique<Program>(read_process(process)));
+    programs.push_back(std::make_shared<Program>(read_process(process)));
   }
   // A damaged process may have lost its model, and is dropped below; the damage must not go with it.
   const auto damaged =

@@ -1,8 +1,7 @@
-#include "analyzer/graph/nn_scopes.h"
-
 #include <algorithm>
 #include <set>
 
+#include "analyzer/graph/load.h"
 #include "common/forward_frame.h"
 
 namespace layerdiff {

@@ -4,7 +4,7 @@
 
 #include "analyzer/graph/calls.h"
 #include "analyzer/graph/dataflow.h"
-#include "analyzer/graph/nn_scopes.h"
+#include "analyzer/graph/load.h"
 #include "analyzer/tensor/stored_values.h"
 #include "recorder/error.h"
 
@@ -93,7 +93,7 @@ void Program::add_operator(const Operator& op) {
 // Whatever built or loaded a weight is no part of the computation.
 void Program::forget_how_weights_were_made() {
   for (SnapshotId id = 1; id < writer_.size(); ++id) {
-    if (writer_[id] != kNone && steps[writer_[id]].scope().run == kNoRun &&
+    if (writer_[id] != kNone && steps[writer_[id]].run() == kNoRun &&
         parameters_by_storage_.contains(trace.snapshots[id].storage)) {
       writer_[id] = kNone;
     }
@@ -162,6 +162,11 @@ std::string Program::parameter_name(const Parameter& parameter) const {
   if (const auto given = given_names.find(&parameter); given != given_names.end()) return given->second;
   const std::string& module = module_name(parameter.module);
   return module.empty() ? parameter.name : module + "." + parameter.name;
+}
+
+std::optional<int64_t> Program::rank() const {
+  const std::string text = trace.property("rank");
+  return text.empty() ? std::nullopt : std::optional(std::strtoll(text.c_str(), nullptr, 10));
 }
 
 ModuleId Program::root_of(ModuleId module) const {

@@ -42,6 +42,9 @@ struct Step {
   bool follows_unseen_code = false;  // so its parents are assumed
 
   const Scope& scope() const { return op->scope; }
+  int64_t run() const { return scope().run; }
+  ModuleId module() const { return scope().module; }
+  NodeId result() const { return outputs[0]; }
   const std::string& argument_name(const Operand& operand) const {
     return schema->arguments[operand.argument].name;
   }
@@ -120,6 +123,10 @@ class Program {
   // Where a view operator made it, if one did.
   const Scope* viewed_in(NodeId node) const { return nodes_[node].viewed_in; }
   const Geometry& geometry(NodeId node) const { return tensor(node).geometry; }
+  const Shape& shape(NodeId node) const { return geometry(node).shape; }
+  DType dtype(NodeId node) const { return geometry(node).dtype; }
+  bool is_float(NodeId node) const { return is_inexact(dtype(node)); }  // or complex
+  NodeId result(StepId step) const { return steps[step].result(); }
   int64_t numel(NodeId node) const { return geometry(node).numel(); }
   SnapshotId snapshot_id(NodeId node) const { return tensor(node).snapshot; }
   const StoredSnapshot& snapshot(NodeId node) const { return trace.snapshots[snapshot_id(node)]; }
@@ -136,6 +143,8 @@ class Program {
   void for_each_write(NodeId node, const std::function<bool(Write)>& visit) const;
   // The node itself, or what it is a copy of.
   NodeId source(NodeId node) const;
+  // Equal for a tensor, its views and its copies.
+  SnapshotId identity(NodeId node) const { return snapshot_id(source(node)); }
   // The step that computed the values, past views and copies. A copy only if it wrote just some of them.
   StepId origin(NodeId node) const { return last_write(source(node)).step; }
   // An input, a weight or a constant, perhaps rearranged.
@@ -146,6 +155,7 @@ class Program {
   const Parameter* parameter(NodeId node) const;
   std::string parameter_name(const Parameter& parameter) const;
   const std::string& module_name(ModuleId module) const { return trace.modules[module].name; }
+  std::optional<int64_t> rank() const;
   ModuleId root_of(ModuleId module) const;
   // 0 if they belong to different models.
   ModuleId common_ancestor(ModuleId a, ModuleId b) const;

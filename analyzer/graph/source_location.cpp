@@ -1,10 +1,9 @@
-#include "analyzer/graph/source_location.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <sstream>
 
+#include "analyzer/graph/load.h"
 #include "analyzer/system/subprocess.h"
 #include "common/installation.h"
 

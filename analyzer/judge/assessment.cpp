@@ -5,25 +5,24 @@
 namespace layerdiff {
 
 Assessment::Assessment(const Bench& bench, Progress progress)
-    : bench_(bench),
+    : Bench(bench),
       progress_(std::move(progress)),
-      links_(bench.alignment.links),
-      finder_(bench.pair, bench.alignment),
-      judgements_(links_.size()),
-      dependents_(links_.size()),
-      has_unmatched_steps_(links_.size()) {
+
+      finder_(pair, alignment),
+      judgements_(links.size()),
+      dependents_(links.size()),
+      has_unmatched_steps_(links.size()) {
   std::vector<std::pair<Tensor, Tensor>> tensors;
-  tensors.reserve(links_.size());
-  for (const Link& link : links_)
-    tensors.emplace_back(bench.pair.reference.tensor(link.reference),
-                         bench.pair.candidate.tensor(link.candidate));
-  const auto measured = bench.pair.meter.measure_all(tensors);
-  for (size_t index = 0; index < links_.size(); ++index) {
-    if (progress_) progress_(index, 2 * links_.size());
+  tensors.reserve(links.size());
+  for (const Link& link : links)
+    tensors.emplace_back(reference.tensor(link.reference), candidate.tensor(link.candidate));
+  const auto measured = pair.meter.measure_all(tensors);
+  for (size_t index = 0; index < links.size(); ++index) {
+    if (progress_) progress_(index, 2 * links.size());
     const auto& own = measured[index];
-    metrics_.push_back(own && !links_[index].misshapen ? std::optional(own->metrics) : std::nullopt);
-    if (links_[index].misshapen) {
-      first_misshapen_.try_emplace(links_[index].run_pair, index);
+    metrics_.push_back(own && !links[index].misshapen ? std::optional(own->metrics) : std::nullopt);
+    if (links[index].misshapen) {
+      first_misshapen_.try_emplace(links[index].run_pair, index);
     } else if (!metrics_.back()) {
       ignored_.insert(index);
     }
@@ -31,18 +30,18 @@ Assessment::Assessment(const Bench& bench, Progress progress)
 }
 
 Judgement Assessment::judge_link(size_t link, const LinkSet& ignored, SharedResults* shared) {
-  Trial trial(bench_, link, finder_.around(link, ignored), shared);
+  Trial trial(*this, link, finder_.around(link, ignored), shared);
   const std::optional<Metrics>& own = metrics_[link];
   Evidence evidence{own ? &*own : nullptr};
   for (const size_t earlier : trial.regions.frontier_links()) {
     const std::optional<Metrics>& inherited = metrics_[earlier];
     evidence.inherited = std::max<double>(evidence.inherited, inherited ? inherited->deviation : INFINITY);
-    evidence.after_shape_fault |= links_[earlier].misshapen;
+    evidence.after_shape_fault |= links[earlier].misshapen;
     if (shared == nullptr) dependents_[earlier].insert(link);
   }
-  const auto first = first_misshapen_.find(links_[link].run_pair);
+  const auto first = first_misshapen_.find(links[link].run_pair);
   evidence.after_shape_fault |=
-      links_[link].misshapen && first->second < link && !ignored.contains(first->second);
+      links[link].misshapen && first->second < link && !ignored.contains(first->second);
   if (shared == nullptr)
     has_unmatched_steps_[link] = trial.has_unmatched_steps() || !trial.regions.frontiers_agree;
   return judge(trial, evidence);
@@ -53,9 +52,9 @@ void Assessment::rejudge(size_t link) {
     judgements_[link] = judge_link(link, ignored_, nullptr);
 }
 
-void Assessment::drop(const LinkSet& links) {
+void Assessment::drop(const LinkSet& dropped) {
   LinkSet affected;
-  for (const size_t link : links) {
+  for (const size_t link : dropped) {
     ignored_.insert(link);
     judgements_[link].status = Status::kDropped;
     affected.insert(dependents_[link].begin(), dependents_[link].end());
@@ -67,16 +66,15 @@ void Assessment::drop(const LinkSet& links) {
 }
 
 bool Assessment::ends_in_layer(size_t link) const {
-  const Program& reference = bench_.pair.reference;
-  const StepId origin = reference.origin(links_[link].reference);
-  return links_[link].primary && origin != kNone && reference.steps[origin].has_weights() &&
-         bench_.alignment.matching.candidate_of(origin) != kNone;
+  const StepId origin = reference.origin(links[link].reference);
+  return links[link].primary && origin != kNone && reference.steps[origin].has_weights() &&
+         matching.candidate_of(origin) != kNone;
 }
 
 // Takes the link away, and with it each later one that then differs, until all paths agree again.
 Assessment::Pursuit Assessment::pursue(size_t link, size_t budget) {
   LinkSet ignored = ignored_;
-  for (size_t other = link; other < std::min(links_.size(), link + kHealingTogether); ++other) {
+  for (size_t other = link; other < std::min(links.size(), link + kHealingTogether); ++other) {
     // Two differences may heal only together, as when both queries and keys are permuted.
     if (judgements_[other].status == Status::kDiffers && !confirmed_.contains(other)) ignored.insert(other);
   }
@@ -101,7 +99,7 @@ Assessment::Pursuit Assessment::pursue(size_t link, size_t budget) {
       pursuit.twin = next;
       pursuit.before_twin = pursuit.passed;
     }
-    const LinkRole role = links_[next].role;
+    const LinkRole role = links[next].role;
     if (role == LinkRole::kOutput || role == LinkRole::kAfterwards) {
       return {false, pursuit.passed, pursuit.twin, pursuit.before_twin};
     }
@@ -119,10 +117,10 @@ Assessment::Pursuit Assessment::pursue(size_t link, size_t budget) {
 bool Assessment::is_inherited_from_input(size_t link) const {
   const Regions around = regions(link);
   const auto is_faulty_input = [&](size_t other) {
-    return confirmed_.contains(other) && links_[other].role == LinkRole::kInput &&
-           links_[other].run_pair == links_[link].run_pair;
+    return confirmed_.contains(other) && links[other].role == LinkRole::kInput &&
+           links[other].run_pair == links[link].run_pair;
   };
-  if (links_[link].role == LinkRole::kInput) return false;
+  if (links[link].role == LinkRole::kInput) return false;
   if (around.reads_unlinked_input) return std::ranges::any_of(confirmed_, is_faulty_input);
   return !around.frontiers_agree && std::ranges::any_of(around.frontier_links(), is_faulty_input);
 }
@@ -132,15 +130,13 @@ void Assessment::settle(size_t link) {
     judgements_[link].status = Status::kUnchecked;
     return;
   }
-  const Link& judged = links_[link];
+  const Link& judged = links[link];
   if (judged.is_state && judged.role == LinkRole::kInside) return drop({link});
-  const bool is_final = bench_.alignment.run_pairs[judged.run_pair].forks ||
-                        judged.role == LinkRole::kOutput ||
+  const bool is_final = alignment.run_pairs[judged.run_pair].forks || judged.role == LinkRole::kOutput ||
                         (judged.role == LinkRole::kAfterwards && dependents_[link].empty());
   if (!is_final) {
-    const StepId origin = bench_.pair.reference.origin(judged.reference);
-    int& confirmed =
-        confirmed_by_kind_[origin == kNone ? "" : bench_.pair.reference.steps[origin].kind->family];
+    const StepId origin = reference.origin(judged.reference);
+    int& confirmed = confirmed_by_kind_[origin == kNone ? "" : reference.steps[origin].kind->family];
     const Pursuit pursuit =
         pursue(link, confirmed >= kConfirmedBeforeShortPursuit ? kShortPursuitBudget : kPursuitBudget);
     if (pursuit.heals) {
@@ -151,7 +147,7 @@ void Assessment::settle(size_t link) {
     // Where the programs take different steps, a pair of tensors in between may be no pair at all.
     if (pursuit.twin) {
       const Pursuit later = pursue(*pursuit.twin, kPursuitBudget);
-      const LinkRole role = links_[*pursuit.twin].role;
+      const LinkRole role = links[*pursuit.twin].role;
       return drop(later.heals && role == LinkRole::kInside && !dependents_[*pursuit.twin].empty()
                       ? later.passed
                       : pursuit.before_twin);
@@ -162,14 +158,14 @@ void Assessment::settle(size_t link) {
 }
 
 void Assessment::judge_links() {
-  for (size_t link = 0; link < links_.size(); ++link) {
-    if (progress_) progress_(links_.size() + link, 2 * links_.size());
+  for (size_t link = 0; link < links.size(); ++link) {
+    if (progress_) progress_(links.size() + link, 2 * links.size());
     rejudge(link);
   }
   // Dropping a link can make an earlier one differ, when the two programs order their branches differently.
   for (bool changed = true; changed;) {
     changed = false;
-    for (size_t link = 0; link < links_.size(); ++link) {
+    for (size_t link = 0; link < links.size(); ++link) {
       if (judgements_[link].status != Status::kDiffers || confirmed_.contains(link)) continue;
       settle(link);
       changed = true;

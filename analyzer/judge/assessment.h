@@ -7,7 +7,7 @@
 namespace layerdiff {
 
 // Measures every link of an alignment, and decides which of them are sources of error.
-class Assessment {
+class Assessment : public Bench {
  public:
   using Progress = std::function<void(size_t done, size_t total)>;
 
@@ -15,7 +15,6 @@ class Assessment {
 
   void judge_links();
 
-  const Bench& bench() const { return bench_; }
   const std::optional<Metrics>& metrics(size_t link) const { return metrics_[link]; }
   const Judgement& judgement(size_t link) const { return judgements_[link]; }
   bool is_dropped(size_t link) const {
@@ -35,15 +34,14 @@ class Assessment {
 
   Judgement judge_link(size_t link, const LinkSet& ignored, SharedResults* shared);
   void rejudge(size_t link);
-  void drop(const LinkSet& links);
+  void drop(const LinkSet& dropped);
   void settle(size_t link);
   Pursuit pursue(size_t link, size_t budget);
   bool is_inherited_from_input(size_t link) const;
   bool ends_in_layer(size_t link) const;
 
-  Bench bench_;
   Progress progress_;
-  const std::vector<Link>& links_;
+
   RegionFinder finder_;
   std::vector<std::optional<Metrics>> metrics_;
   std::vector<Judgement> judgements_;

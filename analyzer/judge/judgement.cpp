@@ -24,7 +24,7 @@ void judge_by_growth(Trial& trial, const Evidence& evidence, Judgement& judgemen
     judgement.status = evidence.after_shape_fault ? Status::kUnchecked : Status::kDiffers;
     return;
   }
-  const double allowed = kernel_allowance(trial.pair.candidate, trial.regions.candidate, trial.precision);
+  const double allowed = kernel_allowance(trial.candidate, trial.regions.candidate, trial.precision);
   decide(judgement, evidence.metrics->deviation, allowed + kGrowth * evidence.inherited);
   if (judgement.status == Status::kDiffers && trial.has_discontinuity() && evidence.inherited > 0) {
     judgement.status = Status::kAgrees;
@@ -36,8 +36,7 @@ void judge_by_growth(Trial& trial, const Evidence& evidence, Judgement& judgemen
 
 void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgement& judgement) {
   const Array &wanted = *trial.wanted(), &recorded = *trial.recorded();
-  const double plain_allowance =
-      kernel_allowance(trial.pair.candidate, trial.regions.candidate, trial.precision);
+  const double plain_allowance = kernel_allowance(trial.candidate, trial.regions.candidate, trial.precision);
   judgement.own_error = trial.deviation_between(wanted, recorded);
   judgement.flipped = trial.has_discontinuity() && evidence.metrics != nullptr &&
                       evidence.metrics->deviation > plain_allowance + kGrowth * evidence.inherited &&
@@ -76,7 +75,7 @@ bool is_bare_input(const Trial& trial) {
 }
 
 Judgement judge(Trial& trial, const Evidence& evidence) {
-  const Program &reference = trial.pair.reference, &candidate = trial.pair.candidate;
+  const Program &reference = trial.reference, &candidate = trial.candidate;
   Judgement judgement;
   const Metrics* metrics = evidence.metrics;
   if (metrics != nullptr && metrics->identical) {
@@ -92,14 +91,14 @@ Judgement judge(Trial& trial, const Evidence& evidence) {
   judgement.candidate_precision = precision_of(candidate, trial.regions.candidate);
 
   // Only a kernel could be at fault here, and this little error shows that none is.
-  const bool same = same_recipe(trial.pair, trial.alignment.matching, trial.regions);
+  const bool same = same_recipe(trial.pair, trial.matching, trial.regions);
   decide(judgement, error, kernel_allowance(candidate, trial.regions.candidate, trial.precision));
   if (same && judgement.status == Status::kAgrees) return judgement;
   judgement.status = Status::kUnchecked;
 
   const auto draws = [](const Step& step) { return step.is_random() && !step.is_in_training_mode(); };
   // A port may sample its next token with a generator of its own.
-  const bool is_token = trial.alignment.run_pairs[trial.link.run_pair].forks;
+  const bool is_token = trial.run_pair.forks;
   if (any_step(reference, trial.reference_steps, draws) &&
       (is_token || any_step(candidate, trial.candidate_steps, draws))) {
     judgement.status = Status::kAgrees;

@@ -9,8 +9,8 @@ namespace {
 bool uses_tf32(const Program& program, const Step& step) {
   const Property allowed{step.is(Op::kTf32Convolution) ? "tf32.convolution" : "tf32.matmul", "on"};
   return step.is(Op::kTf32Convolution | Op::kTf32Product) && step.settings != nullptr &&
-         program.geometry(step.outputs[0]).dtype == DType::kFloat32 &&
-         program.snapshot(step.outputs[0]).device.starts_with("cuda") &&
+         program.dtype(step.result()) == DType::kFloat32 &&
+         program.snapshot(step.result()).device.starts_with("cuda") &&
          std::ranges::find(step.settings->values, allowed) != step.settings->values.end();
 }
 
@@ -22,15 +22,15 @@ Precision precision_of(DType dtype) {
 }
 
 Precision precision_of(const Program& program, const Step& step) {
-  return uses_tf32(program, step) ? kTf32 : precision_of(program.geometry(step.outputs[0]).dtype);
+  return uses_tf32(program, step) ? kTf32 : precision_of(program.dtype(step.result()));
 }
 
 Precision precision_of(const Program& program, const Region& region) {
-  Precision precision = precision_of(program.geometry(region.result).dtype);
+  Precision precision = precision_of(program.dtype(region.result));
   for (const StepId step : region.steps)
     precision = coarser(precision, precision_of(program, program.steps[step]));
   for (const auto& [node, link] : region.frontier) {
-    precision = coarser(precision, precision_of(program.geometry(node).dtype));
+    precision = coarser(precision, precision_of(program.dtype(node)));
   }
   return precision;
 }

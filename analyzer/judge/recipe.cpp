@@ -158,8 +158,7 @@ DType weight_precision(const Pair& pair, const Regions& regions) {
   DType coarsest = DType::kFloat32;
   const auto consider = [&](const Program& program, const Region& region) {
     for (const NodeId weight : region.weights) {
-      if (epsilon(program.geometry(weight).dtype) > epsilon(coarsest))
-        coarsest = program.geometry(weight).dtype;
+      if (epsilon(program.dtype(weight)) > epsilon(coarsest)) coarsest = program.dtype(weight);
     }
   };
   consider(pair.reference, regions.reference);

@@ -1,7 +1,6 @@
 #include "analyzer/judge/region.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "analyzer/contract/generation.h"
 
@@ -199,10 +198,9 @@ Regions RegionFinder::around(size_t link, const LinkSet& ignored) const {
   const Program &reference = *reference_.program, &candidate = *candidate_.program;
   std::set<SnapshotId> given, read;
   for (const auto& [node, held] : regions.reference.frontier) {
-    given.insert(candidate.snapshot_id(candidate.source(alignment_.links[held].candidate)));
+    given.insert(candidate.identity(alignment_.links[held].candidate));
   }
-  for (const auto& [node, held] : regions.candidate.frontier)
-    read.insert(candidate.snapshot_id(candidate.source(node)));
+  for (const auto& [node, held] : regions.candidate.frontier) read.insert(candidate.identity(node));
   regions.frontiers_agree = given == read;
   regions.reads_unlinked_input = std::ranges::any_of(
       regions.reference.leaves, [&](NodeId leaf) { return inputs_.contains(reference.snapshot_id(leaf)); });

@@ -94,7 +94,7 @@ class Evaluation {
     const std::string& name = step.schema->name;
     if (!step.is(Op::kReplayable)) stop({Obstacle::kImpure, name});
     // Such a tensor is recorded by its dense values, on which the operator does something else.
-    if (const std::string& device = program_.snapshot(step.outputs[0]).device;
+    if (const std::string& device = program_.snapshot(step.result()).device;
         device.ends_with(')') && !device.ends_with("(mkldnn)"))
       stop({Obstacle::kSpecialTensor, name, device});
     std::vector<Argument> arguments;

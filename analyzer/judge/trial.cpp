@@ -11,26 +11,25 @@ namespace {
 
 bool has_float_leaves(const Program& program, const Region& region) {
   return std::ranges::any_of(region.leaves, [&](NodeId leaf) {
-    return is_inexact(program.geometry(leaf).dtype) && !is_scalar_constant(program, leaf);
+    return program.is_float(leaf) && !is_scalar_constant(program, leaf);
   });
 }
 
 }  // namespace
 
 Trial::Trial(const Bench& bench, size_t link_index, Regions link_regions, SharedResults* shared)
-    : pair(bench.pair),
-      alignment(bench.alignment),
-      link(alignment.links[link_index]),
+    : Bench(bench),
+      link(links[link_index]),
       regions(std::move(link_regions)),
-      reference_steps(regions.reference.computing_steps(pair.reference)),
-      candidate_steps(regions.candidate.computing_steps(pair.candidate)),
-      precision(coarser(precision_of(pair.reference, regions.reference),
-                        precision_of(pair.candidate, regions.candidate))),
+      reference_steps(regions.reference.computing_steps(reference)),
+      candidate_steps(regions.candidate.computing_steps(candidate)),
+      precision(
+          coarser(precision_of(reference, regions.reference), precision_of(candidate, regions.candidate))),
       weight_precision_(weight_precision(pair, regions)),
-      reference_{{pair.reference, regions.reference, bench.engine,
-                  [this](NodeId node) { return input(reference_, node); }}},
-      candidate_{{pair.candidate, regions.candidate, bench.engine,
-                  [this](NodeId node) { return input(candidate_, node); }}} {
+      reference_{
+          {reference, regions.reference, engine, [this](NodeId node) { return input(reference_, node); }}},
+      candidate_{
+          {candidate, regions.candidate, engine, [this](NodeId node) { return input(candidate_, node); }}} {
   reference_.results = shared != nullptr ? &shared->reference : &reference_.own_results;
   candidate_.results = shared != nullptr ? &shared->candidate : &candidate_.own_results;
 }
@@ -46,8 +45,8 @@ std::optional<Array> Trial::input(Replayed& side, NodeId node) {
                    ? read_widened_weight(program.store(), program.tensor(node), weight_precision_)
                    : read_widened(program.store(), program.tensor(node));
   }
-  const Link& holder = alignment.links[held->second];
-  Array values = widened(pair.candidate.values(holder.candidate));
+  const Link& holder = links[held->second];
+  Array values = widened(candidate.values(holder.candidate));
   const Geometry& geometry = program.geometry(holder.reference);
   if (is_inexact(geometry.dtype) && !is_inexact(values.dtype)) values = to_doubles(values);
   if (holder.misshapen && holder.reference != node) return std::nullopt;
@@ -74,7 +73,7 @@ const Array* Trial::said() { return result(candidate_); }
 const Array* Trial::got() { return said() != nullptr ? said() : recorded(); }
 
 const Array* Trial::recorded() {
-  if (!recorded_) recorded_ = readable_values(pair.candidate, link.candidate);
+  if (!recorded_) recorded_ = readable_values(candidate, link.candidate);
   const std::optional<Array>& known = *recorded_;
   return known ? &*known : nullptr;
 }
@@ -89,7 +88,7 @@ std::optional<Array> Trial::reference_value(NodeId node) { return run(reference_
 std::optional<Array> Trial::candidate_value(NodeId node) { return run(candidate_, node, nullptr); }
 
 std::vector<NodeId> Trial::whole_frontier() const {
-  const Program& program = pair.reference;
+  const Program& program = reference;
   const auto nodes = regions.reference.frontier | std::views::keys;
   std::vector<NodeId> whole;
   std::ranges::copy_if(nodes, std::back_inserter(whole), [&](NodeId node) {
@@ -110,8 +109,8 @@ double Trial::deviation_between(const Array& reference_result, const Array& cand
 double Trial::rounding_allowance() {
   if (rounding_allowance_) return *rounding_allowance_;
   const bool own = said() != nullptr && !candidate_steps.empty();
-  double allowed = std::max(kernel_allowance(pair.reference, regions.reference, precision),
-                            kernel_allowance(pair.candidate, regions.candidate, precision));
+  double allowed = std::max(kernel_allowance(reference, regions.reference, precision),
+                            kernel_allowance(candidate, regions.candidate, precision));
   const Changes rounded{.noise = precision.epsilon};
   for (Replayed* side : {&candidate_, &reference_}) {
     // A table that only the reference computes, such as rotary angles, can be the ill-conditioned part.
@@ -138,8 +137,7 @@ double Trial::allowance() {
   if (allowance_) return *allowance_;
   // A value that one side takes as given has been rounded in ways that the other's replay knows nothing of.
   if (said() == nullptr || recorded() == nullptr || !regions.frontiers_agree ||
-      has_float_leaves(pair.reference, regions.reference) ||
-      has_float_leaves(pair.candidate, regions.candidate)) {
+      has_float_leaves(reference, regions.reference) || has_float_leaves(candidate, regions.candidate)) {
     return *(allowance_ = rounding_allowance());
   }
   const double rounding = has_discontinuity() ? 0 : deviation(*said(), *recorded());
@@ -180,7 +178,7 @@ bool Trial::has_discontinuity() const {
   const auto jumps = [](const Program& program, const Region& region) {
     return std::ranges::any_of(region.steps, [&](StepId id) {
       const Step& step = program.steps[id];
-      const auto is_float = [&](NodeId node) { return is_inexact(program.geometry(node).dtype); };
+      const auto is_float = [&](NodeId node) { return program.is_float(node); };
       const bool reads_floats = std::ranges::any_of(step.operands, is_float, &Operand::node);
       // The values of topk or max move no further than their input; their indices do.
       const NodeId used = program.origin(region.result) == id ? region.result : step.outputs.back();
@@ -188,11 +186,10 @@ bool Trial::has_discontinuity() const {
       return reads_floats && (step.is(Op::kDiscontinuous) || (selects && !is_float(used)));
     });
   };
-  return jumps(pair.reference, regions.reference) || jumps(pair.candidate, regions.candidate);
+  return jumps(reference, regions.reference) || jumps(candidate, regions.candidate);
 }
 
 bool Trial::has_unmatched_steps() const {
-  const Matching& matching = alignment.matching;
   return std::ranges::any_of(reference_steps,
                              [&](StepId id) { return matching.candidate_of(id) == kNone; }) ||
          std::ranges::any_of(candidate_steps, [&](StepId id) { return matching.reference_of(id) == kNone; });

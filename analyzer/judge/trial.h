@@ -5,11 +5,15 @@
 
 namespace layerdiff {
 
-// What a trial needs of the comparison.
+// What every judgement and hypothesis works with.
 struct Bench {
   Pair& pair;
   const Alignment& alignment;
   LazyEngine& engine;
+  const Program& reference = pair.reference;
+  const Program& candidate = pair.candidate;
+  const Matching& matching = alignment.matching;
+  const std::vector<Link>& links = alignment.links;
 };
 
 // Results that trials of growing regions share.
@@ -30,14 +34,13 @@ struct Proof {
 
 // Both sides of one link, replayed in float64 on the candidate's inputs. Any difference between the two
 // replays is a difference in what the programs say, since no rounding is left in it.
-class Trial {
+class Trial : public Bench {
  public:
   Trial(const Bench& bench, size_t link_index, Regions link_regions, SharedResults* shared = nullptr);
   Trial(const Trial&) = delete;
 
-  Pair& pair;
-  const Alignment& alignment;
   const Link& link;
+  const RunPair& run_pair = alignment.run_pairs[link.run_pair];
   const Regions regions;
   const std::vector<StepId> reference_steps;  // without copies
   const std::vector<StepId> candidate_steps;
@@ -54,7 +57,7 @@ class Trial {
   std::optional<Array> candidate_value(NodeId node);
   // The reference's frontier, without the tensors that are part of another on it.
   std::vector<NodeId> whole_frontier() const;
-  LazyEngine& engine() const { return reference_.replay.engine; }
+
   const std::optional<Obstacle>& obstacle() const { return obstacle_; }
 
   // The candidate's replay if there is one, and otherwise its recorded values.

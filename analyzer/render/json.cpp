@@ -45,9 +45,9 @@ Json describe(const Layer& layer) {
                {"nan", {{"reference", tally.reference_nan}, {"candidate", tally.candidate_nan}}},
                {"inf", {{"reference", tally.reference_inf}, {"candidate", tally.candidate_inf}}},
                {"worst",
-                {{"index", metrics.worst_index},
-                 {"reference", metrics.worst_reference},
-                 {"candidate", metrics.worst_candidate}}},
+                {{"index", metrics.worst.index},
+                 {"reference", metrics.worst.reference},
+                 {"candidate", metrics.worst.candidate}}},
                {"at_fault", layer.at_fault},
                {"own_error", layer.own_error}});
   return json;

@@ -1,7 +1,7 @@
 // The words that the text report and the page have in common. None is made printable here.
 #pragma once
 
-#include "analyzer/compare/report.h"
+#include "analyzer/compare/comparison.h"
 #include "recorder/error.h"
 
 namespace layerdiff {

@@ -105,9 +105,8 @@ std::optional<size_t> link_behind(const Report& report, const Finding& finding) 
 
 std::string script_for(const Assessment& assessment, size_t link, const Finding& finding,
                        ScriptTensors& tensors) {
-  const Program &reference = assessment.bench().pair.reference,
-                &candidate = assessment.bench().pair.candidate;
-  const std::vector<Link>& links = assessment.bench().alignment.links;
+  const Program &reference = assessment.reference, &candidate = assessment.candidate;
+  const std::vector<Link>& links = assessment.links;
   const Regions regions = assessment.regions(link);
   // Both sides get the candidate's inputs, so that only this region's own error shows.
   const auto reference_input = [&](NodeId node) {

@@ -2,11 +2,9 @@
 
 #include <filesystem>
 
-#include "analyzer/compare/report.h"
+#include "analyzer/compare/comparison.h"
 
 namespace layerdiff {
-
-class Assessment;
 
 // Writes the region behind the first finding as a PyTorch script with its tensors.
 class ReproWriter {

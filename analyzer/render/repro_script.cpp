@@ -92,7 +92,7 @@ class FunctionWriter {
     const Geometry& view = program_.geometry(node);
     const auto made_of = region.pieces.find(node);
     const auto is_at_hand = [&](NodeId piece) {
-      return program_.geometry(piece).dtype == view.dtype &&
+      return program_.dtype(piece) == view.dtype &&
              (variables_.contains(piece) || region.frontier.contains(piece));
     };
     if (made_of == region.pieces.end() || !std::ranges::all_of(made_of->second, is_at_hand))
@@ -180,7 +180,7 @@ class FunctionWriter {
         fmt::format("aten({}, {{{}}})",
                     python_string(name + "." + (schema.overload.empty() ? "default" : schema.overload)),
                     fmt::join(arguments, ", "));
-    const std::string results = assign(step.outputs[0], "t", call + (step.outputs.size() == 1 ? "[0]" : ""));
+    const std::string results = assign(step.result(), "t", call + (step.outputs.size() == 1 ? "[0]" : ""));
     if (step.outputs.size() == 1) return;
     for (size_t index = step.outputs.size(); index-- > 0;)
       variables_[step.outputs[index]] = fmt::format("{}[{}]", results, index);

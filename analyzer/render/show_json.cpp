@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "analyzer/show/shown.h"
+#include "analyzer/show/inspection.h"
 
 namespace layerdiff {
 namespace {

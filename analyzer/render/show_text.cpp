@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "analyzer/render/table.h"
-#include "analyzer/show/shown.h"
+#include "analyzer/show/inspection.h"
 
 namespace layerdiff {
 namespace {
@@ -109,8 +109,8 @@ std::string summary(const Metrics& metrics) {
   if (metrics.identical) return "The whole tensors are bit-identical.\n";
   return fmt::format(
       "Whole tensors: max abs {:.1e}, rel L2 {:.1e}, cosine {:.7f}; worst element {}: {:.7g} and {:.7g}\n",
-      metrics.max_abs, metrics.rel_l2, metrics.cosine, to_string(metrics.worst_index),
-      metrics.worst_reference, metrics.worst_candidate);
+      metrics.max_abs, metrics.rel_l2, metrics.cosine, to_string(metrics.worst.index),
+      metrics.worst.reference, metrics.worst.candidate);
 }
 
 std::string describe_in_words(const ShownPairs& shown, const SideBySide& pair, bool in_colour) {

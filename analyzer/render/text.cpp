@@ -51,8 +51,8 @@ Row layer_row(const Report& report, size_t index, bool is_marked) {
 
 std::string worst_element(const Metrics& metrics) {
   if (metrics.identical) return "-";
-  return fmt::format("{} {:.7g} / {:.7g}", to_string(metrics.worst_index), metrics.worst_reference,
-                     metrics.worst_candidate);
+  return fmt::format("{} {:.7g} / {:.7g}", to_string(metrics.worst.index), metrics.worst.reference,
+                     metrics.worst.candidate);
 }
 
 // One line in place of many layers.
@@ -149,7 +149,7 @@ class Printer {
     end_table();
     if (const auto& metrics = layers[*found].metrics; metrics && !metrics->identical) {
       line(fmt::format("  worst element {}: {:.7g} in the reference, {:.7g} here; cosine {:.7f}",
-                       to_string(metrics->worst_index), metrics->worst_reference, metrics->worst_candidate,
+                       to_string(metrics->worst.index), metrics->worst.reference, metrics->worst.candidate,
                        metrics->cosine));
     }
   }

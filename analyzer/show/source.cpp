@@ -1,11 +1,24 @@
 #include "analyzer/show/source.h"
 
 #include "analyzer/align/alignment.h"
-#include "analyzer/formats/trace_tensors.h"
 #include "analyzer/graph/load.h"
 
 namespace layerdiff {
 namespace {
+
+Item item_of(const StoredTensor& tensor, size_t process = 0) {
+  const bool is_weight = !tensor.run && (tensor.type == "parameter" || tensor.type == "buffer");
+  return {tensor.name,
+          tensor.type,
+          tensor.run.value_or(kNoRun),
+          tensor.geometry.value_or(Geometry()),
+          tensor.device,
+          tensor.has_values ? tensor.read : nullptr,
+          process,
+          tensor.node,
+          is_weight,
+          tensor.geometry.has_value()};
+}
 
 bool same_elements(const Program& program, NodeId a, NodeId b) {
   const Geometry &first = program.geometry(a), &second = program.geometry(b);
@@ -43,11 +56,11 @@ class Counterparts {
     const auto namesake =
         std::find_if(first, last, [&](const auto& entry) { return entry.second->name == preferred_name; });
     if (first != last) return *(namesake != last ? namesake : first)->second;
-    const Program& program = *candidate_.programs[process_];
-    const StepId origin = program.origin(node);
-    if (origin == kNone) return candidate_.item_of(process_, {"-", "", kNoRun, node});
-    const Step& step = program.steps[origin];
-    return candidate_.item_of(process_, {step.schema->name, "operator", step.scope().run, node});
+    const auto& program = candidate_.programs[process_];
+    const StepId origin = program->origin(node);
+    if (origin == kNone) return item_of(tensor_at(program, node, "-", "", kNoRun), process_);
+    const Step& step = program->steps[origin];
+    return item_of(tensor_at(program, node, step.schema->name, "operator", step.run()), process_);
   }
 
   const Program& reference_;
@@ -56,12 +69,6 @@ class Counterparts {
   std::multimap<SnapshotId, Link> links_;
   std::multimap<NodeId, const Item*> named_;
 };
-
-Item file_item(const StoredTensor& tensor, const std::string& name) {
-  Item item{name, tensor.type, kNoRun, tensor.geometry.value_or(Geometry()), tensor.device, tensor.read};
-  item.has_geometry = tensor.geometry.has_value();
-  return item;
-}
 
 using Namesakes = std::map<std::pair<size_t, std::string>, std::vector<const Item*>>;
 
@@ -87,12 +94,13 @@ Source::Source(std::filesystem::path from) : path(std::move(from)) {
   const bool is_recording = !holds_tensor_files(path);
   if (is_recording) programs = load_programs(path);
   for (size_t process = 0; process < programs.size(); ++process) {
-    for (const Entry& entry : catalogue(*programs[process])) items.push_back(item_of(process, entry));
+    for (const StoredTensor& tensor : tensors_of(programs[process]))
+      items.push_back(item_of(tensor, process));
   }
   if (is_recording && !has_added_arrays(path)) return;
   const TensorSet set = is_recording ? open_added_arrays(path) : open_tensors(path);
   const std::vector<std::string> distinct = set.distinct_names();
-  for (size_t i = 0; i < distinct.size(); ++i) items.push_back(file_item(set.tensors[i], distinct[i]));
+  for (size_t i = 0; i < distinct.size(); ++i) items.emplace_back(item_of(set.tensors[i])).name = distinct[i];
   is_lone = items.size() == 1 && set.tensors[0].is_unnamed;
 }
 
@@ -100,18 +108,6 @@ std::vector<std::string> Source::names() const {
   std::vector<std::string> all(items.size());
   std::ranges::transform(items, all.begin(), &Item::name);
   return all;
-}
-
-Item Source::item_of(size_t process, const Entry& entry) const {
-  const Program& program = *programs[process];
-  Item item{entry.name, entry.type, entry.run, program.geometry(entry.node),
-            program.snapshot(entry.node).device};
-  if (program.has_values(entry.node))
-    item.read = [&program, node = entry.node] { return TensorData{program.values(node)}; };
-  item.process = process;
-  item.node = entry.node;
-  item.is_weight = entry.run == kNoRun && (entry.type == "parameter" || entry.type == "buffer");
-  return item;
 }
 
 std::vector<ItemPair> pair_items(const Source& reference, std::span<const Item> wanted,

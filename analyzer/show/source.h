@@ -3,8 +3,7 @@
 
 #include <functional>
 
-#include "analyzer/formats/tensor_set.h"
-#include "analyzer/graph/catalogue.h"
+#include "analyzer/formats/trace_tensors.h"
 
 namespace layerdiff {
 
@@ -28,7 +27,7 @@ struct Item {
 
 struct Source {
   std::filesystem::path path;
-  std::vector<std::unique_ptr<Program>> programs;
+  std::vector<std::shared_ptr<Program>> programs;
   std::vector<Item> items;
   bool is_lone = false;  // a file with one tensor, which answers to any name
 
@@ -36,7 +35,6 @@ struct Source {
   explicit Source(std::filesystem::path from);
 
   std::vector<std::string> names() const;
-  Item item_of(size_t process, const Entry& entry) const;
 };
 
 // One tensor of each side. Either may be missing.

@@ -1,5 +1,3 @@
-#include "analyzer/system/builder.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <sys/stat.h>
@@ -10,6 +8,7 @@
 #include <sstream>
 
 #include "analyzer/system/binary_file.h"
+#include "analyzer/system/libtorch.h"
 #include "analyzer/system/subprocess.h"
 #include "analyzer/system/terminal.h"
 #include "common/installation.h"

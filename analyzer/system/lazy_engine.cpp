@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "analyzer/system/builder.h"
+#include "analyzer/system/libtorch.h"
 #include "recorder/error.h"
 
 namespace layerdiff {

@@ -1,4 +1,5 @@
-// Finds LibTorch installations without loading them.
+// Finds LibTorch installations without loading them, and compiles what is bound to each into the user's
+// cache.
 #pragma once
 
 #include <array>
@@ -41,5 +42,14 @@ std::optional<LibTorch> libtorch_for_replay(const std::vector<std::string>& pref
 
 // Names the library in a directory that holds what was built for it.
 constexpr const char* kLibTorchLink = "libtorch";
+
+// Both return the library, building it first if need be. They throw Error with the cause and the way out.
+std::filesystem::path ensure_backend(const LibTorch& libtorch);
+std::filesystem::path ensure_replay_engine(const LibTorch& libtorch);
+
+// What a build needs. Each throws as a build would, and changes nothing.
+std::filesystem::path usable_headers(const LibTorch& libtorch);
+std::string usable_compiler();  // its name and version
+std::filesystem::path usable_cache();
 
 }  // namespace layerdiff

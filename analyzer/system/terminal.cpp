@@ -10,6 +10,8 @@
 #include <mutex>
 #include <utility>
 
+#include "common/environment.h"
+
 namespace layerdiff {
 namespace {
 
@@ -27,12 +29,9 @@ void erase_bar() {
   if (std::exchange(is_bar_drawn, false)) std::fputs(kEraseLine, stderr);
 }
 
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
+bool takes_escapes(std::FILE* stream) {
+  return isatty(fileno(stream)) != 0 && environment_variable("TERM") != "dumb";
 }
-
-bool takes_escapes(std::FILE* stream) { return isatty(fileno(stream)) != 0 && variable("TERM") != "dumb"; }
 
 int64_t now_ms() {
   return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
@@ -62,7 +61,9 @@ void tell(std::string_view message) {
   std::fputs(fmt::format("layerdiff: {}\n", printable(message, true)).c_str(), stderr);
 }
 
-bool wants_colour(std::FILE* stream) { return takes_escapes(stream) && variable("NO_COLOR").empty(); }
+bool wants_colour(std::FILE* stream) {
+  return takes_escapes(stream) && environment_variable("NO_COLOR").empty();
+}
 
 std::string painted(std::string_view text, Tone tone) {
   constexpr std::array kCodes{"", "1", "2", "1;32", "33", "1;31"};

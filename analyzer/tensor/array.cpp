@@ -257,4 +257,12 @@ std::vector<std::vector<size_t>> dimension_orders(size_t rank) {
   return orders;
 }
 
+void flip_signs(const Array& array, bool conjugated, bool negated) {
+  const size_t width = info(info(array.dtype).component).size;
+  for (size_t part = 0; (conjugated || negated) && part < bytes_of(array).size() / width; ++part) {
+    if (negated != (conjugated && is_complex(array.dtype) && part % 2 == 1))
+      array.data.get()[(part + 1) * width - 1] ^= std::byte{0x80};
+  }
+}
+
 }  // namespace layerdiff

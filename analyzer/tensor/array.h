@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "analyzer/engine_api.h"
@@ -30,9 +31,19 @@ void read_doubles(DType dtype, const std::byte* from, int64_t count, double* int
 // As float64. A complex array gains a last dimension of 2.
 Array to_doubles(const Array& array);
 std::span<double> doubles(const Array& float64);
+// A new array of float64, with `change` applied to each real number.
+Array mapped(const Array& array, const auto& change) {
+  const Array numbers = to_doubles(array);
+  Array result = make_array(numbers.dtype, numbers.shape);
+  std::ranges::transform(doubles(numbers), doubles(result).begin(), change);
+  return result;
+}
 // Floating-point values as float64 or complex128, and others as they are.
 Array widened(const Array& array);
 DType widened(DType dtype);
+
+// Carries out lazy conjugation and negation, in place.
+void flip_signs(const Array& array, bool conjugated, bool negated);
 
 // The nearest value that `dtype` holds, for float16, bfloat16 and float32.
 double rounded_to(DType dtype, double value);

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "analyzer/tensor/same_layout.h"
+#include "analyzer/tensor/overlap.h"
 #include "recorder/error.h"
 #include "recorder/parallel.h"
 
@@ -37,7 +37,7 @@ std::optional<Measurement> Meter::measure(const Tensor& reference, const Tensor&
   for (int64_t* position : {&tally.all.worst, &tally.unmasked.worst, &tally.first_mismatch}) {
     if (as_stored) *position = logical_position(*position, layout);
   }
-  result->metrics.worst_index = worst_index(tally, layout.dtype, layout.shape);
+  result->metrics.worst.index = worst_index(tally, layout.dtype, layout.shape);
   return result;
 }
 
@@ -70,7 +70,7 @@ std::optional<Measurement> Meter::measure_once(const Tensor& reference, const Te
     const std::scoped_lock lock(mutex_);
     if (const auto known = known_.find(key); known != known_.end()) return known->second;
   }
-  Measurement result{{.identical = true, .worst_reference = NAN, .worst_candidate = NAN}};
+  Measurement result{{.identical = true, .worst = {{}, NAN, NAN}}};
   try {
     if (left != right) {
       result =

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <mutex>
 
-#include "analyzer/tensor/stream.h"
 #include "analyzer/tensor/sums.h"
 #include "recorder/parallel.h"
 #include "recorder/records.h"
@@ -136,9 +135,8 @@ Measurement measure(const Stream& reference_stream, const Stream& candidate_stre
   if (numel(reference) == 0) return {{.identical = true}};
   const Measured whole = measure_whole(reference_stream, candidate_stream, options);
   Metrics metrics{.identical = whole.identical,
-                  .worst_index = worst_index(whole.tally, reference.dtype, reference.shape),
-                  .worst_reference = whole.worst_reference,
-                  .worst_candidate = whole.worst_candidate,
+                  .worst = {worst_index(whole.tally, reference.dtype, reference.shape), whole.worst_reference,
+                            whole.worst_candidate},
                   .tally = whole.tally};
   const Tally& sums = metrics.tally;
   metrics.max_abs = sums.all.max_difference;

@@ -1,8 +1,15 @@
 #pragma once
 
+#include <optional>
+
 #include "analyzer/tensor/array.h"
 
 namespace layerdiff {
+
+struct Element {
+  Shape index;
+  double reference = 0, candidate = 0;
+};
 
 // How far a candidate's values are from the reference's. Errors cover the elements finite on both sides.
 struct Metrics {
@@ -13,9 +20,7 @@ struct Metrics {
   // The one figure that verdicts use: relative L2, unless a few elements or the unmasked ones are further
   // off. Infinite if a NaN or Inf is on one side only.
   double deviation = 0;
-  Shape worst_index;
-  double worst_reference = 0;
-  double worst_candidate = 0;
+  Element worst;
   Tally tally;
 };
 
@@ -43,5 +48,32 @@ struct Moments {
 
 Moments moments(const Array& array);
 double distance(const Moments& a, const Moments& b);
+
+// Values in logical order. Those that are not in memory yet have no `array.data`, and `read` fetches them.
+struct Stream {
+  Array array;
+  std::function<void(ByteRange range, std::byte* into)> read;
+
+  // Uses `buffer` if it has to.
+  const std::byte* bytes(ByteRange range, std::vector<std::byte>& buffer) const;
+};
+
+struct Measurement {
+  Metrics metrics;
+  int64_t outside_tolerance = 0;
+};
+
+struct MeasureOptions {
+  Engine* device = nullptr;  // computes the sums if it is not null
+  std::optional<Tolerance> tolerance;
+};
+
+// One pass, in which each core takes a segment at a time; the results do not depend on how many there are.
+// The two have equally many elements; if they are one object, it is read once.
+Measurement measure(const Stream& reference, const Stream& candidate, const MeasureOptions& options);
+Moments moments(const Stream& values);
+
+// The first NaN or Inf that is on one side only, and otherwise the largest difference.
+Shape worst_index(const Tally& tally, DType dtype, const Shape& shape);
 
 }  // namespace layerdiff

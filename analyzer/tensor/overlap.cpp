@@ -1,7 +1,6 @@
 #include "analyzer/tensor/overlap.h"
 
 #include <algorithm>
-#include <ranges>
 
 namespace layerdiff {
 namespace {

@@ -1,9 +1,9 @@
-// Which elements two views of one storage have in common.
+// Which elements two views have in common.
 #pragma once
 
 #include <optional>
 
-#include "recorder/geometry.h"
+#include "recorder/records.h"
 
 namespace layerdiff {
 
@@ -16,5 +16,25 @@ int64_t stored_elements(const Geometry& geometry);
 bool covers(const Geometry& outer, const Geometry& inner);
 // True may mean "cannot tell".
 bool may_overlap(const Geometry& a, const Geometry& b);
+
+inline bool has_same_layout(const Geometry& a, const Geometry& b) {
+  if (a.shape != b.shape) return false;
+  for (size_t dim = 0; dim < a.shape.size(); ++dim) {
+    if (a.shape[dim] != 1 && a.strides[dim] != b.strides[dim]) return false;
+  }
+  return true;
+}
+
+// The elements of `candidate` that `view` takes of `reference`. Empty unless the two are laid out alike.
+inline std::optional<Tensor> same_view(const Geometry& reference, const Geometry& view,
+                                       const Tensor& candidate) {
+  const Geometry& other = candidate.geometry;
+  const bool are_rows =
+      reference.is_contiguous() && other.is_contiguous() && reference.numel() == other.numel();
+  if (!are_rows && !has_same_layout(reference, other)) return std::nullopt;
+  Tensor result = candidate;
+  result.geometry = {other.dtype, view.shape, view.strides, view.offset - reference.offset + other.offset};
+  return result;
+}
 
 }  // namespace layerdiff

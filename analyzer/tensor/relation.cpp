@@ -7,8 +7,7 @@ namespace layerdiff {
 namespace {
 
 Array sorted(const Array& array) {
-  Array result = make_array(DType::kFloat64, to_doubles(array).shape);
-  std::ranges::copy(doubles(to_doubles(array)), doubles(result).begin());
+  Array result = mapped(array, std::identity());
   std::ranges::sort(doubles(result), [](double a, double b) { return std::is_lt(std::strong_order(a, b)); });
   return result;
 }

@@ -29,13 +29,7 @@ Array read_array(const TensorStore& store, const Tensor& tensor) {
   require_values(store, tensor);
   Array array = make_array(tensor.geometry.dtype, tensor.geometry.shape);
   store.read(tensor, array.data.get());
-  if (!is_inexact(array.dtype) || (!tensor.conjugated && !tensor.negated)) return array;
-  const size_t width = info(info(array.dtype).component).size, parts = bytes_of(array).size() / width;
-  for (size_t part = 0; part < parts; ++part) {
-    const bool imaginary = is_complex(array.dtype) && part % 2 == 1;
-    if (tensor.negated != (tensor.conjugated && imaginary))
-      array.data.get()[(part + 1) * width - 1] ^= std::byte{0x80};
-  }
+  if (is_inexact(array.dtype)) flip_signs(array, tensor.conjugated, tensor.negated);
   return array;
 }
 

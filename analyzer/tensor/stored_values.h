@@ -1,7 +1,7 @@
 // Recorded tensors as the analyzer uses them. All of these throw DamagedTrace, also for missing values.
 #pragma once
 
-#include "analyzer/tensor/stream.h"
+#include "analyzer/tensor/metrics.h"
 #include "recorder/tensor_store.h"
 
 namespace layerdiff {

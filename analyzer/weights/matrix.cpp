@@ -19,11 +19,11 @@ std::optional<std::pair<Tensor, Tensor>> both(std::optional<Tensor> reference,
   return std::pair(std::move(*reference), std::move(*candidate));
 }
 
-size_t last_dim(const Program& program, NodeId node) { return program.geometry(node).shape.size() - 1; }
+size_t last_dim(const Program& program, NodeId node) { return program.shape(node).size() - 1; }
 
 size_t result_feature_dim(const Program& program, const Step& step) {
   const auto matrix = matrix_of(program, step);
-  const size_t last = last_dim(program, step.outputs[0]);
+  const size_t last = last_dim(program, step.result());
   return matrix && matrix->is_left_factor && last > 0 ? last - 1 : last;
 }
 
@@ -46,10 +46,10 @@ std::optional<Tensor> select_like_bias(const Program& program, const Share& shar
   const auto bias =
       std::ranges::find_if(step.operands, [&](const Operand& in) { return program.is_stored(in.node); });
   if (bias == step.operands.end()) return std::nullopt;
-  const Shape& shape = program.geometry(bias->node).shape;
+  const Shape& shape = program.shape(bias->node);
   const auto from_end = static_cast<size_t>(shape.end() - std::ranges::max_element(shape));
-  const NodeId node = of_result ? step.outputs[0] : bias->node;
-  return select_features(program.tensor(node), program.geometry(node).shape.size() - from_end,
+  const NodeId node = of_result ? step.result() : bias->node;
+  return select_features(program.tensor(node), program.shape(node).size() - from_end,
                          features_in_bias_step(program, share));
 }
 
@@ -133,7 +133,7 @@ std::optional<std::pair<Tensor, Tensor>> shared_results(const Pair& pair, StepId
                                                         const Share& share) {
   const auto select = [](const Program& program, StepId id, const Geometry& features) {
     const Step& step = program.steps[id];
-    return select_features(program.tensor(step.outputs[0]), result_feature_dim(program, step), features);
+    return select_features(program.tensor(step.result()), result_feature_dim(program, step), features);
   };
   return both(select(pair.reference, reference, share.reference_features),
               share.bias != kNone ? select_like_bias(pair.candidate, share, true)

@@ -61,7 +61,7 @@ double Pair::dissimilarity(NodeId reference_node, NodeId candidate_node) {
 
 bool Pair::same_weight(NodeId reference_node, NodeId candidate_node) {
   return dissimilarity(reference_node, candidate_node) <=
-         cast_tolerance(reference.geometry(reference_node), candidate.geometry(candidate_node).dtype);
+         cast_tolerance(reference.geometry(reference_node), candidate.dtype(candidate_node));
 }
 
 bool Pair::equal_weights(const Tensor& reference_weight, const Tensor& candidate_weight) {

@@ -14,7 +14,7 @@ bool may_be_weight(const Program& program, const Operand& operand) {
   return operand.is_weight ||
          (is_inexact(geometry.dtype) && !geometry.shape.empty() && program.is_stored(operand.node) &&
           (origin == kNone ||
-           (program.steps[origin].scope().run == kNoRun && !program.steps[origin].operands.empty())));
+           (program.steps[origin].run() == kNoRun && !program.steps[origin].operands.empty())));
 }
 
 // Equal for the same elements of one stored tensor, although a cast on every call gives a new tensor each
@@ -37,8 +37,7 @@ WeightIndex::WeightIndex(Pair& pair) : pair_(pair) {
   for (StepId id = 0; id < std::ssize(program.steps); ++id) {
     const Step& step = program.steps[id];
     // Packing weights at start-up is no use of them.
-    if (step.is(Op::kCopies) || (step.is_stored && step.scope().run == kNoRun && step.is(Op::kJoins)))
-      continue;
+    if (step.is(Op::kCopies) || (step.is_stored && step.run() == kNoRun && step.is(Op::kJoins))) continue;
     for (const Operand& operand : step.operands) {
       if (may_be_weight(program, operand)) add_reader(id, operand.node);
     }

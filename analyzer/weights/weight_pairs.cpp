@@ -1,6 +1,5 @@
 #include "analyzer/weights/weight_pairs.h"
 
-#include <algorithm>
 #include <ranges>
 
 #include "analyzer/tensor/strided_search.h"
@@ -28,7 +27,7 @@ WeightPairs::WeightPairs(Pair& pair) : WeightIndex(pair) {
   for (const Step& step : pair.reference.steps) {
     const auto matrix = step.has_weights() ? matrix_of(pair.reference, step) : std::nullopt;
     if (!matrix || !seen.insert(matrix->node).second) continue;
-    note_precision(pair.reference.geometry(matrix->node).dtype);
+    note_precision(pair.reference.dtype(matrix->node));
     if (with_contents(matrix->node).empty()) wanted.push_back({*matrix});
   }
   for (const Entry& entry : entries()) {
@@ -36,7 +35,7 @@ WeightPairs::WeightPairs(Pair& pair) : WeightIndex(pair) {
     for (Operand& operand : reader.operands) operand.is_weight |= is_known(entry_of(operand.node));
     const auto matrix = matrix_of(pair.candidate, reader);
     if (!matrix || entry_of(matrix->node) != &entry) continue;
-    note_precision(pair.candidate.geometry(matrix->node).dtype);
+    note_precision(pair.candidate.dtype(matrix->node));
     if (!is_known(&entry)) offered.push_back({*matrix});
   }
   if (wanted.empty() || offered.empty()) return;

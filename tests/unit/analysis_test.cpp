@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "analyzer/graph/nn_scopes.h"
+#include "analyzer/graph/load.h"
 #include "analyzer/graph/operators.h"
 
 namespace layerdiff {

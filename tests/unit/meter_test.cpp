@@ -80,14 +80,14 @@ TEST_F(StoreTest, TheWorstElementIsFoundInAnyPieceAndLayoutAndNoPairIsMeasuredTw
     Meter meter(store, store, {engine, Tolerance{0.5, 0}});
     reference.geometry = candidate.geometry = Geometry::contiguous(DType::kFloat32, {700, 1000});
     const Measurement plain = meter.measure_all({{reference, candidate}}).at(0).value_or(kUnmeasured);
-    EXPECT_EQ(plain.metrics.worst_index, (Shape{600, 123}));
-    EXPECT_EQ(plain.metrics.worst_candidate, b[600'123]);
+    EXPECT_EQ(plain.metrics.worst.index, (Shape{600, 123}));
+    EXPECT_EQ(plain.metrics.worst.candidate, b[600'123]);
     EXPECT_EQ(plain.outside_tolerance, 2);
     EXPECT_DOUBLE_EQ(plain.metrics.rel_l2,
                      measure(read_array(store, reference), read_array(store, candidate)).rel_l2);
-    EXPECT_EQ(meter.measure(reference, copy).value_or(kUnmeasured).metrics.worst_index, (Shape{600, 123}));
+    EXPECT_EQ(meter.measure(reference, copy).value_or(kUnmeasured).metrics.worst.index, (Shape{600, 123}));
     reference.geometry = candidate.geometry = {DType::kFloat32, {1000, 700}, {1, 1000}};
-    EXPECT_EQ(meter.measure(reference, candidate).value_or(kUnmeasured).metrics.worst_index,
+    EXPECT_EQ(meter.measure(reference, candidate).value_or(kUnmeasured).metrics.worst.index,
               (Shape{123, 600}));
     EXPECT_GT(
         meter.measure(reference, {reference.snapshot, copy.geometry}).value_or(kUnmeasured).metrics.rel_l2,

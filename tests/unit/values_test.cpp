@@ -22,8 +22,8 @@ TEST(Metrics, OfAKnownPair) {
   EXPECT_EQ(metrics.max_abs, 1);
   EXPECT_DOUBLE_EQ(metrics.rel_l2, 0.2);
   EXPECT_DOUBLE_EQ(metrics.cosine, 5 / std::sqrt(26));
-  EXPECT_EQ(metrics.worst_index, (Shape{1, 0}));
-  EXPECT_EQ(metrics.worst_candidate, 1);
+  EXPECT_EQ(metrics.worst.index, (Shape{1, 0}));
+  EXPECT_EQ(metrics.worst.candidate, 1);
 }
 
 TEST(Metrics, NanOnOneSideIsInfinitelyFar) {

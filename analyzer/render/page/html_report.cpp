@@ -2,15 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <numeric>
-
 #include "analyzer/compare/layers.h"
 #include "analyzer/render/page/page_data.h"
 
 namespace layerdiff {
 namespace {
 
-// page/ as one file, cut where the data goes.
+// assets/ as one file, cut where the data goes.
 #include "page.inc"
 
 constexpr size_t kDetailBytes = 5'000'000;
@@ -25,34 +23,35 @@ constexpr int64_t kNearPictureSide = 256, kPictureSide = 96;
 
 bool is_near(size_t remoteness) { return remoteness % kFarFromFindings < kNear; }
 
-void add_plots(Detail& detail, const Array& reference, const Array& candidate, size_t remoteness) {
+void add_plots(Json& detail, const Array& reference, const Array& candidate, size_t remoteness) {
   if (!comparable(reference, candidate) || numel(reference) == 0) return;
-  detail.plots = plots_of(reference, candidate, is_near(remoteness) ? kNearMapSide : kMapSide);
+  detail["plots"] = plots_of(reference, candidate, is_near(remoteness) ? kNearMapSide : kMapSide);
 }
 
-void add_pictures(Detail& detail, const Layer& layer, const Array& reference, const Array& candidate,
+void add_pictures(Json& detail, const Layer& layer, const Array& reference, const Array& candidate,
                   size_t remoteness) {
   const int64_t item =
-      layer.metrics && !layer.metrics->worst_index.empty() ? layer.metrics->worst_index[0] : 0;
+      layer.metrics && !layer.metrics->worst.index.empty() ? layer.metrics->worst.index[0] : 0;
   const int64_t side = is_near(remoteness) ? kNearPictureSide : kPictureSide;
-  detail.reference_picture = picture_of(reference, item, side);
-  detail.candidate_picture = picture_of(candidate, item, side);
-  if (detail.reference_picture) detail.dimension_names = detail.reference_picture->dimension_names;
+  const Json pictures = Json::array({picture_of(reference, item, side), picture_of(candidate, item, side)});
+  if (!pictures[0].is_null() || !pictures[1].is_null()) detail["pictures"] = pictures;
+  if (!pictures[0].is_null()) detail["dimensions"] = picture_dimensions(reference);
 }
 
-Detail detail_of(const Assessment& assessment, const PageRow& row, size_t link, size_t remoteness) {
+// All that the page shows of a chosen layer beyond its metrics.
+Json detail_of(const Assessment& assessment, const PageRow& row, size_t link, size_t remoteness) {
   const Layer& layer = row.layer;
-  const Pair& pair = assessment.bench().pair;
-  Detail detail{provenance_of(assessment, link)};
-  const Link& linked = assessment.bench().alignment.links[link];
-  if (linked.misshapen) detail.candidate_shape = pair.candidate.geometry(linked.candidate).shape;
+  Json detail = provenance_of(assessment, link);
+  detail["dimensions"] = Json::array();
+  const Link& linked = assessment.links[link];
+  if (linked.misshapen) detail["candidateShape"] = assessment.candidate.shape(linked.candidate);
   if (linked.misshapen && !row.is_input) return detail;
   const auto values = layer_values(assessment, layer);
   if (!values) return detail;
   const auto& [wanted, got] = *values;
   if (!linked.misshapen) add_plots(detail, wanted, got, remoteness);
-  if (wanted.shape != layer.shape) detail.part_shape = wanted.shape;
-  detail.dimension_names = dimension_names(pair.reference, layer.node, wanted.shape);
+  if (wanted.shape != layer.shape) detail["partShape"] = wanted.shape;
+  detail["dimensions"] = dimension_names(assessment.reference, layer.node, wanted.shape);
   if (row.is_input) add_pictures(detail, layer, wanted, got, remoteness);
   return detail;
 }
@@ -90,9 +89,7 @@ size_t HtmlReport::keep(size_t remoteness, std::string detail) {
 void HtmlReport::inspect(const Assessment& assessment, const Report& report) {
   std::vector<PageRow> rows = rows_of(assessment, report);
   const std::vector<size_t> remoteness = remoteness_of(rows, report);
-  std::vector<size_t> order(rows.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t index) { return remoteness[index]; });
+  const std::vector<size_t> order = nearest_first(remoteness);
 
   std::map<std::tuple<size_t, NodeId, bool>, size_t> keys;  // a container returns its last layer's tensor
   int64_t plotted = 0;
@@ -108,7 +105,7 @@ void HtmlReport::inspect(const Assessment& assessment, const Report& report) {
     } else if (has_room(distance) && (is_near(distance) || plotted < kPlottedElements)) {
       plotted += numel(row.layer.shape);
       row.detail = keys[tensor] =
-          keep(distance, detail_json(detail_of(assessment, row, *row.layer.link, distance)));
+          keep(distance, encoded(detail_of(assessment, row, *row.layer.link, distance)));
     }
   }
   std::ranges::move(rows, std::back_inserter(rows_));
@@ -122,11 +119,11 @@ void HtmlReport::observe(const Layer& layer, const Array& reference, const Array
   const size_t remoteness = differs ? differing_++ : kFarFromFindings + count;
   std::optional<size_t>& key = observed_.emplace_back();
   if (!has_room(remoteness)) return;
-  Detail detail;
+  Json detail{{"operators", Json::array()}, {"omittedOperators", 0}, {"dimensions", Json::array()}};
   add_plots(detail, reference, candidate, remoteness);
   // Nothing tells which tensors are inputs, and only a picture is likely to have a picture's shape.
   add_pictures(detail, layer, reference, candidate, remoteness);
-  key = keep(remoteness, detail_json(detail));
+  key = keep(remoteness, encoded(detail));
 }
 
 void HtmlReport::list_by_name(const Report& report) {
@@ -144,7 +141,10 @@ std::string HtmlReport::page(const Report& report, const std::string& reference,
   list_by_name(report);
   std::string details;
   for (const auto& [order, detail] : details_) details += (details.empty() ? "" : ",") + detail;
-  return kPageHead + page_json({report, reference, candidate, rows_, "{" + details + "}"}) + kPageTail;
+  Json overview = overview_of(report, rows_);
+  overview.update({{"reference", clipped(reference)}, {"candidate", clipped(candidate)}});
+  return fmt::format(R"({}{{"overview":{},"details":{{{}}}}}{})", kPageHead, encoded(overview), details,
+                     kPageTail);
 }
 
 }  // namespace layerdiff

@@ -1,8 +1,8 @@
-#include "analyzer/render/page/picture.h"
-
+// A model's input as the image that it is.
 #include <algorithm>
 #include <cmath>
 
+#include "analyzer/render/page/page_data.h"
 #include "analyzer/tensor/slice.h"
 
 namespace layerdiff {
@@ -26,9 +26,18 @@ Layout layout_of(const Array& array) {
 
 }  // namespace
 
-std::optional<Picture> picture_of(const Array& array, int64_t item, int64_t side) {
+Names picture_dimensions(const Array& array) {
   const Layout layout = layout_of(array);
-  if (layout == Layout::kNoImage) return std::nullopt;
+  if (layout == Layout::kNoImage) return {};
+  Names names{"row", "column"};
+  names.insert(layout == Layout::kPlanar ? names.begin() : names.end(), "channel");
+  if (array.shape.size() == 4) names.insert(names.begin(), "batch");
+  return names;
+}
+
+Json picture_of(const Array& array, int64_t item, int64_t side) {
+  const Layout layout = layout_of(array);
+  if (layout == Layout::kNoImage) return nullptr;
   const bool is_batch = array.shape.size() == 4;
   const Array one = is_batch ? Slice(std::to_string(item < array.shape[0] ? item : 0)).of(array) : array;
   const Array image =
@@ -36,25 +45,27 @@ std::optional<Picture> picture_of(const Array& array, int64_t item, int64_t side
   const auto values = doubles(image);
   const int64_t height = image.shape[0], width = image.shape[1], channels = image.shape[2];
   const int64_t group = divided_up(std::max(height, width), side);
-  Picture picture{array.shape, divided_up(width, group), divided_up(height, group), range_of(values, {})};
-  std::vector<std::string>& names = picture.dimension_names = {"row", "column"};
-  names.insert(layout == Layout::kPlanar ? names.begin() : names.end(), "channel");
-  if (is_batch) names.insert(names.begin(), "batch");
+  const int64_t columns = divided_up(width, group), rows = divided_up(height, group);
+  const Range range = range_of(values, {});  // that black and white stand for, in all channels alike
 
-  std::vector<double> sums(picture.width * picture.height * kColours), counts(sums.size());
+  std::vector<double> sums(columns * rows * kColours), counts(sums.size());
   for (int64_t pixel = 0; pixel < height * width; ++pixel) {
-    const int64_t target = (pixel / width / group * picture.width + pixel % width / group) * kColours;
+    const int64_t target = (pixel / width / group * columns + pixel % width / group) * kColours;
     for (int64_t colour = 0; colour < kColours; ++colour) {
       const double value = values[pixel * channels + colour % channels];
-      sums[target + colour] += std::isfinite(value) ? share_of(value, picture.range) : 0;
+      sums[target + colour] += std::isfinite(value) ? share_of(value, range) : 0;
       ++counts[target + colour];
     }
   }
-  picture.pixels.resize(sums.size());
-  std::ranges::transform(sums, counts, picture.pixels.begin(), [](double sum, double count) {
+  std::vector<uint8_t> pixels(sums.size());  // red, green and blue, by rows
+  std::ranges::transform(sums, counts, pixels.begin(), [](double sum, double count) {
     return static_cast<uint8_t>(std::lround(UINT8_MAX * sum / count));
   });
-  return picture;
+  return {{"shape", array.shape},
+          {"width", columns},
+          {"height", rows},
+          {"range", range.json()},
+          {"pixels", base64(pixels)}};
 }
 
 }  // namespace layerdiff

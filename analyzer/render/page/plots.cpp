@@ -1,5 +1,4 @@
-#include "analyzer/render/page/plots.h"
-
+// Two tensors boiled down to what a page can draw.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,6 +6,8 @@
 #include <bit>
 #include <cfloat>
 #include <cmath>
+
+#include "analyzer/render/page/page_data.h"
 
 namespace layerdiff {
 namespace {
@@ -17,6 +18,22 @@ constexpr size_t kMostErrorBins = 64;
 // A last dimension this short holds colours or complex parts, and makes no side of a plane.
 constexpr int64_t kMostComponents = 4;
 
+// A mask's values are left out of a range that they would stretch by this factor.
+constexpr double kMaskStretch = 50;
+
+// A cell of a heat map is a level within the map's range, or one of these.
+enum Cell : uint8_t { kTopLevel = 250, kBlankCell = 252, kNanCell, kPositiveInfCell, kNegativeInfCell };
+
+// The plane through the worst element. A cell that covers several elements shows the worst of them.
+struct HeatMaps {
+  std::string plane;              // as a slice: "[0,26,:,:]"
+  Shape origin;                   // the index of its first element
+  std::optional<size_t> row_dim;  // empty if one dimension is wrapped into rows
+  size_t column_dim = 0;
+  int64_t rows = 1, columns = 1;
+  int64_t row_group = 1, column_group = 1;  // elements to a cell
+};
+
 using Values = std::span<const double>;
 
 // Infinite where a NaN or Inf is on one side only.
@@ -26,6 +43,7 @@ double error_of(double a, double b) {
   return agree ? 0 : INFINITY;
 }
 
+// Equal bins. Values beyond the range, as in an attention mask, count in those at its ends.
 std::vector<int64_t> bin_counts(Values values, Range range) {
   std::vector<int64_t> counts(kValueBins);
   for (const double value : values) {
@@ -35,57 +53,54 @@ std::vector<int64_t> bin_counts(Values values, Range range) {
   return counts;
 }
 
-ErrorHistogram error_histogram(Values errors) {
+// counts[i] is of the absolute differences from 2^(firstExponent + i) to twice that.
+Json error_histogram(Values errors) {
   constexpr int kExponents = 2048, kBias = 1023;
   std::vector<int64_t> counts(kExponents);
-  ErrorHistogram result;
-  for (const double error : errors)
-    ++(error == 0 ? result.equal : counts[std::bit_cast<uint64_t>(error) >> 52]);
+  int64_t equal = 0;
+  for (const double error : errors) ++(error == 0 ? equal : counts[std::bit_cast<uint64_t>(error) >> 52]);
   counts.pop_back();  // of infinity
   while (!counts.empty() && counts.back() == 0) counts.pop_back();
   size_t first = std::ranges::find_if(counts, [](int64_t count) { return count > 0; }) - counts.begin();
   for (; counts.size() - first > kMostErrorBins; ++first) counts[first + 1] += counts[first];
-  result.first_exponent = static_cast<int>(first) - kBias;
-  result.counts.assign(counts.begin() + first, counts.end());
-  return result;
+  return {{"firstExponent", static_cast<int>(first) - kBias},
+          {"counts", std::vector(counts.begin() + first, counts.end())},
+          {"equal", equal}};
 }
 
-Profile profile_of(Values errors, const Geometry& layout, size_t dim, int64_t worst) {
+// The error along one dimension, in groups of consecutive indices.
+Json profile_of(Values errors, const Geometry& layout, size_t dim, int64_t worst) {
   const int64_t size = layout.shape[dim], stride = layout.strides[dim];
   const int64_t group = divided_up(size, kProfileBars), bars = divided_up(size, group);
-  Profile profile{dim,
-                  size,
-                  group,
-                  worst,
-                  std::vector<double>(bars),
-                  std::vector<double>(bars),
-                  std::vector<int64_t>(bars)};
+  std::vector<double> max_abs(bars), sums(bars);
+  std::vector<int64_t> non_finite(bars);
   for (Values rest = errors; !rest.empty();) {
     for (int64_t bar = 0; bar < bars; ++bar) {
       const int64_t count = std::min(group, size - bar * group) * stride;
-      double largest = profile.max_abs[bar], squares = 0;
+      double largest = max_abs[bar], squares = 0;
       for (const double error : rest.first(count)) {
         if (std::isinf(error)) {
-          ++profile.non_finite[bar];
+          ++non_finite[bar];
         } else {
           largest = std::max(largest, error);
           squares += error * error;
         }
       }
-      profile.max_abs[bar] = largest;
-      profile.rms[bar] += squares;
+      max_abs[bar] = largest;
+      sums[bar] += squares;
       rest = rest.subspan(count);
     }
   }
+  Json profile{{"dim", dim}, {"size", size}, {"group", group}, {"worst", worst}, {"nonFinite", non_finite}};
   for (int64_t bar = 0; bar < bars; ++bar) {
     const int64_t count = std::min(group, size - bar * group) * (std::ssize(errors) / size);
-    profile.rms[bar] =
-        std::min(std::sqrt(profile.rms[bar] / static_cast<double>(count)), profile.max_abs[bar]);
+    profile["maxAbs"].push_back(number(max_abs[bar], kPlotDigits));
+    profile["rms"].push_back(
+        number(std::min(std::sqrt(sums[bar] / static_cast<double>(count)), max_abs[bar]), kPlotDigits));
   }
   return profile;
 }
 
-// Everything but the cells and their ranges.
 HeatMaps choose_plane(const Shape& shape, const Shape& worst, int64_t side) {
   std::vector<size_t> dims;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
@@ -140,53 +155,85 @@ std::vector<int64_t> cell_positions(const HeatMaps& maps, const Geometry& layout
   return positions;
 }
 
-std::vector<uint8_t> cells_of(Values values, Range range, size_t count) {
+std::string cells_of(Values values, Range range, size_t count) {
   std::vector<uint8_t> cells(count, kBlankCell);
   std::ranges::transform(values, cells.begin(), [&](double value) -> uint8_t {
     if (std::isnan(value)) return kNanCell;
     if (std::isinf(value)) return value > 0 ? kPositiveInfCell : kNegativeInfCell;
     return static_cast<uint8_t>(std::lround(share_of(value, range) * int{kTopLevel}));
   });
-  return cells;
+  return base64(cells);
 }
 
-void fill_cells(HeatMaps& maps, const Geometry& layout, Values reference, Values candidate, Values errors) {
+Json heat_maps(const HeatMaps& maps, const Geometry& layout, Values reference, Values candidate,
+               Values errors) {
   std::vector<double> wanted, got, differences;
+  double largest = 0;
   for (const int64_t position : cell_positions(maps, layout, errors)) {
     wanted.push_back(reference[position]);
     got.push_back(candidate[position]);
     const double error = errors[position];
     differences.push_back(error == 0 ? 0 : got.back() - wanted.back());
-    if (std::isfinite(error)) maps.largest_difference = std::max(maps.largest_difference, error);
+    if (std::isfinite(error)) largest = std::max(largest, error);
   }
-  maps.values = range_of(wanted, got);
+  const Range range = range_of(wanted, got);
   const size_t count = maps.rows * maps.columns;
-  maps.reference = cells_of(wanted, maps.values, count);
-  maps.candidate = cells_of(got, maps.values, count);
-  maps.difference = cells_of(differences, {-maps.largest_difference, maps.largest_difference}, count);
+  return {{"plane", maps.plane},
+          {"origin", maps.origin},
+          {"rowDim", maps.row_dim ? Json(*maps.row_dim) : Json()},
+          {"columnDim", maps.column_dim},
+          {"rows", maps.rows},
+          {"columns", maps.columns},
+          {"rowGroup", maps.row_group},
+          {"columnGroup", maps.column_group},
+          {"range", range.json()},
+          {"largestDifference", number(largest)},
+          {"reference", cells_of(wanted, range, count)},
+          {"candidate", cells_of(got, range, count)},
+          {"difference", cells_of(differences, {-largest, largest}, count)}};
 }
 
 }  // namespace
 
-Plots plots_of(const Array& reference, const Array& candidate, int64_t map_side) {
+Range range_of(std::span<const double> first, std::span<const double> second) {
+  Range all{INFINITY, -INFINITY};
+  double lowest_unmasked = INFINITY;
+  for (const auto side : {first, second}) {
+    for (const double value : side) {
+      if (!std::isfinite(value)) continue;
+      all = {std::min(all.low, value), std::max(all.high, value)};
+      if (value >= kMaskedBelow) lowest_unmasked = std::min(lowest_unmasked, value);
+    }
+  }
+  if (all.low > all.high) return {};
+  const double unmasked_width = all.high - lowest_unmasked;
+  if (unmasked_width > 0 && all.high - all.low > kMaskStretch * unmasked_width) all.low = lowest_unmasked;
+  return all;
+}
+
+Json plots_of(const Array& reference, const Array& candidate, int64_t map_side) {
   const Array wide_reference = to_doubles(reference), wide_candidate = to_doubles(candidate);
   const Values wanted = doubles(wide_reference), got = doubles(wide_candidate);
   std::vector<double> errors(wanted.size());
   std::ranges::transform(wanted, got, errors.begin(), error_of);
 
-  Plots plots{wide_reference.shape.empty() ? Shape{1} : wide_reference.shape};
-  const Geometry layout = Geometry::contiguous(DType::kFloat64, plots.shape);
-  const Shape worst = index_of(std::ranges::max_element(errors) - errors.begin(), plots.shape);
-  const Range range = range_of(wanted, got);
-  plots.values = {range, bin_counts(wanted, range), bin_counts(got, range)};
-  plots.errors = error_histogram(errors);
+  // A complex tensor gains a last dimension of 2, and a scalar one of 1.
+  const Shape shape = wide_reference.shape.empty() ? Shape{1} : wide_reference.shape;
+  const Geometry layout = Geometry::contiguous(DType::kFloat64, shape);
+  const auto largest = std::ranges::max_element(errors);
+  const Shape worst = index_of(largest - errors.begin(), shape);
+  Json profiles = Json::array();
   for (size_t dim = 0; dim < worst.size(); ++dim) {
-    if (plots.shape[dim] > 1 && plots.errors.equal < std::ssize(errors))
-      plots.profiles.push_back(profile_of(errors, layout, dim, worst[dim]));
+    if (shape[dim] > 1 && *largest > 0) profiles.push_back(profile_of(errors, layout, dim, worst[dim]));
   }
-  plots.maps = choose_plane(plots.shape, worst, map_side);
-  fill_cells(plots.maps, layout, wanted, got, errors);
-  return plots;
+  const Range range = range_of(wanted, got);
+  const Json values{{"range", range.json()},
+                    {"reference", bin_counts(wanted, range)},
+                    {"candidate", bin_counts(got, range)}};
+  return {{"values", values},
+          {"errors", error_histogram(errors)},
+          {"profiles", profiles},
+          {"maps", heat_maps(choose_plane(shape, worst, map_side), layout, wanted, got, errors)}};
 }
 
 }  // namespace layerdiff

@@ -1,9 +1,8 @@
-#include "analyzer/render/page/provenance.h"
-
+// Where a linked tensor came from.
 #include <algorithm>
 
-#include "analyzer/judge/assessment.h"
 #include "analyzer/judge/recipe.h"
+#include "analyzer/render/page/page_data.h"
 
 namespace layerdiff {
 namespace {
@@ -11,23 +10,27 @@ namespace {
 constexpr size_t kMostOperators = 24;
 constexpr int kLongestAncestry = 16;
 
-ShownOperator describe(const Program& program, StepId id) {
+// Null for no step. `differing` names the arguments that differ from the counterpart's.
+Json describe_step(const Program& program, StepId id, const std::set<std::string>& differing) {
+  if (id == kNone) return nullptr;
   const Step& step = program.steps[id];
-  ShownOperator shown{step.schema->name};
-  for (size_t index = 0; index < step.op->arguments.size(); ++index)
-    shown.arguments.push_back(
-        {step.schema->arguments[index].name, to_string(plain_value(program, step, index))});
-  return shown;
+  Json arguments = Json::array();
+  for (size_t index = 0; index < step.op->arguments.size(); ++index) {
+    const std::string& name = step.schema->arguments[index].name;
+    arguments.push_back(Json::array(
+        {clipped(name), clipped(to_string(plain_value(program, step, index))), differing.contains(name)}));
+  }
+  return {{"name", clipped(step.schema->name)}, {"arguments", arguments}};
 }
 
-OperatorPair describe_both(const Pair& pair, StepId reference, StepId candidate) {
-  ShownOperator theirs = describe(pair.reference, reference), ours = describe(pair.candidate, candidate);
-  for (const ArgumentDifference& difference : argument_differences(pair, reference, candidate)) {
-    ShownArgument& wanted = theirs.arguments[difference.argument];
-    wanted.differs = true;
-    for (ShownArgument& argument : ours.arguments) argument.differs |= argument.name == wanted.name;
+Json describe_both(const Pair& pair, StepId reference, StepId candidate) {
+  std::set<std::string> differing;
+  if (reference != kNone && candidate != kNone) {
+    for (const ArgumentDifference& difference : argument_differences(pair, reference, candidate))
+      differing.insert(pair.reference.steps[reference].schema->arguments[difference.argument].name);
   }
-  return {std::move(theirs), std::move(ours)};
+  return Json::array({describe_step(pair.reference, reference, differing),
+                      describe_step(pair.candidate, candidate, differing)});
 }
 
 struct Stretch {
@@ -36,8 +39,8 @@ struct Stretch {
 
 // The link's region, and those before it that end in the same call of the same module.
 Stretch stretch_before(const Assessment& assessment, size_t link) {
-  const Program& reference = assessment.bench().pair.reference;
-  const auto& links = assessment.bench().alignment.links;
+  const Program& reference = assessment.reference;
+  const auto& links = assessment.links;
   const auto call_of = [&](size_t index) {
     const StepId origin = reference.origin(links[index].reference);
     const Scope scope = origin == kNone ? Scope() : reference.steps[origin].scope();
@@ -62,7 +65,7 @@ enum class Domain : uint8_t { kUnknown, kSpatial, kSequence, kAttention };
 
 Domain domain_of(const Program& program, const Step& step) {
   if (step.is(Op::kOnImages)) return Domain::kSpatial;
-  const bool has_four_dims = program.geometry(step.outputs[0]).shape.size() == 4;
+  const bool has_four_dims = program.shape(step.result()).size() == 4;
   if (step.is(Op::kAttention) || (step.is(Op::kProduct) && !step.has_weights() && has_four_dims))
     return Domain::kAttention;
   return step.is(Op::kOnTokens) ? Domain::kSequence : Domain::kUnknown;
@@ -81,9 +84,8 @@ StepId telling_step(const Program& program, NodeId node) {
 
 }  // namespace
 
-Provenance provenance_of(const Assessment& assessment, size_t link) {
-  const Pair& pair = assessment.bench().pair;
-  const Matching& matching = assessment.bench().alignment.matching;
+Json provenance_of(const Assessment& assessment, size_t link) {
+  const Matching& matching = assessment.matching;
   auto [theirs, ours] = stretch_before(assessment, link);
   std::vector<std::pair<StepId, StepId>> lines;
   const auto add_unmatched_before = [&, &theirs = theirs, &ours = ours](StepId end) {
@@ -102,24 +104,21 @@ Provenance provenance_of(const Assessment& assessment, size_t link) {
   }
   for (const StepId step : ours) lines.emplace_back(kNone, step);
 
-  Provenance provenance{.omitted = lines.size() - std::min(lines.size(), kMostOperators)};
-  for (const auto& [reference, candidate] : std::span(lines).subspan(provenance.omitted)) {
-    provenance.operators.push_back(reference == kNone ? OperatorPair{{}, describe(pair.candidate, candidate)}
-                                   : candidate == kNone
-                                       ? OperatorPair{describe(pair.reference, reference), {}}
-                                       : describe_both(pair, reference, candidate));
-  }
-  return provenance;
+  const size_t omitted = lines.size() - std::min(lines.size(), kMostOperators);
+  Json operators = Json::array();
+  for (const auto& [reference, candidate] : std::span(lines).subspan(omitted))
+    operators.push_back(describe_both(assessment.pair, reference, candidate));
+  return {{"operators", operators}, {"omittedOperators", omitted}};
 }
 
-std::vector<std::string> dimension_names(const Program& program, int node, const Shape& shape) {
+Names dimension_names(const Program& program, NodeId node, const Shape& shape) {
   const StepId id = telling_step(program, node);
   const size_t rank = shape.size();
-  if (id == kNone) return std::vector<std::string>(rank);
+  if (id == kNone) return Names(rank);
   const Step& step = program.steps[id];
   const Domain domain = domain_of(program, step);
   // After a permute or a reshape the step's own layout no longer says what is what.
-  const Shape& made = program.geometry(step.outputs[0]).shape;
+  const Shape& made = program.shape(step.result());
   const bool keeps_last = rank > 0 && !made.empty() && shape.back() == made.back();
   if (domain == Domain::kSpatial && shape == made && rank == 3) return {"batch", "channel", "position"};
   if (domain == Domain::kSpatial && shape == made && rank == 4) return {"batch", "channel", "row", "column"};
@@ -129,7 +128,7 @@ std::vector<std::string> dimension_names(const Program& program, int node, const
     return {"batch", "channel"};
   if (domain == Domain::kAttention && shape == made && rank == 4)
     return {"batch", "head", "position", step.is(Op::kProduct) ? "key or feature" : "feature"};
-  std::vector<std::string> names(rank);
+  Names names(rank);
   if (domain == Domain::kSequence && keeps_last) {
     if (rank == 3) return {"batch", "position", "feature"};
     names.back() = "feature";

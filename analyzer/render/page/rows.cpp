@@ -1,6 +1,7 @@
 #include "analyzer/render/page/rows.h"
 
 #include <climits>
+#include <numeric>
 
 #include "analyzer/compare/layers.h"
 #include "analyzer/explain/blame.h"
@@ -16,8 +17,8 @@ class RowBuilder {
   RowBuilder(const Assessment& assessment, const Report& report)
       : assessment_(assessment),
         report_(report),
-        reference_(assessment.bench().pair.reference),
-        alignment_(assessment.bench().alignment),
+        reference_(assessment.reference),
+        alignment_(assessment.alignment),
         meter_(assessment, std::nullopt) {
     for (const auto* findings : {&report.findings, &report.warnings}) {
       for (const Finding& finding : *findings) {
@@ -100,14 +101,15 @@ class RowBuilder {
     for (size_t index = 0; index < alignment_.links.size(); ++index) {
       const Link& link = alignment_.links[index];
       if (link.role != LinkRole::kInput || assessment_.is_dropped(index)) continue;
-      size_t& kept = chosen.try_emplace({link.run_pair, source_of(link.reference)}, index).first->second;
+      size_t& kept =
+          chosen.try_emplace({link.run_pair, reference_.identity(link.reference)}, index).first->second;
       if (!is_suspect(kept) && (is_suspect(index) || (link.primary && !alignment_.links[kept].primary)))
         kept = index;
     }
     for (const auto& [key, index] : chosen) {
       const Run& run = run_of(alignment_.links[index]);
-      const auto input = std::ranges::find(run.inputs, key.second,
-                                           [&](const NamedNode& named) { return source_of(named.node); });
+      const auto input = std::ranges::find(
+          run.inputs, key.second, [&](const NamedNode& named) { return reference_.identity(named.node); });
       add(index, outside_model(kInputModule, run), input != run.inputs.end() ? input->name : "", INT_MIN)
           .is_input = true;
     }
@@ -130,8 +132,6 @@ class RowBuilder {
           link.role == LinkRole::kAfterwards ? INT_MAX : id);
     }
   }
-
-  SnapshotId source_of(NodeId node) const { return reference_.snapshot_id(reference_.source(node)); }
 
   const Assessment& assessment_;
   const Report& report_;
@@ -199,6 +199,13 @@ std::vector<size_t> remoteness_of(std::span<const PageRow> rows, const Report& r
   for (size_t i = 1; i < rows.size(); ++i) remoteness[i] = std::min(remoteness[i], remoteness[i - 1] + 1);
   for (size_t i = rows.size() - 1; i-- > 0;) remoteness[i] = std::min(remoteness[i], remoteness[i + 1] + 1);
   return remoteness;
+}
+
+std::vector<size_t> nearest_first(const std::vector<size_t>& remoteness) {
+  std::vector<size_t> order(remoteness.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t index) { return remoteness[index]; });
+  return order;
 }
 
 }  // namespace layerdiff

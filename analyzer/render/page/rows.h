@@ -5,8 +5,6 @@
 
 namespace layerdiff {
 
-class Assessment;
-
 // A module's output, a model's input, or a faulty tensor between module outputs.
 struct PageRow {
   Layer layer;
@@ -25,6 +23,8 @@ std::optional<size_t> row_of(std::span<const PageRow> rows, const Finding& findi
 
 // For each row; the lower, the sooner it gets room on the page. A finding's own row has the least.
 std::vector<size_t> remoteness_of(std::span<const PageRow> rows, const Report& report);
+
+std::vector<size_t> nearest_first(const std::vector<size_t>& remoteness);
 
 // Rows of a report with no finding are at least this remote.
 constexpr size_t kFarFromFindings = size_t{1} << 32;

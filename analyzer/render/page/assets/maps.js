@@ -2,7 +2,7 @@
 "use strict";
 
 const TOP_LEVEL = 250;
-// Past the levels, in the order of plots.h's Cell.
+// Past the levels, in the order of plots.cpp's Cell.
 const SPECIAL_CELLS = {
   252: { text: "", colour: [0, 0, 0, 0] },
   253: { text: "NaN", colour: [255, 0, 255, 255] },
