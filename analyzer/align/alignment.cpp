@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "analyzer/align/links.h"
-#include "analyzer/align/passes.h"
 
 namespace layerdiff {
 namespace {

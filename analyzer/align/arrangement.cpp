@@ -1,6 +1,6 @@
-#include "analyzer/align/arrangement.h"
-
 #include <algorithm>
+
+#include "analyzer/align/passes.h"
 
 namespace layerdiff {
 namespace {

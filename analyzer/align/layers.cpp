@@ -1,5 +1,4 @@
 #include "analyzer/align/passes.h"
-#include "analyzer/align/shares.h"
 
 namespace layerdiff {
 namespace {

@@ -1,6 +1,5 @@
 #include "analyzer/align/links.h"
 
-#include "analyzer/align/passes.h"
 #include "analyzer/contract/generation.h"
 
 namespace layerdiff {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/align/arrangement.h"
+#include "analyzer/align/passes.h"
 
 namespace layerdiff {
 

@@ -41,4 +41,31 @@ inline std::vector<StepId> matched_ancestors(const Pair& pair, const Matching& m
   return counterparts;
 }
 
+struct Arranged {
+  NodeId reference = kNone;
+  NodeId candidate = kNone;
+  bool is_part = false;  // of the reference's tensor
+};
+
+// Views of the two tensors whose elements correspond, where the candidate orders its dimensions differently,
+// or one side has only `part` of the other's tokens or samples. Empty if their sizes do not fit.
+std::optional<Arranged> arrange(Pair& pair, NodeId reference, NodeId candidate,
+                                const std::optional<Part>& part);
+// Also where one side keeps a single position of the other's, such as the last token. Otherwise as they are.
+Arranged arrange_or_last(Pair& pair, NodeId reference, NodeId candidate);
+
+bool are_same_size(const Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part);
+
+// Whether two of the reference's layers read the same tensor, and so could be fused.
+bool are_siblings(const Program& program, StepId a, StepId b);
+
+// The linear layers that read the same tensor as this one, itself included.
+std::vector<StepId> siblings_of(const Program& program, StepId id);
+
+// How the features of a linear layer correspond to those of the candidate's step, and of the other free
+// steps that read the same input. Empty if they correspond whole and in order, or not at all.
+// A block whose contents are wrong gets the place that the others leave.
+std::vector<Share> find_shares(Pair& pair, WeightPairs& weights, const Matching& matching, StepId reference,
+                               StepId candidate);
+
 }  // namespace layerdiff

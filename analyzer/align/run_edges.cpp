@@ -2,7 +2,6 @@
 #include <ranges>
 
 #include "analyzer/align/links.h"
-#include "analyzer/align/passes.h"
 
 namespace layerdiff {
 
@@ -62,19 +61,18 @@ void LinkBuilder::link_inputs() {
   }
 
   // Dataflow first, since inputs may be exchanged; then equal values; then order.
-
   for (size_t index = alignment_.links.size(); index-- > 0;) {
     const Link link = alignment_.links[index];
     if (link.run_pair != run_pair_) break;
     if (link.role != LinkRole::kInput) continue;
-    const auto mine = std::ranges::find_if(
+    const auto reference_input = std::ranges::find_if(
         wanted, [&](NodeId in) { return reference.identity(in) == reference.identity(link.reference); });
-    const auto theirs = std::ranges::find_if(
+    const auto candidate_input = std::ranges::find_if(
         offered, [&](NodeId in) { return candidate.identity(in) == candidate.identity(link.candidate); });
-    if (announced != nullptr && mine != wanted.end() && theirs != offered.end() &&
-        reference.numel(*mine) == candidate.numel(*theirs)) {
-      add({*mine, *theirs, 0, LinkRole::kInput, true});
-      wanted.erase(mine);
+    if (announced != nullptr && reference_input != wanted.end() && candidate_input != offered.end() &&
+        reference.numel(*reference_input) == candidate.numel(*candidate_input)) {
+      add({*reference_input, *candidate_input, 0, LinkRole::kInput, true});
+      wanted.erase(reference_input);
     }
     std::erase_if(offered,
                   [&](NodeId in) { return candidate.identity(in) == candidate.identity(link.candidate); });

@@ -1,6 +1,5 @@
 #include <ranges>
 
-#include "analyzer/align/arrangement.h"
 #include "analyzer/align/passes.h"
 
 namespace layerdiff {

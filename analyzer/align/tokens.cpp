@@ -1,5 +1,4 @@
 // The tokens that a decode step is fed.
-#include "analyzer/align/arrangement.h"
 #include "analyzer/align/passes.h"
 #include "analyzer/contract/generation.h"
 

@@ -2,9 +2,8 @@
 #include <ranges>
 
 #include "analyzer/align/links.h"
-#include "analyzer/align/passes.h"
 #include "analyzer/contract/generation.h"
-#include "analyzer/tensor/strided_search.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

@@ -18,7 +18,7 @@ const char* name_of(DType dtype) {
 
 struct OpenTensors {
   TensorSet set;
-  std::vector<std::string> names;
+  Names names;
   std::string text;  // the last that was returned
   Array array;       // likewise
 };
@@ -41,7 +41,7 @@ extern "C" {
 const char* layerdiff_open_tensors(const char* path, OpenTensors** opened, size_t* count) {
   return failure_of([&] {
     TensorSet set = open_tensors(path);
-    std::vector<std::string> names = set.distinct_names();
+    Names names = set.distinct_names();
     *count = names.size();
     *opened = new OpenTensors{std::move(set), std::move(names)};
   });

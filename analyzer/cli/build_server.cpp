@@ -30,10 +30,10 @@ BuildServer::BuildServer() {
 BuildServer::~BuildServer() {
   ::close(socket_);
   std::error_code ignored;
-  std::filesystem::remove_all(directory_, ignored);
+  fs::remove_all(directory_, ignored);
 }
 
-void BuildServer::build(const std::filesystem::path& libtorch) {
+void BuildServer::build(const fs::path& libtorch) {
   try {
     const LibTorch found = LibTorch::at(libtorch);
     if (tried_.insert(found.library).second) ensure_backend(found);

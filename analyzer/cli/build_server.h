@@ -1,7 +1,8 @@
 #pragma once
 
-#include <filesystem>
 #include <set>
+
+#include "analyzer/system/words.h"
 
 namespace layerdiff {
 
@@ -16,13 +17,13 @@ class BuildServer {
   int descriptor() const { return socket_; }
   void serve_one();
   // Says why a build fails, and does not try it twice.
-  void build(const std::filesystem::path& libtorch);
+  void build(const fs::path& libtorch);
   bool has_failed() const { return has_failed_; }
 
  private:
-  std::filesystem::path directory_;  // private to the user
+  fs::path directory_;  // private to the user
   int socket_ = -1;
-  std::set<std::filesystem::path> tried_;
+  std::set<fs::path> tried_;
   bool has_failed_ = false;
 };
 

@@ -1,12 +1,11 @@
 // What a subcommand gives the command line. Only main.cpp includes the parser, which is slow to compile.
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
-#include <string>
 #include <variant>
-#include <vector>
+
+#include "analyzer/system/words.h"
 
 namespace layerdiff {
 
@@ -20,13 +19,13 @@ inline std::string message_of(const std::exception& error) {
 // A flag, or without a leading dash a positional argument.
 struct Flag {
   std::string names;
-  std::variant<bool*, std::string*, std::filesystem::path*, std::optional<std::string>*,
-               std::optional<int64_t>*, std::optional<double>*, std::vector<std::string>*>
+  std::variant<bool*, std::string*, fs::path*, std::optional<std::string>*, std::optional<int64_t>*,
+               std::optional<double>*, Names*>
       target;
   std::string help;
   std::string value_name;
   bool required = false;
-  std::vector<std::string> choices;  // several may be given, between commas
+  Names choices;  // several may be given, between commas
 };
 
 struct Usage {
@@ -34,7 +33,7 @@ struct Usage {
   std::string summary;
   std::vector<Flag> flags;
   std::string footer;
-  std::vector<std::string>* trailing_command = nullptr;  // takes the rest, whatever it looks like
+  Names* trailing_command = nullptr;  // takes the rest, whatever it looks like
 };
 
 class Command {
@@ -52,6 +51,6 @@ std::unique_ptr<Command> export_command();
 std::unique_ptr<Command> hook_path_command();
 std::unique_ptr<Command> doctor_command();
 
-std::filesystem::path shim_path();
+fs::path shim_path();
 
 }  // namespace layerdiff

@@ -2,10 +2,8 @@
 #include <fstream>
 
 #include "analyzer/cli/commands.h"
-#include "analyzer/compare/comparison.h"
 #include "analyzer/render/page/html_report.h"
 #include "analyzer/render/repro.h"
-#include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 #include "recorder/file.h"
 
@@ -15,9 +13,7 @@ namespace {
 const Names kCauses(kCauseIds.begin(), kCauseIds.begin() + static_cast<ptrdiff_t>(Cause::kNearTie));
 
 // Before the comparison, which may be long.
-void prepare_page_path(const std::filesystem::path& page,
-                       std::initializer_list<std::filesystem::path> inputs) {
-  namespace fs = std::filesystem;
+void prepare_page_path(const fs::path& page, std::initializer_list<fs::path> inputs) {
   if (page.empty() || fs::is_directory(page))
     throw Error("--html needs the name of a file, and '" + page.string() + "' is none");
   std::error_code failure;
@@ -29,7 +25,7 @@ void prepare_page_path(const std::filesystem::path& page,
   }
 }
 
-void write_page(const std::filesystem::path& path, const std::string& page) {
+void write_page(const fs::path& path, const std::string& page) {
   std::ofstream file(path, std::ios::binary);
   file << page;
   file.close();
@@ -40,9 +36,9 @@ void write_page(const std::filesystem::path& path, const std::string& page) {
 struct CompareCommand : Command {
   std::string reference, candidate;
   std::string device = "cpu";
-  std::vector<std::string> allowed;
+  Names allowed;
   std::optional<double> atol, rtol;
-  std::filesystem::path map;
+  fs::path map;
   std::optional<std::string> html, repro;
   bool json = false;
   bool all_layers = false;

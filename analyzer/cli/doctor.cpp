@@ -3,7 +3,6 @@
 
 #include "analyzer/cli/commands.h"
 #include "analyzer/system/host_program.h"
-#include "analyzer/system/libtorch.h"
 #include "analyzer/system/terminal.h"
 #include "common/installation.h"
 
@@ -11,22 +10,6 @@ namespace layerdiff {
 namespace {
 
 constexpr const char* kCannotRecord = "It will not be recorded until that is put right.";
-
-struct DoctorCommand : Command {
-  std::string binary;
-  std::string libtorch;
-
-  Usage usage() override {
-    return {
-        "doctor",
-        "Say whether a program can be recorded, and why. It is not run, and nothing is built",
-        {{"binary", &binary, "A binary, a plugin, a Python interpreter or a script (python3)"},
-         {"--libtorch", &libtorch, "Its LibTorch, if it loads that later or has no headers for it", "DIR"}},
-        "Exits 0 if the program can be recorded and compared, and 1 if not or if that is unknown.\n\n"
-        "Example:\n  layerdiff doctor ./infer"};
-  }
-  int operator()() const override;
-};
 
 void print_row(std::string_view subject, const std::string& text) {
   fmt::print("{:<11}{}\n", subject, printable(text));
@@ -55,7 +38,7 @@ int examine(const LibTorch& libtorch) {
                                  version ? fmt::to_string(fmt::join(*version, ".")) : "unknown version",
                                  libtorch.uses_cxx11_abi() ? "C++11" : "pre-C++11"));
   const auto is_built = [&](std::string_view subject, std::string_view library) {
-    std::optional<std::filesystem::path> built;
+    std::optional<fs::path> built;
     passes(subject, [&] {
       built = find_built(home_directory(), libtorch.key, library);
       return built ? built->string() : "not built yet";
@@ -76,31 +59,47 @@ int examine(const LibTorch& libtorch) {
       1, has_backend ? "It can be recorded, but `compare` cannot replay with this LibTorch." : kCannotRecord);
 }
 
-}  // namespace
+struct DoctorCommand : Command {
+  std::string binary;
+  std::string libtorch;
 
-int DoctorCommand::operator()() const {
-  const auto named = libtorch.empty() ? std::nullopt : std::optional(LibTorch::at(libtorch));
-  const auto host = binary.empty() ? std::nullopt : std::optional(inspect_program(named_program(binary)));
-  print_row("layerdiff", LAYERDIFF_VERSION ", with its hook at " + shim_path().string());
-  if (!host) {
-    if (const auto found = named ? named : default_libtorch()) return examine(*found);
-    return conclude(1, "python3 has no torch. Name a program, or a LibTorch with --libtorch DIR.");
+  Usage usage() override {
+    return {
+        "doctor",
+        "Say whether a program can be recorded, and why. It is not run, and nothing is built",
+        {{"binary", &binary, "A binary, a plugin, a Python interpreter or a script (python3)"},
+         {"--libtorch", &libtorch, "Its LibTorch, if it loads that later or has no headers for it", "DIR"}},
+        "Exits 0 if the program can be recorded and compared, and 1 if not or if that is unknown.\n\n"
+        "Example:\n  layerdiff doctor ./infer"};
   }
-  print_row("program", host->path.string() + " " + host->relation);
-  const std::string obstacle = host->obstacle.empty() && named && host->libtorch
-                                   ? copy_mismatch(*named, *host->libtorch)
-                                   : host->obstacle;
-  if (!obstacle.empty()) {
-    print_row("hook", "PROBLEM: " + obstacle);
-    return conclude(1, kCannotRecord);
+
+  int operator()() const override {
+    const auto named = libtorch.empty() ? std::nullopt : std::optional(LibTorch::at(libtorch));
+    const auto host = binary.empty() ? std::nullopt : std::optional(inspect_program(named_program(binary)));
+    print_row("layerdiff", LAYERDIFF_VERSION ", with its hook at " + shim_path().string());
+    if (!host) {
+      if (const auto found = named ? named : default_libtorch()) return examine(*found);
+      return conclude(1, "python3 has no torch. Name a program, or a LibTorch with --libtorch DIR.");
+    }
+    print_row("program", host->path.string() + " " + host->relation);
+    const std::string obstacle = host->obstacle.empty() && named && host->libtorch
+                                     ? copy_mismatch(*named, *host->libtorch)
+                                     : host->obstacle;
+    if (!obstacle.empty()) {
+      print_row("hook", "PROBLEM: " + obstacle);
+      return conclude(1, kCannotRecord);
+    }
+    if (const auto found = named ? named : host->libtorch) return examine(*found);
+    return conclude(
+        1,
+        "Whether it can be recorded is unknown. If it loads LibTorch later or starts a program that does,\n"
+        "`layerdiff run` finds LibTorch then, unless it is opened with RTLD_DEEPBIND. To check that "
+        "LibTorch\n"
+        "now, name the plugin or the inner program, or pass --libtorch DIR.");
   }
-  if (const auto found = named ? named : host->libtorch) return examine(*found);
-  return conclude(
-      1,
-      "Whether it can be recorded is unknown. If it loads LibTorch later or starts a program that does,\n"
-      "`layerdiff run` finds LibTorch then, unless it is opened with RTLD_DEEPBIND. To check that LibTorch\n"
-      "now, name the plugin or the inner program, or pass --libtorch DIR.");
-}
+};
+
+}  // namespace
 
 std::unique_ptr<Command> doctor_command() { return std::make_unique<DoctorCommand>(); }
 

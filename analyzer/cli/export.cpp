@@ -8,12 +8,10 @@
 #include "analyzer/formats/formats.h"
 #include "analyzer/formats/lookup.h"
 #include "analyzer/render/phrases.h"
-#include "analyzer/system/terminal.h"
 #include "common/one_of.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
-namespace fs = std::filesystem;
 namespace {
 
 void write_one(const fs::path& path, const std::string& name, const Array& array) {
@@ -54,7 +52,7 @@ struct ExportCommand : Command {
     if (fs::exists(output) && fs::exists(source) && fs::equivalent(output, source))
       throw Error("the output would replace " + source.string());
     const TensorSet set = selected_tensors();
-    const std::vector<std::string> names = set.distinct_names();
+    const Names names = set.distinct_names();
     const Lookup lookup = find(set, names);
     if (!holds_many && lookup.found.size() > 1) {
       throw Error(fmt::format(
@@ -91,7 +89,7 @@ struct ExportCommand : Command {
     return set;
   }
 
-  Lookup find(const TensorSet& set, const std::vector<std::string>& names) const {
+  Lookup find(const TensorSet& set, const Names& names) const {
     if (!name) {
       Lookup all{std::vector<size_t>(names.size())};
       std::iota(all.found.begin(), all.found.end(), 0);

@@ -2,7 +2,6 @@
 
 #include "analyzer/cli/commands.h"
 #include "analyzer/system/host_program.h"
-#include "analyzer/system/libtorch.h"
 #include "analyzer/system/terminal.h"
 
 namespace layerdiff {
@@ -19,36 +18,35 @@ struct HookPathCommand : Command {
              {"--libtorch", &libtorch, "That LibTorch, if the program loads it later", "DIR"}},
             "Example:\n  LD_PRELOAD=$(layerdiff hook-path ./infer) LAYERDIFF_OUT=port ./infer"};
   }
-  int operator()() const override;
+
+  int operator()() const override {
+    std::optional<LibTorch> found;
+    std::string obstacle;
+    if (!libtorch.empty()) {
+      found = LibTorch::at(libtorch);
+    } else if (binary.empty()) {
+      found = default_libtorch();
+    } else {
+      const HostProgram host = inspect_program(named_program(binary));
+      found = host.libtorch;
+      obstacle = host.obstacle;
+    }
+    if (!obstacle.empty()) tell(obstacle);
+    if (found) {
+      ensure_backend(*found);
+    } else if (obstacle.empty()) {
+      tell((binary.empty() ? std::string("found no LibTorch")
+                           : binary + " is not linked to a LibTorch that can be found") +
+           ", so no backend was built; name one with --libtorch DIR, or use `layerdiff run`");
+    }
+    std::puts(shim_path().c_str());
+    return 0;
+  }
 };
 
 }  // namespace
 
-std::filesystem::path shim_path() { return home_directory().parent_path() / "liblayerdiff.so"; }
-
-int HookPathCommand::operator()() const {
-  std::optional<LibTorch> found;
-  std::string obstacle;
-  if (!libtorch.empty()) {
-    found = LibTorch::at(libtorch);
-  } else if (binary.empty()) {
-    found = default_libtorch();
-  } else {
-    const HostProgram host = inspect_program(named_program(binary));
-    found = host.libtorch;
-    obstacle = host.obstacle;
-  }
-  if (!obstacle.empty()) tell(obstacle);
-  if (found) {
-    ensure_backend(*found);
-  } else if (obstacle.empty()) {
-    tell((binary.empty() ? std::string("found no LibTorch")
-                         : binary + " is not linked to a LibTorch that can be found") +
-         ", so no backend was built; name one with --libtorch DIR, or use `layerdiff run`");
-  }
-  std::puts(shim_path().c_str());
-  return 0;
-}
+fs::path shim_path() { return home_directory().parent_path() / "liblayerdiff.so"; }
 
 std::unique_ptr<Command> hook_path_command() { return std::make_unique<HookPathCommand>(); }
 

@@ -22,37 +22,7 @@
 #include "recorder/error.h"
 
 namespace layerdiff {
-namespace fs = std::filesystem;
 namespace {
-
-struct RunCommand : Command {
-  std::filesystem::path trace;
-  std::vector<std::string> command;
-  std::vector<std::string> modules;
-  std::vector<std::string> runs;
-  std::string max_size;
-  std::string buffer;
-  std::string libtorch;
-  bool sync = false;
-  bool force = false;
-
-  Usage usage() override {
-    return {
-        "run",
-        "Record a command",
-        {{"-o,--output", &trace, "The trace directory", "DIR", true},
-         {"--force", &force, "Replace a trace that is already there"},
-         {"--modules", &modules, "Record values only in these modules: globs, such as 'layer1.*,fc'"},
-         {"--runs", &runs, "Record only these model calls, such as 0,3-5"},
-         {"--max-size", &max_size, "Stop recording at this size, such as 500M (16G, or half the free space)"},
-         {"--buffer", &buffer, "Memory for values that wait to be written (64M)", "SIZE"},
-         {"--sync", &sync, "Write each operator before the next starts, so that a crash loses none"},
-         {"--libtorch", &libtorch, "A copy of the command's LibTorch that has its headers", "DIR"}},
-        "Examples:\n  layerdiff run -o ref -- python infer.py\n  layerdiff run -o port -- ./infer model.pt",
-        &command};
-  }
-  int operator()() const override;
-};
 
 constexpr int kExitNotFound = 127;
 constexpr int kExitNotExecutable = 126;
@@ -147,69 +117,97 @@ std::string why_nothing_was_recorded(const fs::path& program) {
   std::_Exit(128 + signal);
 }
 
-}  // namespace
+struct RunCommand : Command {
+  fs::path trace;
+  Names command;
+  Names modules;
+  Names runs;
+  std::string max_size;
+  std::string buffer;
+  std::string libtorch;
+  bool sync = false;
+  bool force = false;
 
-int RunCommand::operator()() const {
-  set_variable("LAYERDIFF_MODULES", fmt::format("{}", fmt::join(modules, ",")));
-  set_variable("LAYERDIFF_RUNS", fmt::format("{}", fmt::join(runs, ",")));
-  set_variable("LAYERDIFF_MAX_SIZE", max_size);
-  set_variable("LAYERDIFF_BUFFER", buffer);
-  set_variable("LAYERDIFF_SYNC", sync ? "1" : "");
-  std::ignore = RecordingOptions::from_environment();
-  if (fs::exists(trace) && !fs::is_directory(trace))
-    throw Error(trace.string() + " is a file, not a directory");
-  if (holds_trace(trace) && !force)
-    throw Error(trace.string() + " already holds a trace; pass --force to replace it");
+  Usage usage() override {
+    return {
+        "run",
+        "Record a command",
+        {{"-o,--output", &trace, "The trace directory", "DIR", true},
+         {"--force", &force, "Replace a trace that is already there"},
+         {"--modules", &modules, "Record values only in these modules: globs, such as 'layer1.*,fc'"},
+         {"--runs", &runs, "Record only these model calls, such as 0,3-5"},
+         {"--max-size", &max_size, "Stop recording at this size, such as 500M (16G, or half the free space)"},
+         {"--buffer", &buffer, "Memory for values that wait to be written (64M)", "SIZE"},
+         {"--sync", &sync, "Write each operator before the next starts, so that a crash loses none"},
+         {"--libtorch", &libtorch, "A copy of the command's LibTorch that has its headers", "DIR"}},
+        "Examples:\n  layerdiff run -o ref -- python infer.py\n  layerdiff run -o port -- ./infer model.pt",
+        &command};
+  }
 
-  const fs::path program = find_program(command[0]);
-  const bool can_start = is_executable(program);
-  int status = 0;
-  bool build_failed = false;
-  {
-    BuildServer server;
-    // Building now spares the program a long wait in its first operator.
-    const auto named = libtorch.empty() ? std::nullopt : std::optional(LibTorch::at(libtorch));
-    const auto linked = linked_libtorch(program);
-    if (named && linked && named->key != linked->key) tell(copy_mismatch(*named, *linked));
-    if (named) server.build(named->library);
-    if (linked) server.build(linked->library);
-    set_variable("LAYERDIFF_OUT", fs::absolute(trace));
-    set_variable("LAYERDIFF_RECORDING", new_recording_id());
-    set_variable(kBuilderVariable, server.address());
-    preload_hook();
-    // A mistyped command must not cost the old trace.
+  int operator()() const override {
+    set_variable("LAYERDIFF_MODULES", fmt::format("{}", fmt::join(modules, ",")));
+    set_variable("LAYERDIFF_RUNS", fmt::format("{}", fmt::join(runs, ",")));
+    set_variable("LAYERDIFF_MAX_SIZE", max_size);
+    set_variable("LAYERDIFF_BUFFER", buffer);
+    set_variable("LAYERDIFF_SYNC", sync ? "1" : "");
+    std::ignore = RecordingOptions::from_environment();
+    if (fs::exists(trace) && !fs::is_directory(trace))
+      throw Error(trace.string() + " is a file, not a directory");
+    if (holds_trace(trace) && !force)
+      throw Error(trace.string() + " already holds a trace; pass --force to replace it");
+
+    const fs::path program = find_program(command[0]);
+    const bool can_start = is_executable(program);
+    int status = 0;
+    bool build_failed = false;
+    {
+      BuildServer server;
+      // Building now spares the program a long wait in its first operator.
+      const auto named = libtorch.empty() ? std::nullopt : std::optional(LibTorch::at(libtorch));
+      const auto linked = linked_libtorch(program);
+      if (named && linked && named->key != linked->key) tell(copy_mismatch(*named, *linked));
+      if (named) server.build(named->library);
+      if (linked) server.build(linked->library);
+      set_variable("LAYERDIFF_OUT", fs::absolute(trace));
+      set_variable("LAYERDIFF_RECORDING", new_recording_id());
+      set_variable(kBuilderVariable, server.address());
+      preload_hook();
+      // A mistyped command must not cost the old trace.
+      if (can_start && holds_trace(trace)) {
+        remove_trace(trace);
+      }
+
+      sigset_t handled, before;
+      sigemptyset(&handled);
+      for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM})
+        sigaddset(&handled, signal);
+      std::ignore = std::signal(SIGCHLD, SIG_DFL);  // if ignored, the exit status would be lost
+      ::sigprocmask(SIG_BLOCK, &handled, &before);
+      const pid_t child = ::fork();
+      if (child < 0) throw Error(std::string("cannot start a process: ") + std::strerror(errno));
+      if (child == 0) {
+        ::sigprocmask(SIG_SETMASK, &before, nullptr);
+        ::execvp(command[0].c_str(), to_argv(command).data());
+        const int error = errno;
+        tell(fmt::format("cannot run {}: {}", command[0], std::strerror(error)));
+        std::_Exit(error == ENOENT ? kExitNotFound : kExitNotExecutable);
+      }
+      status = supervise(child, handled, server);
+      build_failed = server.has_failed();
+    }
     if (can_start && holds_trace(trace)) {
-      remove_trace(trace);
+      print_next_step(trace);
+    } else if (can_start) {
+      tell(fmt::format("nothing was recorded in {}: {}", shell_quoted(trace.string()),
+                       build_failed ? "the hook's backend could not be built, for the reason above"
+                                    : why_nothing_was_recorded(program)));
     }
+    if (WIFSIGNALED(status)) die_like_child(WTERMSIG(status));
+    return WEXITSTATUS(status);
+  }
+};
 
-    sigset_t handled, before;
-    sigemptyset(&handled);
-    for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM})
-      sigaddset(&handled, signal);
-    std::ignore = std::signal(SIGCHLD, SIG_DFL);  // if ignored, the exit status would be lost
-    ::sigprocmask(SIG_BLOCK, &handled, &before);
-    const pid_t child = ::fork();
-    if (child < 0) throw Error(std::string("cannot start a process: ") + std::strerror(errno));
-    if (child == 0) {
-      ::sigprocmask(SIG_SETMASK, &before, nullptr);
-      ::execvp(command[0].c_str(), to_argv(command).data());
-      const int error = errno;
-      tell(fmt::format("cannot run {}: {}", command[0], std::strerror(error)));
-      std::_Exit(error == ENOENT ? kExitNotFound : kExitNotExecutable);
-    }
-    status = supervise(child, handled, server);
-    build_failed = server.has_failed();
-  }
-  if (can_start && holds_trace(trace)) {
-    print_next_step(trace);
-  } else if (can_start) {
-    tell(fmt::format("nothing was recorded in {}: {}", shell_quoted(trace.string()),
-                     build_failed ? "the hook's backend could not be built, for the reason above"
-                                  : why_nothing_was_recorded(program)));
-  }
-  if (WIFSIGNALED(status)) die_like_child(WTERMSIG(status));
-  return WEXITSTATUS(status);
-}
+}  // namespace
 
 std::unique_ptr<Command> run_command() { return std::make_unique<RunCommand>(); }
 

@@ -8,8 +8,6 @@
 #include "analyzer/formats/lookup.h"
 #include "analyzer/judge/recipe.h"
 #include "analyzer/render/phrases.h"
-#include "analyzer/show/inspection.h"
-#include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -21,7 +19,7 @@ std::vector<OperatorLine> operators_of(const Program& program) {
     const auto* op = std::get_if<Operator>(&event);
     if (op == nullptr) continue;
     const Schema& schema = program.trace.schemas[op->schema];
-    std::vector<std::string> arguments(op->arguments.size()), results(op->results.size());
+    Names arguments(op->arguments.size()), results(op->results.size());
     for (size_t i = 0; i < arguments.size(); ++i)
       arguments[i] = schema.arguments[i].name + "=" + to_string(op->arguments[i]);
     for (size_t i = 0; i < results.size(); ++i) results[i] = to_string(op->results[i]);
@@ -54,7 +52,7 @@ struct Chosen {
 };
 
 struct ShowCommand : Command {
-  std::filesystem::path trace;
+  fs::path trace;
   std::optional<std::string> second, third;
   std::optional<int64_t> run;
   bool operators = false;
@@ -80,8 +78,7 @@ struct ShowCommand : Command {
     const Source first(trace);
     // Of two words, the second is a name unless only a path answers to it.
     const bool has_two =
-        second &&
-        (third || (std::filesystem::exists(*second) && look_up(*second, first.names()).found.empty()));
+        second && (third || (fs::exists(*second) && look_up(*second, first.names()).found.empty()));
     if (has_two && operators) throw Error("--operators takes one trace; `compare --html` shows both sides'");
     const std::string text = has_two ? show_two(first, Source(*second)) : show_one(first);
     std::fwrite(text.data(), 1, text.size(), stdout);
@@ -94,7 +91,7 @@ struct ShowCommand : Command {
   std::vector<Shown> list_operators(const Source& source) const {
     if (source.programs.empty()) throw Error(trace.string() + " holds only tensors, and no operators");
     std::vector<Shown> processes;
-    std::vector<std::string> modules{"-", "<model>"};
+    Names modules{"-", "<model>"};
     for (const auto& program : source.programs) {
       for (const Module& module : program->trace.modules) modules.push_back(module.name);
       std::vector<OperatorLine> lines = operators_of(*program);

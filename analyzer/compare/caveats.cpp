@@ -49,12 +49,6 @@ bool has_unrecognised_runs(const Program& candidate, const std::vector<Alignment
   return matched > 0 && 2 * (layers - matched) * runs.size() > (2 * unpaired_runs + 1) * matched;
 }
 
-Precision coarsest(const Program& program) {
-  Precision precision;
-  for (const Step& step : program.steps) precision = coarser(precision, precision_of(program, step));
-  return precision;
-}
-
 }  // namespace
 
 void note_limits_of_replay(const Assessment& assessment, Report& report) {
@@ -135,6 +129,9 @@ void note_outputs(const Pair& pair, bool has_fixed_tolerance, Report& report) {
     if (is_chance && !chance) chance = warning;
     is_accepted |= !is_chance && cause != Cause::kRawRead && cause != Cause::kPrecision;
   }
+  const auto coarsest = [](const Program& program) {
+    return precision_of(program, 0, static_cast<StepId>(program.steps.size()));
+  };
   const double allowed = output_allowance(coarser(coarsest(pair.reference), coarsest(pair.candidate)));
   for (const Layer& output : report.outputs) {
     if (!output.metrics)

@@ -8,7 +8,6 @@
 #include "analyzer/compare/processes.h"
 #include "analyzer/explain/blame.h"
 #include "analyzer/formats/name_map.h"
-#include "analyzer/graph/load.h"
 
 namespace layerdiff {
 Report compare_programs(const Program& reference, Program& candidate, LazyEngine& engine,
@@ -22,13 +21,11 @@ Report compare_programs(const Program& reference, Program& candidate, LazyEngine
   if (!runs.repeated.empty()) alignments.push_back(align(pair, weights, runs.repeated));
 
   Report report;
-
   std::deque<Assessment> assessments;
   for (const Alignment& alignment : alignments) {
     Assessment& assessment = assessments.emplace_back(Bench{pair, alignment, engine}, options.progress);
     if (options.tolerance) continue;
     assessment.judge_links();
-
     note_limits_of_replay(assessment, report);
   }
   add_layers(assessments.front(), options, report);
@@ -44,8 +41,7 @@ Report compare_programs(const Program& reference, Program& candidate, LazyEngine
   return report;
 }
 
-Report compare(const std::filesystem::path& reference, const std::filesystem::path& candidate,
-               const CompareOptions& options) {
+Report compare(const fs::path& reference, const fs::path& candidate, const CompareOptions& options) {
   NameMap names(options.name_map);
   const auto references = load_programs(reference), candidates = load_programs(candidate);
   for (const auto& program : candidates) program->rename(std::bind_front(&NameMap::rename, &names));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <set>
 
@@ -13,7 +12,7 @@ struct CompareOptions {
   std::string device = "cpu";
   std::set<Cause> allowed_causes;
   std::optional<Tolerance> tolerance;  // replaces the judge
-  std::filesystem::path name_map;      // rules that rename the candidate's modules; empty for none
+  fs::path name_map;                   // rules that rename the candidate's modules; empty for none
   // Called for each pair of processes, with its finished part of the report, while its tensors are at hand.
   std::function<void(const Assessment&, const Report&)> inspect;
   std::function<void(size_t done, size_t total)> progress;
@@ -25,15 +24,14 @@ Report compare_programs(const Program& reference, Program& candidate, LazyEngine
                         const CompareOptions& options);
 
 // Throws Error if a trace cannot be used at all.
-Report compare(const std::filesystem::path& reference, const std::filesystem::path& candidate,
-               const CompareOptions& options);
+Report compare(const fs::path& reference, const fs::path& candidate, const CompareOptions& options);
 
 // Gets each pair that is compared by name, in the order of the report's layers and in one shape.
 using PairObserver = std::function<void(const Layer&, const Array& reference, const Array& candidate)>;
 
 // Each side is a trace, a tensor file or a directory of such files. Two recordings are left to compare();
 // anything else is paired by name and held to a tolerance. Throws Error if a side cannot be used at all.
-Report compare_paths(const std::filesystem::path& reference, const std::filesystem::path& candidate,
-                     const CompareOptions& options, const PairObserver& observe = {});
+Report compare_paths(const fs::path& reference, const fs::path& candidate, const CompareOptions& options,
+                     const PairObserver& observe = {});
 
 }  // namespace layerdiff

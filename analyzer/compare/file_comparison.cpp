@@ -31,8 +31,8 @@ struct NamedSet {
     return calls;
   }
 
-  std::vector<std::string> unpaired() const {
-    std::vector<std::string> found;
+  Names unpaired() const {
+    Names found;
     for (size_t i = 0; i < names.size(); ++i) {
       if (!is_paired[i]) found.push_back(names[i]);
     }
@@ -40,7 +40,7 @@ struct NamedSet {
   }
 
   TensorSet set;
-  std::vector<std::string> names;
+  Names names;
   std::vector<bool> is_paired;
 };
 
@@ -71,10 +71,11 @@ class NamedComparison {
   void run() {
     const auto counterparts = pair_by_name(reference_.set, candidate_.set);
     std::vector<std::pair<size_t, size_t>> pairs;
-    for (size_t theirs = 0; theirs < counterparts.size(); ++theirs) {
-      if (const std::optional<size_t> mine = counterparts[theirs]) pairs.emplace_back(theirs, *mine);
+    for (size_t wanted = 0; wanted < counterparts.size(); ++wanted) {
+      if (const std::optional<size_t> offered = counterparts[wanted]) pairs.emplace_back(wanted, *offered);
     }
-    for (const auto& [theirs, mine] : pairs) reference_.is_paired[theirs] = candidate_.is_paired[mine] = true;
+    for (const auto& [wanted, offered] : pairs)
+      reference_.is_paired[wanted] = candidate_.is_paired[offered] = true;
     if (candidate_.set.is_recording) std::ranges::sort(pairs, {}, &std::pair<size_t, size_t>::second);
     for (size_t done = 0; done < pairs.size(); ++done) {
       if (options_.progress) options_.progress(done, pairs.size());
@@ -95,25 +96,26 @@ class NamedComparison {
 
  private:
   struct Judged {
-    size_t theirs = 0, mine = 0;
+    size_t wanted = 0, offered = 0;
     TensorVerdict verdict;
     double distance() const { return verdict.metrics ? verdict.metrics->deviation : INFINITY; }
   };
 
-  Judged judge_closest(size_t first_theirs, size_t first_mine) {
+  Judged judge_closest(size_t first_wanted, size_t first_offered) {
     // Only one side is a recording, so the other is read once.
-    const bool is_theirs_fixed = !reference_.set.is_recording;
+    const bool wanted_is_file = !reference_.set.is_recording;
     const TensorData fixed =
-        (is_theirs_fixed ? reference_.set.tensors[first_theirs] : candidate_.set.tensors[first_mine]).read();
+        (wanted_is_file ? reference_.set.tensors[first_wanted] : candidate_.set.tensors[first_offered])
+            .read();
     notes_.insert(notes_.end(), fixed.notes.begin(), fixed.notes.end());
-    const NamedSet& side = is_theirs_fixed ? candidate_ : reference_;
+    const NamedSet& side = wanted_is_file ? candidate_ : reference_;
     Judged best;
-    const std::vector<size_t> calls = side.calls_like(is_theirs_fixed ? first_mine : first_theirs);
+    const std::vector<size_t> calls = side.calls_like(wanted_is_file ? first_offered : first_wanted);
     for (const size_t call : calls) {
       const TensorData data = side.set.tensors[call].read();
       notes_.insert(notes_.end(), data.notes.begin(), data.notes.end());
-      Judged judged = is_theirs_fixed ? Judged{first_theirs, call, judge_tensors(fixed, data, tolerance_)}
-                                      : Judged{call, first_mine, judge_tensors(data, fixed, tolerance_)};
+      Judged judged = wanted_is_file ? Judged{first_wanted, call, judge_tensors(fixed, data, tolerance_)}
+                                     : Judged{call, first_offered, judge_tensors(data, fixed, tolerance_)};
       const bool agrees = judged.verdict.metrics && judged.verdict.outside == 0;
       if (call == calls[0] || agrees || judged.distance() < best.distance()) best = std::move(judged);
       if (agrees) break;
@@ -121,14 +123,15 @@ class NamedComparison {
     return best;
   }
 
-  void compare_pair(size_t theirs, size_t mine) try {
-    const Judged judged = judge_closest(theirs, mine);
+  void compare_pair(size_t wanted, size_t offered) try {
+    const Judged judged = judge_closest(wanted, offered);
     const TensorVerdict& verdict = judged.verdict;
-    const std::string &name = reference_.names[judged.theirs], &my_name = candidate_.names[judged.mine];
-    const StoredTensor &their_tensor = reference_.set.tensors[judged.theirs],
-                       &my_tensor = candidate_.set.tensors[judged.mine];
-    if (name != my_name && !(their_tensor.is_unnamed && my_tensor.is_unnamed))
-      renamed_.names.emplace_back(my_name, name);
+    const std::string &name = reference_.names[judged.wanted],
+                      &offered_name = candidate_.names[judged.offered];
+    const StoredTensor &tensor = reference_.set.tensors[judged.wanted],
+                       &other = candidate_.set.tensors[judged.offered];
+    if (name != offered_name && !(tensor.is_unnamed && other.is_unnamed))
+      renamed_.names.emplace_back(offered_name, name);
     const auto named = [&](remark::OnTensor remark) {
       remark.name = name;
       return remark;
@@ -137,13 +140,13 @@ class NamedComparison {
     if (verdict.doubt) doubts_.emplace_back(named(*verdict.doubt));
     print_error_ = std::max(print_error_, verdict.print_error);
 
-    Layer layer = layer_for(their_tensor, name);
+    Layer layer = layer_for(tensor, name);
     layer.shape = verdict.reference.shape;
     layer.metrics = verdict.metrics;
     layer.outside_tolerance = verdict.outside;
     layer.at_fault = verdict.difference.has_value();
     layer.is_rounding = !layer.at_fault;
-    if (verdict.difference) add_finding(layer.place, *verdict.difference, their_tensor.run || my_tensor.run);
+    if (verdict.difference) add_finding(layer.place, *verdict.difference, tensor.run || other.run);
     if (verdict.difference && !layer.metrics && options_.allowed_causes.contains(verdict.difference->cause))
       doubts_.emplace_back(named({remark::OnTensor::kNotCompared}));
     if (layer.metrics && observe_) observe_(layer, verdict.reference, verdict.candidate);
@@ -151,7 +154,7 @@ class NamedComparison {
     report_.layers.push_back(std::move(layer));
   } catch (const Error& failure) {
     doubts_.emplace_back(remark::Failure{failure.what()});
-    report_.layers.push_back(layer_for(reference_.set.tensors[theirs], reference_.names[theirs]));
+    report_.layers.push_back(layer_for(reference_.set.tensors[wanted], reference_.names[wanted]));
   }
 
   // In a recording, what differs after the first difference is taken to inherit it. Files have no such order.
@@ -166,17 +169,18 @@ class NamedComparison {
   }
 
   void note_unpaired() {
-    const std::vector<std::string> theirs = reference_.unpaired(), mine = candidate_.unpaired();
-
-    if (!theirs.empty() && !reference_.set.is_recording) {
-      report_.doubts.emplace_back(remark::Lacking{Side::kCandidate, theirs, nearest_names(theirs[0], mine)});
+    const Names wanted = reference_.unpaired(), offered = candidate_.unpaired();
+    if (!wanted.empty() && !reference_.set.is_recording) {
+      report_.doubts.emplace_back(
+          remark::Lacking{Side::kCandidate, wanted, nearest_names(wanted[0], offered)});
       for (size_t i = 0; i < reference_.names.size(); ++i) {
         if (!reference_.is_paired[i])
           report_.layers.push_back(layer_for(reference_.set.tensors[i], reference_.names[i]));
       }
     }
-    if (!mine.empty() && !candidate_.set.is_recording)
-      report_.doubts.emplace_back(remark::Lacking{Side::kReference, mine, nearest_names(mine[0], theirs)});
+    if (!offered.empty() && !candidate_.set.is_recording)
+      report_.doubts.emplace_back(
+          remark::Lacking{Side::kReference, offered, nearest_names(offered[0], wanted)});
     for (const NamedSet* side : {&reference_, &candidate_}) {
       if (side->set.is_recording) note_rest_of_recording(*side);
     }
@@ -204,7 +208,7 @@ class NamedComparison {
   double print_error_ = 0;
 };
 
-TensorSet with_reference_names(TensorSet candidate, const std::filesystem::path& rules) {
+TensorSet with_reference_names(TensorSet candidate, const fs::path& rules) {
   NameMap map(rules);
   for (StoredTensor& tensor : candidate.tensors) tensor.name = map.rename(tensor.name).value_or(tensor.name);
   map.check_used();
@@ -213,14 +217,14 @@ TensorSet with_reference_names(TensorSet candidate, const std::filesystem::path&
 
 }  // namespace
 
-Report compare_paths(const std::filesystem::path& reference, const std::filesystem::path& candidate,
-                     const CompareOptions& options, const PairObserver& observe) {
+Report compare_paths(const fs::path& reference, const fs::path& candidate, const CompareOptions& options,
+                     const PairObserver& observe) {
   if (holds_tensor_files(reference) || holds_tensor_files(candidate)) {
     Report report;
     report.by_name = true;
-    TensorSet theirs = open_tensors(reference);
-    TensorSet mine = with_reference_names(open_tensors(candidate), options.name_map);
-    NamedComparison(std::move(theirs), std::move(mine), options, observe, report).run();
+    TensorSet wanted = open_tensors(reference);
+    TensorSet offered = with_reference_names(open_tensors(candidate), options.name_map);
+    NamedComparison(std::move(wanted), std::move(offered), options, observe, report).run();
     return report;
   }
   Report report = compare(reference, candidate, options);

@@ -4,7 +4,6 @@
 #include <ranges>
 
 #include "analyzer/explain/blame.h"
-#include "analyzer/tensor/overlap.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -64,20 +63,19 @@ void quote_first_element(const Program& reference, Layer& layer) {
 }  // namespace
 
 LayerMeter::LayerMeter(const Assessment& assessment, std::optional<Tolerance> tolerance)
-    : assessment_(assessment), pair_(assessment.pair), tolerance_(tolerance) {
-  const auto& links = assessment.links;
-  for (size_t index = 0; index < links.size(); ++index) {
+    : assessment_(assessment), tolerance_(tolerance) {
+  for (size_t index = 0; index < assessment.links.size(); ++index) {
     if (!assessment.metrics(index) || assessment.is_dropped(index)) continue;
-    links_.emplace(pair_.reference.identity(links[index].reference), index);
+    links_.emplace(assessment_.reference.identity(assessment.links[index].reference), index);
   }
-  for (const Parameter* parameter : pair_.candidate.parameters) {
-    const auto hash = pair_.candidate.store().storage_hash(parameter->tensor);
+  for (const Parameter* parameter : assessment_.candidate.parameters) {
+    const auto hash = assessment_.candidate.store().storage_hash(parameter->tensor);
     if (hash) candidate_constants_.insert(*hash);
   }
 }
 
 std::optional<size_t> LayerMeter::best_link(NodeId node) const {
-  const Program& reference = pair_.reference;
+  const Program& reference = assessment_.reference;
   std::optional<size_t> best;
   std::pair<int, double> best_rank;
   const auto [first, last] = links_.equal_range(reference.identity(node));
@@ -103,7 +101,7 @@ std::optional<size_t> LayerMeter::best_link(NodeId node) const {
 }
 
 Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& output) const {
-  const Program& reference = pair_.reference;
+  const Program& reference = assessment_.reference;
   const Geometry& geometry = reference.geometry(output.node);
   Layer layer{place_of(reference, module, run), output.name, geometry.shape};
   layer.node = output.node;
@@ -138,7 +136,7 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
 
 Layer LayerMeter::measure_link(size_t link, Place place) const {
   const NodeId node = assessment_.links[link].reference;
-  Layer layer{std::move(place), "", pair_.reference.shape(node), assessment_.metrics(link)};
+  Layer layer{std::move(place), "", assessment_.reference.shape(node), assessment_.metrics(link)};
   layer.node = node;
   layer.link = link;
   judge(link, layer);
@@ -146,7 +144,7 @@ Layer LayerMeter::measure_link(size_t link, Place place) const {
 }
 
 void LayerMeter::judge(size_t link, Layer& layer) const {
-  const Program& reference = pair_.reference;
+  const Program& reference = assessment_.reference;
   const Judgement& judgement = assessment_.judgement(link);
   const Precision precision = coarser(coarser(judgement.reference_precision, judgement.candidate_precision),
                                       precision_of(reference.dtype(layer.node)));

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "analyzer/compare/comparison.h"
-#include "analyzer/judge/assessment.h"
 
 namespace layerdiff {
 
@@ -19,7 +18,7 @@ class LayerMeter {
   void judge(size_t link, Layer& layer) const;
 
   const Assessment& assessment_;
-  const Pair& pair_;
+
   std::optional<Tolerance> tolerance_;
   std::multimap<SnapshotId, size_t> links_;  // by what their reference tensor is, or is a copy of
   std::set<Hash> candidate_constants_;

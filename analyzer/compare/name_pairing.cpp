@@ -6,7 +6,7 @@
 namespace layerdiff {
 namespace {
 
-using Keys = std::vector<std::string>;  // an empty key pairs with nothing
+using Keys = Names;  // an empty key pairs with nothing
 
 // A file name cannot hold all that a module's can, and people write layer1_0_conv1 for layer1.0.conv1.
 std::string loosely(std::string_view name) {
@@ -77,23 +77,23 @@ std::optional<size_t> counterpart_of_lone(const TensorSet& lone, const TensorSet
 
 std::vector<std::optional<size_t>> pair_by_name(const TensorSet& reference, const TensorSet& candidate) {
   std::vector<std::optional<size_t>> counterparts(reference.tensors.size());
-  SideNames theirs(reference), mine(candidate);
-  for (const auto& [their_key, my_key] : {std::pair(&SideNames::exact, &SideNames::exact),
-                                          {&SideNames::loose, &SideNames::loose},
-                                          {&SideNames::alias, &SideNames::alias},
-                                          {&SideNames::alias, &SideNames::loose},
-                                          {&SideNames::loose, &SideNames::alias},
-                                          {&SideNames::role, &SideNames::role},
-                                          {&SideNames::member, &SideNames::member}}) {
-    const auto my_groups = mine.unpaired_by(my_key);
-    for (const auto& [key, group] : theirs.unpaired_by(their_key)) {
-      const auto found = my_groups.find(key);
-      if (found == my_groups.end() || group.size() != 1 || found->second.size() != 1) continue;
+  SideNames wanted(reference), offered(candidate);
+  for (const auto& [wanted_key, offered_key] : {std::pair(&SideNames::exact, &SideNames::exact),
+                                                {&SideNames::loose, &SideNames::loose},
+                                                {&SideNames::alias, &SideNames::alias},
+                                                {&SideNames::alias, &SideNames::loose},
+                                                {&SideNames::loose, &SideNames::alias},
+                                                {&SideNames::role, &SideNames::role},
+                                                {&SideNames::member, &SideNames::member}}) {
+    const auto groups = offered.unpaired_by(offered_key);
+    for (const auto& [key, group] : wanted.unpaired_by(wanted_key)) {
+      const auto found = groups.find(key);
+      if (found == groups.end() || group.size() != 1 || found->second.size() != 1) continue;
       counterparts[group[0]] = found->second[0];
-      theirs.is_paired[group[0]] = mine.is_paired[found->second[0]] = true;
+      wanted.is_paired[group[0]] = offered.is_paired[found->second[0]] = true;
     }
   }
-  if (std::ranges::count(mine.is_paired, true) > 0) return counterparts;
+  if (std::ranges::count(offered.is_paired, true) > 0) return counterparts;
   if (const auto found = counterpart_of_lone(reference, candidate)) {
     counterparts[0] = found;
   } else if (const auto other = counterpart_of_lone(candidate, reference)) {

@@ -40,22 +40,22 @@ class Elements {
 };
 
 // With `first_only`, stops soon after one element is outside.
-Survey survey(Elements theirs, Elements mine, int64_t count, Tolerance tolerance, bool first_only = false) {
+Survey survey(Elements wanted, Elements got, int64_t count, Tolerance tolerance, bool first_only = false) {
   Survey result;
   // These do not survive conversion to double.
-  const bool are_wide_integers = theirs.is_wide_integer() && mine.is_wide_integer();
+  const bool are_wide_integers = wanted.is_wide_integer() && got.is_wide_integer();
   for (int64_t position = 0; position < count; ++position) {
     if (position % kBlock == 0) {
       if (first_only && result.outside > 0) break;
-      theirs.load(position, std::min(kBlock, count - position));
-      mine.load(position, std::min(kBlock, count - position));
+      wanted.load(position, std::min(kBlock, count - position));
+      got.load(position, std::min(kBlock, count - position));
     }
-    const double a = theirs.value(position), b = mine.value(position);
+    const double a = wanted.value(position), b = got.value(position);
     double excess = a == b || (std::isnan(a) && std::isnan(b)) ? 0 : INFINITY;
     if (std::isfinite(a) && std::isfinite(b)) {
-      double difference = std::abs(b - a), blur = theirs.print_error(position) + mine.print_error(position);
+      double difference = std::abs(b - a), blur = wanted.print_error(position) + got.print_error(position);
       if (are_wide_integers) {
-        const uint64_t gap = theirs.bits(position) - mine.bits(position);
+        const uint64_t gap = wanted.bits(position) - got.bits(position);
         difference = std::max(difference, static_cast<double>(std::min(gap, -gap)));
         blur = 0;
       }
@@ -64,8 +64,8 @@ Survey survey(Elements theirs, Elements mine, int64_t count, Tolerance tolerance
       result.needs_print_error |= difference > allowed;
       result.largest = std::max(result.largest, std::abs(a));
       if (blur > allowed) {
-        result.reference_print_error = std::max(result.reference_print_error, theirs.print_error(position));
-        result.candidate_print_error = std::max(result.candidate_print_error, mine.print_error(position));
+        result.reference_print_error = std::max(result.reference_print_error, wanted.print_error(position));
+        result.candidate_print_error = std::max(result.candidate_print_error, got.print_error(position));
       }
     }
     result.outside += static_cast<int64_t>(excess > 0);
@@ -116,30 +116,29 @@ std::optional<Explanation> as_layout(const TensorData& reference, const TensorDa
 // Gives both one shape. False if no elements correspond.
 bool agree_on_shape(const TensorData& reference, const TensorData& candidate, Tolerance tolerance,
                     TensorVerdict& verdict) {
-  const Shape theirs = squeezed(reference.array.shape), mine = squeezed(candidate.array.shape);
+  const Shape wanted = squeezed(reference.array.shape), got = squeezed(candidate.array.shape);
   const Sizes sizes{reference.array.shape, candidate.array.shape, !reference.has_shape, !candidate.has_shape};
   const bool are_shaped = reference.has_shape && candidate.has_shape;
-  if (numel(theirs) == numel(mine) &&
-      is_complex(reference.array.dtype) != is_complex(candidate.array.dtype)) {
+  if (numel(wanted) == numel(got) && is_complex(reference.array.dtype) != is_complex(candidate.array.dtype)) {
     verdict.difference = {.what = mistake::ComplexOnOneSide{}};
     return false;
   }
-  if (are_shaped && theirs != mine) {
+  if (are_shaped && wanted != got) {
     const auto layout =
-        numel(theirs) == numel(mine) ? as_layout(reference, candidate, tolerance, sizes) : std::nullopt;
+        numel(wanted) == numel(got) ? as_layout(reference, candidate, tolerance, sizes) : std::nullopt;
     verdict.difference = layout.value_or(Explanation{.what = mistake::FileLayout{sizes}});
     return false;
   }
-  if (numel(theirs) != numel(mine)) {
+  if (numel(wanted) != numel(got)) {
     verdict.doubt = {remark::OnTensor::kOtherCount, sizes};
     return false;
   }
-  if (theirs.size() == 2 && theirs != mine && theirs == Shape(mine.rbegin(), mine.rend()))
+  if (wanted.size() == 2 && wanted != got && wanted == Shape(got.rbegin(), got.rend()))
     verdict.doubt = {remark::OnTensor::kMaybeTransposed, sizes};
   if (are_shaped && reference.array.shape != candidate.array.shape)
     verdict.notes.push_back({remark::OnTensor::kOtherShape, sizes});
-  const bool is_theirs = reference.has_shape || (!candidate.has_shape && theirs.size() >= mine.size());
-  const Shape& shape = (is_theirs ? reference : candidate).array.shape;
+  const bool takes_wanted = reference.has_shape || (!candidate.has_shape && wanted.size() >= got.size());
+  const Shape& shape = (takes_wanted ? reference : candidate).array.shape;
   verdict.reference = reshaped(reference.array, shape);
   verdict.candidate = reshaped(candidate.array, shape);
   return true;

@@ -32,12 +32,12 @@ class RunInputs {
   // Whether that dimension counts samples, of which one side may take only some.
   bool is_batch(size_t run, size_t start) const;
 
-  bool run_looks_like_warm_up(size_t run) const;
-  bool start_looks_like_warm_up(size_t start) const;
-
  private:
   Pair& pair_;
   const ModelRuns& model_;
 };
+
+// Whether a model input is constant, or was made from zeros, ones or noise.
+bool looks_like_warm_up(const Program& program, NodeId node);
 
 }  // namespace layerdiff

@@ -22,20 +22,6 @@ NodeId first_input(const Program& program, StepId id) {
                                                                  : run->second.inputs[0].node;
 }
 
-bool looks_like_warm_up(const Program& program, NodeId node) {
-  for (int depth = 0; depth < kWarmUpSearchDepth && program.origin(node) != kNone; ++depth) {
-    const Step& step = program.steps[program.origin(node)];
-    if (step.operands.empty()) return true;  // zeros, ones or noise
-    const NodeId operand = activation_of(program, program.origin(node));
-    if (program.origin(operand) == program.origin(node)) break;
-    node = operand;
-  }
-  const auto values = readable_values(program, node);
-  if (!values || numel(*values) < 2) return false;
-  const Array numbers = to_doubles(*values);
-  return std::ranges::min(doubles(numbers)) == std::ranges::max(doubles(numbers));
-}
-
 }  // namespace
 
 NodeId RunInputs::of_run(size_t run) const {
@@ -90,12 +76,18 @@ bool RunInputs::is_batch(size_t run, size_t start) const {
   return larger.shape.size() >= (is_inexact(larger.dtype) ? 3 : 2) && larger.shape[0] > 1;
 }
 
-bool RunInputs::run_looks_like_warm_up(size_t run) const {
-  return looks_like_warm_up(pair_.reference, of_run(run));
-}
-
-bool RunInputs::start_looks_like_warm_up(size_t start) const {
-  return looks_like_warm_up(pair_.candidate, of_start(start));
+bool looks_like_warm_up(const Program& program, NodeId node) {
+  for (int depth = 0; depth < kWarmUpSearchDepth && program.origin(node) != kNone; ++depth) {
+    const Step& step = program.steps[program.origin(node)];
+    if (step.operands.empty()) return true;  // zeros, ones or noise
+    const NodeId operand = activation_of(program, program.origin(node));
+    if (program.origin(operand) == program.origin(node)) break;
+    node = operand;
+  }
+  const auto values = readable_values(program, node);
+  if (!values || numel(*values) < 2) return false;
+  const Array numbers = to_doubles(*values);
+  return std::ranges::min(doubles(numbers)) == std::ranges::max(doubles(numbers));
 }
 
 }  // namespace layerdiff

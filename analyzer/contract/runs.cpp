@@ -53,7 +53,8 @@ class ModelPairing {
     if (!by_magnitude_) {
       by_magnitude_.emplace();
       for (size_t index = 0; index < starts_.size(); ++index) {
-        if (!taken_[index]) by_magnitude_->emplace(pair_.candidate_magnitude(inputs_.of_start(index)), index);
+        if (!taken_[index])
+          by_magnitude_->emplace(pair_.magnitude(pair_.candidate, inputs_.of_start(index)), index);
       }
     }
     return *by_magnitude_;
@@ -62,7 +63,7 @@ class ModelPairing {
   std::vector<size_t> similar_starts(size_t run) {
     auto& free = free_by_magnitude();
     std::vector<size_t> found;
-    const double magnitude = pair_.reference_magnitude(inputs_.of_run(run));
+    const double magnitude = pair_.magnitude(pair_.reference, inputs_.of_run(run));
     for (auto above = free.lower_bound(magnitude); above != free.end() && found.size() < kRunsTried / 2;) {
       if (taken_[above->second]) {
         above = free.erase(above);
@@ -166,8 +167,9 @@ class ModelPairing {
       std::erase_if(kept, is_warm_up);
       if (any_paired || !kept.empty()) items = std::move(kept);
     };
-    drop_warm_ups(runs, [&](size_t run) { return inputs_.run_looks_like_warm_up(run); });
-    drop_warm_ups(free, [&](size_t index) { return inputs_.start_looks_like_warm_up(index); });
+    drop_warm_ups(runs, [&](size_t run) { return looks_like_warm_up(pair_.reference, inputs_.of_run(run)); });
+    drop_warm_ups(free,
+                  [&](size_t index) { return looks_like_warm_up(pair_.candidate, inputs_.of_start(index)); });
     if (runs.empty() || free.empty()) return;
 
     size_t next = any_paired ? 0 : first_real_call(runs, free);
@@ -199,7 +201,7 @@ class ModelPairing {
     const auto original = candidate.runs.find(start(first).run());
     if (uses_[run] != 1 || original == candidate.runs.end() || continues(run)) return;
     const auto [low, high] =
-        free_by_magnitude().equal_range(pair_.candidate_magnitude(inputs_.of_start(first)));
+        free_by_magnitude().equal_range(pair_.magnitude(pair_.candidate, inputs_.of_start(first)));
     for (const auto& [magnitude, index] :
          std::ranges::subrange(low, high) | std::views::reverse | std::views::take(kRunsTried)) {
       if (index < first || taken_[index] || !inputs_.are_same(run, index)) continue;

@@ -86,15 +86,11 @@ std::optional<Explanation> wrong_argument(Suspect& suspect) {
     if (const auto still = suspect.reference_reproduces(with_arguments(fewer)))
       std::tie(differences, proof) = std::pair(fewer, still);
   }
+  const ArgumentDifference& first = differences[0];
   mistake::Arguments arguments;
   for (const auto& [step, other, argument, wanted, got] : differences)
     arguments.settings.push_back(setting_of(suspect.reference.steps[step], argument, wanted, got));
-  return Explanation{Cause::kArgument,
-                     arguments,
-                     proof,
-                     false,
-                     differences[0].reference_step,
-                     differences[0].candidate_step};
+  return Explanation{Cause::kArgument, arguments, proof, first.reference_step, first.candidate_step};
 }
 
 // Where one side writes out what the other does in one operator, no arguments can be held side by side.

@@ -10,26 +10,26 @@ constexpr std::pair<bool, bool> kKeysOrValues[]{{true, true}, {true, false}, {fa
 // Both sides' attention. The candidate's first head is enough to suggest a mistake, which replay then proves.
 struct Opened {
   Trial& trial;
-  Attention theirs;
-  std::optional<Attention> mine;
+  Attention wanted;
+  std::optional<Attention> got;
 
   // NaN for a query that this call of the candidate does not have.
-  double my_score(int64_t query, int64_t key) const {
-    if (const auto& part = trial.run_pair.part; part && mine && mine->query_count() != theirs.query_count())
+  double got_score(int64_t query, int64_t key) const {
+    if (const auto& part = trial.run_pair.part; part && got && got->query_count() != wanted.query_count())
       query += part->of_reference ? -part->first : part->first;
-    if (!mine || query < 0 || query >= mine->query_count()) return NAN;
-    return key < mine->key_count() ? doubles(mine->scores)[query * mine->key_count() + key] : -INFINITY;
+    if (!got || query < 0 || query >= got->query_count()) return NAN;
+    return key < got->key_count() ? doubles(got->scores)[query * got->key_count() + key] : -INFINITY;
   }
 
   std::optional<Explanation> prove(const Attention& changed, Cause cause, const mistake::Any& what) const {
-    const Shape& shape = trial.reference.shape(theirs.result);
+    const Shape& shape = trial.reference.shape(wanted.result);
     const Array result = attend(changed);
     const auto proof =
         numel(result) == numel(shape)
-            ? trial.reference_reproduces({.values = {{theirs.result, reshaped(result, shape)}}})
+            ? trial.reference_reproduces({.values = {{wanted.result, reshaped(result, shape)}}})
             : std::nullopt;
     if (!proof) return std::nullopt;
-    return Explanation{cause, what, proof, false, theirs.step, mine ? mine->step : kNone};
+    return Explanation{cause, what, proof, wanted.step, got ? got->step : kNone};
   }
 };
 
@@ -39,12 +39,12 @@ std::span<double> rows_of(const Array& array, int64_t head, int64_t first, int64
 
 // The candidate's scores against the reference's, where neither is masked.
 LineFit fit_scores(const Opened& opened) {
-  const Attention& theirs = opened.theirs;
+  const Attention& wanted = opened.wanted;
   LineFit fit;
-  for (int64_t i = 0; i < theirs.query_count() * theirs.key_count(); ++i) {
-    const double mine = opened.my_score(i / theirs.key_count(), i % theirs.key_count()),
-                 bias = doubles(theirs.bias)[i];
-    if (!is_masked(mine) && !is_masked(bias)) fit.add(doubles(theirs.scores)[i] - bias, mine - bias);
+  for (int64_t i = 0; i < wanted.query_count() * wanted.key_count(); ++i) {
+    const double got = opened.got_score(i / wanted.key_count(), i % wanted.key_count()),
+                 bias = doubles(wanted.bias)[i];
+    if (!is_masked(got) && !is_masked(bias)) fit.add(doubles(wanted.scores)[i] - bias, got - bias);
   }
   return fit;
 }
@@ -52,9 +52,9 @@ LineFit fit_scores(const Opened& opened) {
 std::optional<Explanation> wrong_score_scale(const Opened& opened) {
   const LineFit fit = fit_scores(opened);
   if (fit.count() < 2) return std::nullopt;
-  Attention changed = opened.theirs;
+  Attention changed = opened.wanted;
   changed.scale *= fit.factor();
-  return opened.prove(changed, Cause::kArgument, mistake::AttentionScale{opened.theirs.scale, changed.scale});
+  return opened.prove(changed, Cause::kArgument, mistake::AttentionScale{opened.wanted.scale, changed.scale});
 }
 
 // Keys beyond the reference's, as in a preallocated cache, are taken to be zeros.
@@ -73,16 +73,16 @@ Attention with_key_count(Attention attention, int64_t count) {
 }
 
 std::optional<Explanation> wrong_mask(const Opened& opened) {
-  if (!opened.mine) return std::nullopt;
-  const int64_t known = opened.theirs.key_count(), keys = std::max(known, opened.mine->key_count());
-  const Attention changed = with_key_count(opened.theirs, keys);
+  if (!opened.got) return std::nullopt;
+  const int64_t known = opened.wanted.key_count(), keys = std::max(known, opened.got->key_count());
+  const Attention changed = with_key_count(opened.wanted, keys);
   std::optional<std::pair<int64_t, int64_t>> first;
   bool masks_any = false;
   for (int64_t i = 0; i < numel(changed.bias); ++i) {
     const int64_t query = i / keys % changed.query_count(), key = i % keys;
     double& bias = doubles(changed.bias)[i];
     if (key >= known) bias = -INFINITY;
-    const double score = opened.my_score(query, key);
+    const double score = opened.got_score(query, key);
     masks_any |= is_masked(score);
     if (std::isnan(score) || is_masked(score) == is_masked(bias)) continue;
     if (!first) first = {query, key};
@@ -93,15 +93,15 @@ std::optional<Explanation> wrong_mask(const Opened& opened) {
   if (!masks_any && key < known) return opened.prove(changed, Cause::kOperator, mistake::NoMask{});
   const int64_t position = query + std::max<int64_t>(known - changed.query_count(), 0);
   return opened.prove(changed, Cause::kArgument,
-                      mistake::OtherMask{position, key, is_masked(opened.my_score(query, key))});
+                      mistake::OtherMask{position, key, is_masked(opened.got_score(query, key))});
 }
 
 std::optional<Explanation> wrong_grouping(const Opened& opened) {
-  const Array keys = opened.theirs.keys.value_or(Array()), values = opened.theirs.values.value_or(Array());
+  const Array keys = opened.wanted.keys.value_or(Array()), values = opened.wanted.values.value_or(Array());
   const auto head = [](const Array& array, int64_t index) {
     return rows_of(array, index, 0, array.shape[1]);
   };
-  const int64_t heads = opened.theirs.heads();
+  const int64_t heads = opened.wanted.heads();
   int64_t share = 1;
   while (share < heads && std::ranges::equal(head(values, 0), head(values, share))) ++share;
   if (share == 1 || share == heads || heads % share != 0) return std::nullopt;
@@ -112,7 +112,7 @@ std::optional<Explanation> wrong_grouping(const Opened& opened) {
     return result;
   };
   for (const auto& [of_keys, of_values] : kKeysOrValues) {
-    Attention changed = opened.theirs;
+    Attention changed = opened.wanted;
     if (of_keys) changed.keys = tiled(keys);
     if (of_values) changed.values = tiled(values);
     if (auto proved = opened.prove(changed, Cause::kLayout, mistake::HeadGrouping{heads / share, share}))
@@ -139,16 +139,16 @@ Array misplaced(const Array& cache, int64_t count, std::optional<int64_t> slot,
 }
 
 std::optional<Explanation> wrong_cache_slot(const Opened& opened) {
-  const int64_t count = opened.theirs.query_count(), own = opened.theirs.key_count() - count;
+  const int64_t count = opened.wanted.query_count(), own = opened.wanted.key_count() - count;
   if (own <= 0) return std::nullopt;
-  const Attention none, &mine = opened.mine ? *opened.mine : none;
-  for (const Attention* filler : {&none, &mine}) {
+  const Attention none, &got = opened.got ? *opened.got : none;
+  for (const Attention* filler : {&none, &got}) {
     for (const std::optional<int64_t> slot :
          {std::optional(own - 1), std::optional<int64_t>(0), std::optional<int64_t>()}) {
       for (const auto& [of_keys, of_values] : kKeysOrValues) {
         // With the candidate's own rows, this alone would fit any mistake in them.
-        if (!slot && filler == &mine) continue;
-        Attention changed = opened.theirs;
+        if (!slot && filler == &got) continue;
+        Attention changed = opened.wanted;
         if (of_keys) changed.keys = misplaced(changed.keys.value_or(Array()), count, slot, filler->keys);
         if (of_values)
           changed.values = misplaced(changed.values.value_or(Array()), count, slot, filler->values);
@@ -162,9 +162,9 @@ std::optional<Explanation> wrong_cache_slot(const Opened& opened) {
 }
 
 std::optional<Opened> open_both(Trial& trial) {
-  const auto theirs = open_attention(trial, true);
-  if (!theirs || !theirs->is_whole()) return std::nullopt;
-  return Opened{trial, *theirs, open_attention(trial, false)};
+  const auto wanted = open_attention(trial, true);
+  if (!wanted || !wanted->is_whole()) return std::nullopt;
+  return Opened{trial, *wanted, open_attention(trial, false)};
 }
 
 bool is_written_out(const Suspect& suspect) {

@@ -7,8 +7,7 @@ std::optional<Explanation> received_from_ranks(Suspect& suspect) {
   for (const auto& [step, other] : paired_steps(suspect)) {
     const Step& collective = suspect.reference.steps[step];
     if (collective.is(Op::kCollective))
-      return Explanation{
-          Cause::kUnknown, mistake::Collective{collective.schema->name}, {}, true, step, other};
+      return spreading({Cause::kUnknown, mistake::Collective{collective.schema->name}, {}, step, other});
   }
   return std::nullopt;
 }

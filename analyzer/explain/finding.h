@@ -22,16 +22,21 @@ struct Explanation {
   Cause cause = Cause::kUnknown;
   mistake::Any what;
   std::optional<Proof> proof;
-  bool spreads = false;  // by its nature it touches many layers
   // Where the cause narrows the fault down.
   StepId reference_step = kNone;
   StepId candidate_step = kNone;
   ModuleId module = 0;  // of the reference
   bool at_input = false;
+  bool spreads = false;                      // by its nature it touches many layers
   std::vector<StepId> span;                  // of the reference, where no one step can be named
   std::optional<mistake::NonFinite> sequel;  // that it leads to a step later
   std::optional<int64_t> repeating_run;      // of the candidate, if it shows on an input that came before
 };
+
+inline Explanation spreading(Explanation explanation) {
+  explanation.spreads = true;
+  return explanation;
+}
 
 struct Finding {
   Place place;

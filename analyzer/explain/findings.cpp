@@ -5,19 +5,10 @@
 namespace layerdiff {
 namespace {
 
-Precision coarsest_in_run(const Program& program, StepId begin, StepId end) {
-  Precision precision;
-  for (StepId id = begin; id < end; ++id) {
-    if (!program.steps[id].is(Op::kCopies))
-      precision = coarser(precision, precision_of(program, program.steps[id]));
-  }
-  return precision;
-}
-
 Explanation reduced_precision(const Judgement& judgement, const Metrics& metrics) {
   const Proof proof{Proof::kObserved, std::isnan(judgement.own_error) ? metrics.rel_l2 : judgement.own_error};
-  return {Cause::kPrecision,
-          mistake::OtherPrecision{judgement.reference_precision, judgement.candidate_precision}, proof, true};
+  const mistake::OtherPrecision other{judgement.reference_precision, judgement.candidate_precision};
+  return spreading({Cause::kPrecision, other, proof});
 }
 
 // Whether the two best scores of the call before are closer than the two sides are.
@@ -49,8 +40,8 @@ bool serves_others(const Assessment& assessment, size_t link, StepId step) {
 }
 
 Explanation by_chance(const mistake::Chance& chance) {
-  if (chance.is_random) return {.cause = Cause::kRandom, .what = chance, .spreads = true};
-  return {.cause = Cause::kNearTie, .what = chance, .proof = Proof(), .spreads = true};
+  if (chance.is_random) return spreading({Cause::kRandom, chance});
+  return spreading({Cause::kNearTie, chance, Proof()});
 }
 
 struct FindingCollector {
@@ -121,11 +112,12 @@ struct FindingCollector {
         // Two models in bfloat16 may well take different steps in float32.
         const auto [known, is_new] = precisions_differ.try_emplace(link.run_pair);
         if (is_new) {
-          const Precision theirs =
-              coarsest_in_run(reference, run_pair.run->steps.front(), run_pair.run->steps.back() + 1);
+          const Precision wanted = precision_of(reference, run_pair.run->steps.front(),
+                                                run_pair.run->steps.back() + 1, Op::kCopies);
           known->second =
-              !theirs.is_reduced() ||
-              theirs.name != coarsest_in_run(candidate, run_pair.candidate_entry, run_pair.end).name;
+              !wanted.is_reduced() ||
+              wanted.name !=
+                  precision_of(candidate, run_pair.candidate_entry, run_pair.end, Op::kCopies).name;
         }
         is_coarser = known->second;
       }

@@ -33,19 +33,19 @@ class Folding {
         shift_(of_norm(Arg::kBias, 0)),
         mean_(of_norm(Arg::kMean, 0)),
         variance_(of_norm(Arg::kVariance, 1)),
-        my_weight_(read(suspect.candidate, folded, Arg::kWeight, 0)),
-        my_bias_(read(suspect.candidate, folded, Arg::kBias, 0)),
+        got_weight_(read(suspect.candidate, folded, Arg::kWeight, 0)),
+        got_bias_(read(suspect.candidate, folded, Arg::kBias, 0)),
         eps_(*norm_step().argument(Arg::kEpsilon)) {}
 
   std::optional<Explanation> explain() {
     const auto has_channels = [&](const Array& array) { return numel(array) == channels_; };
-    if (my_weight_.shape != weight_.shape ||
-        !std::ranges::all_of(std::array{bias_, gain_, shift_, mean_, variance_, my_bias_}, has_channels))
+    if (got_weight_.shape != weight_.shape ||
+        !std::ranges::all_of(std::array{bias_, gain_, shift_, mean_, variance_, got_bias_}, has_channels))
       return std::nullopt;
-    if (deviation(weight_, my_weight_) == 0) return std::nullopt;  // the norm is missing, and not folded
+    if (deviation(weight_, got_weight_) == 0) return std::nullopt;  // the norm is missing, and not folded
     const Array expected =
         filled(channels_, [&](int64_t c) { return at(shift_, c) + centred(c) * factor(c); });
-    return deviation(expected, my_bias_) <= kFoldingError ? wrong_convolution() : wrong_norm();
+    return deviation(expected, got_bias_) <= kFoldingError ? wrong_convolution() : wrong_norm();
   }
 
  private:
@@ -67,7 +67,7 @@ class Folding {
     const Array unfolded = reshaped(filled(numel(weight_),
                                            [&](int64_t i) {
                                              return factor(i / row_size()) != 0
-                                                        ? at(my_weight_, i) / factor(i / row_size())
+                                                        ? at(got_weight_, i) / factor(i / row_size())
                                                         : at(weight_, i);
                                            }),
                                     weight_.shape);
@@ -77,30 +77,29 @@ class Folding {
                            : suspect_.reference_reproduces({.values = {{node, unfolded}}});
     if (!proof) return std::nullopt;
     const mistake::Weights weights{{relate_weights(suspect_, convolution_, node, weight_, unfolded)}, true};
-    return Explanation{
-        .cause = Cause::kWeights, .what = weights, .proof = proof, .reference_step = convolution_};
+    return Explanation{Cause::kWeights, weights, proof, convolution_};
   }
 
   std::optional<Explanation> wrong_norm() const {
-    const Array mine = filled(channels_, [&](int64_t c) {
+    const Array factors = filled(channels_, [&](int64_t c) {
       const auto row = doubles(weight_).subspan(c * row_size(), row_size());
       const double squares = std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
       return squares > 0
-                 ? std::inner_product(row.begin(), row.end(), &doubles(my_weight_)[c * row_size()], 0.0) /
+                 ? std::inner_product(row.begin(), row.end(), &doubles(got_weight_)[c * row_size()], 0.0) /
                        squares
                  : factor(c);
     });
-    if (auto explanation = wrong_eps(mine)) return explanation;
+    if (auto explanation = wrong_eps(factors)) return explanation;
     const NodeId gain = node_of(norm_step(), Arg::kWeight), shift = node_of(norm_step(), Arg::kBias);
     if (gain == kNone || shift == kNone) return std::nullopt;
-    const Array my_gain = filled(channels_, [&](int64_t c) { return at(mine, c) * spread(c); });
-    const Array my_shift =
-        filled(channels_, [&](int64_t c) { return at(my_bias_, c) - centred(c) * at(mine, c); });
-    const auto proof = suspect_.reference_reproduces({.values = {{gain, my_gain}, {shift, my_shift}}});
+    const Array got_gain = filled(channels_, [&](int64_t c) { return at(factors, c) * spread(c); });
+    const Array got_shift =
+        filled(channels_, [&](int64_t c) { return at(got_bias_, c) - centred(c) * at(factors, c); });
+    const auto proof = suspect_.reference_reproduces({.values = {{gain, got_gain}, {shift, got_shift}}});
     if (!proof) return std::nullopt;
-    const bool scales = deviation(gain_, my_gain) > kFoldingError;
+    const bool scales = deviation(gain_, got_gain) > kFoldingError;
     const mistake::FoldedNorm folded{weight_name(suspect_.reference, norm_, scales ? gain : shift), scales};
-    return Explanation{.cause = Cause::kWeights, .what = folded, .proof = proof, .reference_step = norm_};
+    return Explanation{Cause::kWeights, folded, proof, norm_};
   }
 
   // The channel with the least variance shows it best.
@@ -118,14 +117,14 @@ class Folding {
     const auto proof = suspect_.reference_reproduces({.arguments = {{{norm_, argument}, eps}}});
     if (!proof) return std::nullopt;
     const mistake::Arguments arguments{{setting_of(norm_step(), argument, eps_, eps)}, true};
-    return Explanation{.cause = Cause::kArgument, .what = arguments, .proof = proof, .reference_step = norm_};
+    return Explanation{Cause::kArgument, arguments, proof, norm_};
   }
 
   Suspect& suspect_;
   StepId convolution_, norm_;
   Array weight_;
   int64_t channels_;
-  Array bias_, gain_, shift_, mean_, variance_, my_weight_, my_bias_;
+  Array bias_, gain_, shift_, mean_, variance_, got_weight_, got_bias_;
   const Value& eps_;
 };
 
@@ -137,7 +136,6 @@ std::optional<Explanation> wrong_folded_norm(Suspect& suspect) {
     return weight != kNone && program.steps[id].is(Op::kConvolution) && program.has_values(weight) &&
            !program.shape(weight).empty() && program.numel(weight) > 0;
   };
-
   for (const StepId id : suspect.reference_steps) {
     const Step& norm = suspect.reference.steps[id];
     if (!norm.is(Op::kBatchNorm) || norm.parents.size() != 1 || suspect.matching.candidate_of(id) != kNone ||

@@ -74,7 +74,6 @@ bool is_one_mistake(const Pair& pair, const Group& group) {
   if (const auto* wrong = std::get_if<mistake::Weights>(&group[0]->explanation.what);
       wrong != nullptr && wrong->likeness() == WeightRelation::kMisplaced && modules == 2) {
     // Two layers that hold each other's weights.
-
     const Occurrence* other = *std::ranges::find_if(group, [&](const Occurrence* occurrence) {
       return occurrence->blame.module != group[0]->blame.module;
     });

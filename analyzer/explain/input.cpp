@@ -133,7 +133,6 @@ std::optional<Explanation> input_fault(Suspect& suspect) {
   }
   if (!explanation) explanation = other_input_values(input);
   explanation->at_input = explanation->spreads = true;
-
   return explanation;
 }
 

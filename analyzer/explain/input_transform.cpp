@@ -30,12 +30,12 @@ struct Fit {
 };
 
 // `source` gives, for each of the candidate's elements, the position of the reference's that it came from.
-std::optional<Fit> fit(const Array& wanted, const Array& got, std::span<const double> source, Channels theirs,
-                       Channels mine, double allowed) {
+std::optional<Fit> fit(const Array& wanted, const Array& got, std::span<const double> source, Channels from,
+                       Channels to, double allowed) {
   Fit result;
   for (int64_t i = 0; i < numel(got); ++i) {
-    const auto from = static_cast<int64_t>(source[i]);
-    result.lines[{mine.of(i), theirs.of(from)}].add(doubles(wanted)[from], doubles(got)[i]);
+    const auto position = static_cast<int64_t>(source[i]);
+    result.lines[{to.of(i), from.of(position)}].add(doubles(wanted)[position], doubles(got)[i]);
   }
   double unexplained = 0, total = 0;
   int64_t points = 0;
@@ -88,24 +88,24 @@ std::optional<Explanation> wrong_channel_order(const Array& wanted, const Array&
 }
 
 std::optional<Explanation> wrong_input_layout(const Array& wanted, const Array& got, double allowed) {
-  const Shape theirs = squeezed(wanted.shape), mine = squeezed(got.shape);
-  for (const auto& order : dimension_orders(theirs.size())) {
+  const Shape shape = squeezed(wanted.shape), got_shape = squeezed(got.shape);
+  for (const auto& order : dimension_orders(shape.size())) {
     // Either the reference's values lie in memory in another order, or yours went through a needless permute.
     std::vector<size_t> inverse(order.size());
     Shape stored, declared;
     for (size_t dim = 0; dim < order.size(); ++dim) {
       inverse[order[dim]] = dim;
-      stored.push_back(theirs[order[dim]]);
-      if (mine.size() == order.size()) declared.push_back(mine[order[dim]]);
+      stored.push_back(shape[order[dim]]);
+      if (got_shape.size() == order.size()) declared.push_back(got_shape[order[dim]]);
     }
     std::vector<std::pair<Array, Rearrangement>> readings{
-        {permuted(positions(theirs), order), {stored, inverse, true}}};
-    if (!declared.empty()) readings.push_back({permuted(positions(declared), inverse), {theirs, order}});
+        {permuted(positions(shape), order), {stored, inverse, true}}};
+    if (!declared.empty()) readings.push_back({permuted(positions(declared), inverse), {shape, order}});
     for (const auto& [source, repair] : readings) {
-      for (const Channels their_channels : channel_choices(theirs)) {
-        for (const Channels my_channels : channel_choices(mine)) {
-          if (their_channels.count != my_channels.count || my_channels.count > kMaxChannels) continue;
-          const auto found = fit(wanted, got, doubles(source), their_channels, my_channels, allowed);
+      for (const Channels from : channel_choices(shape)) {
+        for (const Channels to : channel_choices(got_shape)) {
+          if (from.count != to.count || to.count > kMaxChannels) continue;
+          const auto found = fit(wanted, got, doubles(source), from, to, allowed);
           if (!found) continue;
           return Explanation{Cause::kInputLayout, mistake::InputLayout{wanted.shape, got.shape, repair},
                              found->proof};

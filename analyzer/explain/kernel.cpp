@@ -18,12 +18,8 @@ std::optional<Explanation> kernel_fault(Suspect& suspect) {
   }
   const Step& step = suspect.candidate.steps[culprit];
   const Proof proof{Proof::kObserved, deviation(*suspect.said(), *suspect.recorded())};
-  return Explanation{Cause::kKernel,
-                     mistake::Kernel{short_name(step), step.kind->family},
-                     proof,
-                     true,
-                     suspect.matching.reference_of(culprit),
-                     culprit};
+  const mistake::Kernel kernel{short_name(step), step.kind->family};
+  return spreading({Cause::kKernel, kernel, proof, suspect.matching.reference_of(culprit), culprit});
 }
 
 }  // namespace layerdiff

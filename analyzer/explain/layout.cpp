@@ -65,7 +65,7 @@ std::optional<Explanation> rearranged_operands(Suspect& suspect) {
     if (!proof || !example) continue;
     mistake::Rearranged operand = rearranged(suspect, example->first, example->second, kSameReplayed);
     operand.reader = short_name(suspect.reference.steps[id]);
-    return Explanation{.cause = Cause::kLayout, .what = operand, .proof = proof, .reference_step = id};
+    return Explanation{Cause::kLayout, operand, proof, id};
   }
   return std::nullopt;
 }
@@ -107,7 +107,7 @@ std::optional<Explanation> missing_batch_dimension(Suspect& suspect) {
                                 suspect.candidate.shape(input->candidate),
                                 names_of(suspect.reference, suspect.reference_steps)};
   return Explanation{
-      .cause = Cause::kInputShape, .what = rank, .proof = proof, .spreads = true, .at_input = true};
+      .cause = Cause::kInputShape, .what = rank, .proof = proof, .at_input = true, .spreads = true};
 }
 
 }  // namespace layerdiff

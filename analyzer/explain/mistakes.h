@@ -29,31 +29,13 @@ enum class Cause : uint8_t {
   kRandom,
 };
 
-// As --allow and JSON spell them.
-constexpr std::array kCauseIds{"input-channel-order",
-                               "input-scale",
-                               "input-layout",
-                               "input-dtype",
-                               "input-order",
-                               "input-shape",
-                               "input-values",
-                               "stale-memory",
-                               "training-mode",
-                               "weights",
-                               "argument",
-                               "operator",
-                               "layout",
-                               "precision",
-                               "non-finite",
-                               "kernel",
-                               "raw-read",
-                               "unknown",
-                               "near-tie",
-                               "random"};
-static_assert(kCauseIds.size() == static_cast<size_t>(Cause::kRandom) + 1);
-inline std::string_view id_of(Cause cause) { return kCauseIds[static_cast<size_t>(cause)]; }
-
-using Names = std::vector<std::string>;
+// As --allow and JSON spell them, in the same order.
+inline const std::vector<std::string_view> kCauseIds = split(
+    "input-channel-order input-scale input-layout input-dtype input-order input-shape input-values "
+    "stale-memory training-mode weights argument operator layout precision non-finite kernel raw-read "
+    "unknown near-tie random",
+    ' ');
+inline std::string_view id_of(Cause cause) { return kCauseIds.at(static_cast<size_t>(cause)); }
 
 struct WeightName {
   std::string name;

@@ -32,17 +32,14 @@ std::optional<Explanation> unused_operand(Suspect& suspect) {
       if (!step.has_role(operand.argument, Arg::kMask) || step.is(Op::kNeedsMask)) continue;
       const auto proof = suspect.reference_reproduces({.arguments = {{{id, operand.argument}, Value()}}});
       if (!proof) continue;
-
       const StepId maker = suspect.reference.origin(operand.node);
       const bool is_made_in_run = maker != kNone && suspect.reference.steps[maker].run() == step.run();
       const bool is_never_made =
           suspect.matching.candidate_of(maker) == kNone && suspect.has_unmatched_steps();
-      return Explanation{
-          .cause = Cause::kOperator,
-          .what = mistake::UnusedMask{short_name(step), step.argument_name(operand)},
-          .proof = proof,
-          .reference_step =
-              is_made_in_run && is_never_made && suspect.candidate_steps.size() == 1 ? maker : id};
+      const StepId blamed =
+          is_made_in_run && is_never_made && suspect.candidate_steps.size() == 1 ? maker : id;
+      const mistake::UnusedMask mask{short_name(step), step.argument_name(operand)};
+      return Explanation{Cause::kOperator, mask, proof, blamed};
     }
   }
   return std::nullopt;
@@ -60,7 +57,7 @@ std::optional<Explanation> wrong_wiring(Suspect& suspect) {
   };
   const StepId reader = suspect.link.reference_reader;
   const mistake::Wiring wiring{short_name(suspect.reference.steps[reader]), place(used), place(meant)};
-  return Explanation{.cause = Cause::kOperator, .what = wiring, .proof = Proof(), .reference_step = reader};
+  return Explanation{Cause::kOperator, wiring, Proof(), reader};
 }
 
 }  // namespace
@@ -89,9 +86,9 @@ std::optional<Explanation> missing_or_extra_step(Suspect& suspect) {
 }
 
 std::optional<Explanation> different_steps(Suspect& suspect) {
-  const std::vector<StepId>&theirs = suspect.reference_steps, &mine = suspect.candidate_steps;
-  if (theirs.empty() && mine.empty()) return wrong_wiring(suspect);
-  const mistake::OtherSteps steps{names_of(suspect.reference, theirs), names_of(suspect.candidate, mine)};
+  const std::vector<StepId>&wanted = suspect.reference_steps, &offered = suspect.candidate_steps;
+  if (wanted.empty() && offered.empty()) return wrong_wiring(suspect);
+  const mistake::OtherSteps steps{names_of(suspect.reference, wanted), names_of(suspect.candidate, offered)};
   const size_t limit = suspect.link.role == LinkRole::kAfterwards ? kShortPostProcessing : kShortRegion;
   // One operator against a function that the other side writes out, such as an activation.
   const auto is_one_function = [](const Program& program, const std::vector<StepId>& steps) {
@@ -101,18 +98,19 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
     });
   };
   const bool is_short =
-      theirs.empty() || mine.empty() || std::max(theirs.size(), mine.size()) <= limit ||
-      (std::min(theirs.size(), mine.size()) == 1 && suspect.regions.reference.frontier.size() == 1 &&
-       is_one_function(suspect.reference, theirs) && is_one_function(suspect.candidate, mine));
+      wanted.empty() || offered.empty() || std::max(wanted.size(), offered.size()) <= limit ||
+      (std::min(wanted.size(), offered.size()) == 1 && suspect.regions.reference.frontier.size() == 1 &&
+       is_one_function(suspect.reference, wanted) && is_one_function(suspect.candidate, offered));
   // With no step and no link behind it, the candidate's value came from code that the hook cannot see.
-  const bool is_opaque = mine.empty() && suspect.regions.candidate.frontier.empty();
+  const bool is_opaque = offered.empty() && suspect.regions.candidate.frontier.empty();
   if (steps.reference == steps.candidate || !is_short || is_opaque || suspect.said() == nullptr ||
       suspect.recorded() == nullptr || suspect.wanted() == nullptr) {
     return std::nullopt;
   }
   const auto pairs = paired_steps(suspect);
   // If one side only has more steps, and leaving one out did not help, the mistake is in those they share.
-  const bool same_kinds = !pairs.empty() && (pairs.size() == theirs.size() || pairs.size() == mine.size()) &&
+  const bool same_kinds = !pairs.empty() &&
+                          (pairs.size() == wanted.size() || pairs.size() == offered.size()) &&
                           suspect.link.role != LinkRole::kAfterwards;
   if (same_kinds && !std::ranges::all_of(pairs, [&](const auto& pair) {
         return suspect.reference.steps[pair.first].is(Op::kHasModes);

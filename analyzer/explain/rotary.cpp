@@ -138,12 +138,12 @@ std::optional<Explanation> wrong_base(Suspect& suspect, const Rotary& rotary) {
   if (!frequencies || !positions || count < 2 || numel(*positions) == 0) return std::nullopt;
   const double exponent = 1 / count - 1;
   const double base = std::pow(std::ranges::min(doubles(to_doubles(*frequencies))), 1 / exponent);
-  for (const double mine :
+  for (const double got :
        bases_suggested(suspect, exponent, std::max(doubles(to_doubles(*positions))[0], 1.0))) {
     const auto proof = reproduces_with(suspect, rotary, rotary.frequencies, [&](double frequency) {
-      return std::pow(frequency, std::log(mine) / std::log(base));
+      return std::pow(frequency, std::log(got) / std::log(base));
     });
-    if (proof) return located(suspect, rotary, {Cause::kArgument, mistake::RotaryBase{base, mine}, proof});
+    if (proof) return located(suspect, rotary, {Cause::kArgument, mistake::RotaryBase{base, got}, proof});
   }
   return std::nullopt;
 }

@@ -4,7 +4,6 @@
 #include <ranges>
 
 #include "analyzer/explain/hypotheses.h"
-#include "analyzer/weights/weight_index.h"
 
 namespace layerdiff {
 namespace {

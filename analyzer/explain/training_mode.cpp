@@ -40,35 +40,35 @@ Changes in_eval_mode(const Program& program, StepId id) {
 }  // namespace
 
 std::optional<Explanation> training_mode(Suspect& suspect) {
-  const StepId theirs = first_in_training(suspect.reference, suspect.reference_steps);
-  const StepId mine = first_in_training(suspect.candidate, suspect.candidate_steps);
-  if (theirs == kNone && mine == kNone) return std::nullopt;
-  const Step& step = mine != kNone ? suspect.candidate.steps[mine] : suspect.reference.steps[theirs];
-  const bool both = theirs != kNone && mine != kNone;
+  const StepId wanted = first_in_training(suspect.reference, suspect.reference_steps);
+  const StepId offered = first_in_training(suspect.candidate, suspect.candidate_steps);
+  if (wanted == kNone && offered == kNone) return std::nullopt;
+  const Step& step = offered != kNone ? suspect.candidate.steps[offered] : suspect.reference.steps[wanted];
+  const bool both = wanted != kNone && offered != kNone;
   if (both && !step.is_random()) return std::nullopt;
 
-  mistake::TrainingMode mode{short_name(step), theirs != kNone, mine != kNone};
-
+  mistake::TrainingMode mode{short_name(step), wanted != kNone, offered != kNone};
   std::optional<Proof> proof;
   if (both) {
-    const auto wanted = suspect.reference_with(in_eval_mode(suspect.reference, theirs));
-    const auto got = suspect.candidate_with(in_eval_mode(suspect.candidate, mine));
-    if (wanted && got && deviation(*wanted, *got) <= suspect.allowance())
-      proof = {Proof::kRepaired, deviation(*wanted, *got)};
+    const auto first = suspect.reference_with(in_eval_mode(suspect.reference, wanted));
+    const auto second = suspect.candidate_with(in_eval_mode(suspect.candidate, offered));
+    if (first && second && deviation(*first, *second) <= suspect.allowance())
+      proof = {Proof::kRepaired, deviation(*first, *second)};
   } else {
-    proof = mine != kNone ? suspect.candidate_repaired(in_eval_mode(suspect.candidate, mine))
-                          : suspect.reference_reproduces(in_eval_mode(suspect.reference, theirs));
+    proof = offered != kNone ? suspect.candidate_repaired(in_eval_mode(suspect.candidate, offered))
+                             : suspect.reference_reproduces(in_eval_mode(suspect.reference, wanted));
   }
   // Training moves a norm's statistics, so from the second call on eval mode no longer undoes it.
   for (const auto& [reference_step, candidate_step] : paired_steps(suspect)) {
-    if (proof || both || step.is_random() || (reference_step != theirs && candidate_step != mine)) continue;
-    if (theirs != kNone) {
-      Changes changes = in_eval_mode(suspect.reference, theirs);
-      for (const Operand& weight : suspect.reference.steps[theirs].operands) {
+    if (proof || both || step.is_random() || (reference_step != wanted && candidate_step != offered))
+      continue;
+    if (wanted != kNone) {
+      Changes changes = in_eval_mode(suspect.reference, wanted);
+      for (const Operand& weight : suspect.reference.steps[wanted].operands) {
         const Operand* other =
-            counterpart_weight(suspect.pair, suspect.matching, theirs, weight, candidate_step).first;
+            counterpart_weight(suspect.pair, suspect.matching, wanted, weight, candidate_step).first;
         if (other == nullptr ||
-            !suspect.reference.steps[theirs].has_role(weight.argument, Arg::kMean | Arg::kVariance))
+            !suspect.reference.steps[wanted].has_role(weight.argument, Arg::kMean | Arg::kVariance))
           continue;
         if (const auto values = suspect.candidate_value(other->node)) changes.values[weight.node] = *values;
       }
@@ -80,8 +80,8 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
     }
     mode.statistics_moved = true;
   }
-  const ModuleId module = theirs == kNone && step.is(Op::kDropout) ? idle_dropout(suspect) : 0;
-  return Explanation{Cause::kTrainingMode, mode, proof, true, theirs, mine, module};
+  const ModuleId module = wanted == kNone && step.is(Op::kDropout) ? idle_dropout(suspect) : 0;
+  return spreading({Cause::kTrainingMode, mode, proof, wanted, offered, module});
 }
 
 }  // namespace layerdiff

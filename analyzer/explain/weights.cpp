@@ -3,8 +3,6 @@
 
 #include "analyzer/explain/hypotheses.h"
 #include "analyzer/judge/recipe.h"
-#include "analyzer/tensor/stored_values.h"
-#include "analyzer/weights/matrix.h"
 
 namespace layerdiff {
 namespace {
@@ -137,7 +135,7 @@ Explanation describe_weights(Suspect& suspect, const Choice& choice, Proof proof
   // A fused step may read its submodules' weights. A tied weight belongs to a module elsewhere.
   const bool is_inside =
       parameter != nullptr && reference.common_ancestor(parameter->module, reader) == reader;
-  return {Cause::kWeights, wrong, proof, false, first, kNone, is_inside ? parameter->module : 0};
+  return {Cause::kWeights, wrong, proof, first, kNone, is_inside ? parameter->module : 0};
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "analyzer/align/shares.h"
+#include "analyzer/align/passes.h"
 #include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
@@ -90,7 +90,7 @@ std::optional<Explanation> exchanged_layers(Suspect& suspect) {
           {{.values = {b_for_a, a_for_b}}, {first, second, true, in_code}}};
       for (const auto& [changes, exchange] : options) {
         if (const auto proof = suspect.reference_reproduces(changes))
-          return Explanation{in_code ? Cause::kOperator : Cause::kWeights, exchange, proof, false,
+          return Explanation{in_code ? Cause::kOperator : Cause::kWeights, exchange, proof,
                              in_code ? kNone : a->layer};
       }
     }
@@ -123,10 +123,7 @@ std::optional<Explanation> reordered_rows(Suspect& suspect) {
     for (const auto& [node, values] : changes.values)
       rows.weights.push_back(
           {{name_of(suspect.reference, {node, suspect.reference.origin(node)})}, WeightRelation::kRowOrder});
-    return Explanation{.cause = Cause::kWeights,
-                       .what = rows,
-                       .proof = proof,
-                       .reference_step = suspect.reference.origin(changes.values.begin()->first)};
+    return Explanation{Cause::kWeights, rows, proof, suspect.reference.origin(changes.values.begin()->first)};
   }
   return std::nullopt;
 }

@@ -10,7 +10,6 @@
 #include "recorder/file.h"
 
 namespace layerdiff {
-namespace fs = std::filesystem;
 namespace {
 
 constexpr size_t kMaxDimensions = 64;

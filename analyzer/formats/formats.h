@@ -12,12 +12,12 @@ constexpr std::string_view kZipMagic = "PK\x03\x04";
 constexpr std::string_view kLegacyTorchMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8";
 
 // A tensor that the file gives no name has an empty one.
-TensorSet open_npy(const std::filesystem::path& path);
+TensorSet open_npy(const fs::path& path);
 TensorSet open_npz(const std::shared_ptr<ZipArchive>& archive);
-TensorSet open_safetensors(const std::filesystem::path& path);
+TensorSet open_safetensors(const fs::path& path);
 TensorSet open_torch_archive(const std::shared_ptr<ZipArchive>& archive, const std::string& pickle_member);
-TensorSet open_legacy_torch(const std::filesystem::path& path);
-TensorData read_text(const std::filesystem::path& path);
+TensorSet open_legacy_torch(const fs::path& path);
+TensorData read_text(const fs::path& path);
 
 struct NamedArray {
   std::string name;
@@ -27,9 +27,9 @@ struct NamedArray {
 // The array itself, or for a dtype that NumPy lacks, the same values as float32 or complex64.
 Array in_numpy_dtype(const Array& array);
 
-void write_npy(const std::filesystem::path& path, const Array& array);
-void write_safetensors(const std::filesystem::path& path, std::span<const NamedArray> tensors);
-void write_text(const std::filesystem::path& path, const Array& array);
+void write_npy(const fs::path& path, const Array& array);
+void write_safetensors(const fs::path& path, std::span<const NamedArray> tensors);
+void write_text(const fs::path& path, const Array& array);
 
 // From c10::ScalarType's spelling, such as "Long", or torch.dtype's, such as "int64".
 std::optional<DType> dtype_from_torch_name(std::string_view name);

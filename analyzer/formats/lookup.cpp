@@ -57,7 +57,7 @@ Lookup look_up(std::string_view text, std::span<const std::string> names) {
           Slice(text.substr(bracket + 1, text.size() - bracket - 2))};
 }
 
-std::vector<std::string> nearest_names(std::string_view wanted, std::span<const std::string> names) {
+Names nearest_names(std::string_view wanted, std::span<const std::string> names) {
   const std::string typed = letters_of(wanted);
   const size_t allowed = std::max<size_t>(1, typed.size() / 3);
   std::set<std::string_view> seen;
@@ -72,7 +72,7 @@ std::vector<std::string> nearest_names(std::string_view wanted, std::span<const 
     if (distance <= allowed || is_part) near.emplace_back(distance, position);
   }
   std::ranges::sort(near);
-  std::vector<std::string> nearest;
+  Names nearest;
   for (const auto& [distance, position] : std::span(near).first(std::min(near.size(), kNamesSuggested)))
     nearest.push_back(names[position]);
   return nearest;

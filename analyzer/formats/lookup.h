@@ -1,8 +1,6 @@
 // From what a user types to the tensors that it means.
 #pragma once
 
-#include <string>
-
 #include "analyzer/tensor/slice.h"
 
 namespace layerdiff {
@@ -18,6 +16,6 @@ struct Lookup {
 Lookup look_up(std::string_view text, std::span<const std::string> names);
 
 // Up to three of the names that a slip could have made `wanted` of, the nearest first.
-std::vector<std::string> nearest_names(std::string_view wanted, std::span<const std::string> names);
+Names nearest_names(std::string_view wanted, std::span<const std::string> names);
 
 }  // namespace layerdiff

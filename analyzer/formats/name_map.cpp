@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <fstream>
 
-#include "analyzer/system/words.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -46,11 +45,11 @@ const char* defect_of(std::string_view reference, std::string_view candidate) {
 
 }  // namespace
 
-NameMap::NameMap(const std::filesystem::path& file) : file_(file) {
+NameMap::NameMap(const fs::path& file) : file_(file) {
   if (file.empty()) return;
   std::string text(kMaxBytes + 1, '\0');
   std::ifstream stream(file, std::ios::binary);
-  if (!stream || std::filesystem::is_directory(file)) throw Error("cannot read the map " + file.string());
+  if (!stream || fs::is_directory(file)) throw Error("cannot read the map " + file.string());
   text.resize(stream.read(text.data(), std::ssize(text)).gcount());
   if (text.size() > kMaxBytes) throw Error("the map " + file.string() + " is over the limit of 1 MiB");
   if (text.find('\0') != std::string::npos) throw Error("the map " + file.string() + " is not UTF-8 text");

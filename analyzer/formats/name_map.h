@@ -1,9 +1,8 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
-#include <string>
-#include <vector>
+
+#include "analyzer/system/words.h"
 
 namespace layerdiff {
 
@@ -11,7 +10,7 @@ namespace layerdiff {
 class NameMap {
  public:
   // An empty path gives no rules. Throws Error with the line at fault.
-  explicit NameMap(const std::filesystem::path& file);
+  explicit NameMap(const fs::path& file);
 
   // The reference's name for one of the candidate's, if a rule covers it.
   std::optional<std::string> rename(std::string_view candidate_name);
@@ -27,7 +26,7 @@ class NameMap {
     bool used = false;
   };
 
-  std::filesystem::path file_;
+  fs::path file_;
   std::vector<Rule> rules_;
 };
 

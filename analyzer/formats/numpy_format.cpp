@@ -96,9 +96,8 @@ const std::pair<std::string_view, DType>* find_code(DType dtype) {
 
 }  // namespace
 
-TensorSet open_npy(const std::filesystem::path& path) {
-  const Header header =
-      parse_header(read_part(path, 0, kMaxNumpyHeaderBytes), std::filesystem::file_size(path));
+TensorSet open_npy(const fs::path& path) {
+  const Header header = parse_header(read_part(path, 0, kMaxNumpyHeaderBytes), fs::file_size(path));
   const auto read = [=] { return in_native_order(read_array(path, header.bytes, header.geometry), header); };
   return {{{"", read, header.geometry}}};
 }
@@ -128,7 +127,7 @@ Array in_numpy_dtype(const Array& array) {
   return result;
 }
 
-void write_npy(const std::filesystem::path& path, const Array& array) {
+void write_npy(const fs::path& path, const Array& array) {
   const Array values = in_numpy_dtype(array);
   std::string dict = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                  info(values.dtype).size == 1 ? '|' : '<', find_code(values.dtype)->first,

@@ -4,7 +4,6 @@
 #include <climits>
 
 #include "analyzer/formats/tensor_set.h"
-#include "analyzer/system/words.h"
 
 namespace layerdiff {
 

@@ -38,8 +38,7 @@ constexpr TypeName kTypeNames[]{{"BOOL", kBool},
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr const char* kMetadataKey = "__metadata__";
 
-StoredTensor stored_tensor(const std::filesystem::path& path, const std::string& name, const Json& entry,
-                           ByteRange data) {
+StoredTensor stored_tensor(const fs::path& path, const std::string& name, const Json& entry, ByteRange data) {
   const auto type = entry.at("dtype").get<std::string>();
   const auto* known = std::ranges::find(kTypeNames, type, &TypeName::first);
   if (known == std::end(kTypeNames))
@@ -55,11 +54,11 @@ StoredTensor stored_tensor(const std::filesystem::path& path, const std::string&
 
 }  // namespace
 
-TensorSet open_safetensors(const std::filesystem::path& path) try {
+TensorSet open_safetensors(const fs::path& path) try {
   uint64_t length = 0;
   const std::string prefix = read_part(path, 0, sizeof length);
   std::memcpy(&length, prefix.data(), prefix.size());
-  const ByteRange data{sizeof length + length, std::filesystem::file_size(path)};
+  const ByteRange data{sizeof length + length, fs::file_size(path)};
   if (length > kMaxHeaderBytes || data.begin > data.end)
     throw Error("it is no safetensors file, or is cut short in its header");
   const auto header = Json::parse(read_part(path, sizeof length, length));
@@ -74,7 +73,7 @@ TensorSet open_safetensors(const std::filesystem::path& path) try {
   throw Error(fmt::format("its safetensors header is damaged: {:.200}", error.what()));
 }
 
-void write_safetensors(const std::filesystem::path& path, std::span<const NamedArray> tensors) {
+void write_safetensors(const fs::path& path, std::span<const NamedArray> tensors) {
   // Wide dtypes go first, so that every tensor is aligned.
   std::vector<NamedArray> ordered(tensors.begin(), tensors.end());
   std::ranges::stable_sort(ordered, std::greater(),

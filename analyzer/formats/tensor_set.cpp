@@ -13,7 +13,6 @@
 #include "recorder/error.h"
 
 namespace layerdiff {
-namespace fs = std::filesystem;
 namespace {
 
 constexpr size_t kMaxDirectoryEntries = 100'000;
@@ -118,8 +117,8 @@ bool is_tensor_file(const fs::path& path) {
                                          is_one_of(start.substr(first, 3), {"nan", "inf"})));
 }
 
-std::vector<std::string> files_below(const fs::path& directory) {
-  std::vector<std::string> files;
+Names files_below(const fs::path& directory) {
+  Names files;
   size_t count = 0;
   for (fs::recursive_directory_iterator entry(directory), end; entry != end; ++entry) {
     if (++count > kMaxDirectoryEntries)
@@ -137,7 +136,7 @@ std::vector<std::string> files_below(const fs::path& directory) {
 
 TensorSet open_directory(const fs::path& directory) {
   TensorSet set;
-  std::vector<std::string> skipped;
+  Names skipped;
   for (const std::string& file : files_below(directory)) {
     if (is_tensor_file(directory / file)) {
       add_file(directory / file, file, set);
@@ -157,15 +156,14 @@ TensorSet open_directory(const fs::path& directory) {
 
 }  // namespace
 
-std::vector<std::string> TensorSet::names() const {
-  std::vector<std::string> names;
-  names.reserve(tensors.size());
-  for (const StoredTensor& tensor : tensors) names.push_back(tensor.name);
+Names TensorSet::names() const {
+  Names names(tensors.size());
+  std::ranges::transform(tensors, names.begin(), &StoredTensor::name);
   return names;
 }
 
-std::vector<std::string> TensorSet::distinct_names() const {
-  std::vector<std::string> distinct = names();
+Names TensorSet::distinct_names() const {
+  Names distinct = names();
   std::unordered_map<std::string, int> uses;
   for (std::string& name : distinct) {
     while (++uses[name] > 1) name += fmt::format("#{}", uses[name]);

@@ -1,7 +1,6 @@
 // Named tensors from a trace, a tensor file or a directory of such files. Values are read on demand.
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 
@@ -13,7 +12,7 @@ namespace layerdiff {
 struct FileNote {
   enum Kind : uint8_t { kHeaderLine, kShapeLine, kNoTensor, kCallNotMade, kSkippedFiles } kind;
   size_t line = 0;
-  std::vector<std::string> names;  // of the function, or the files
+  Names names;  // of the function, or the files
   std::string path;
 };
 
@@ -44,17 +43,17 @@ struct TensorSet {
   std::vector<StoredTensor> tensors;  // in the order of execution, or of the files
   bool is_recording = false;          // of a program, which holds far more than anyone would dump
   std::vector<FileNote> notes;
-  std::vector<std::string> truncations;  // why the records of a process end early
+  Names truncations;  // why the records of a process end early
 
-  std::vector<std::string> names() const;
+  Names names() const;
   // With "#2", "#3" and so on after a name that comes again.
-  std::vector<std::string> distinct_names() const;
+  Names distinct_names() const;
 };
 
 // True for a file, a directory of files, and a trace that has added arrays and no operators.
-bool holds_tensor_files(const std::filesystem::path& path);
+bool holds_tensor_files(const fs::path& path);
 
 // Takes a trace too. Throws Error, with the cause, unless there is at least one tensor.
-TensorSet open_tensors(const std::filesystem::path& path);
+TensorSet open_tensors(const fs::path& path);
 
 }  // namespace layerdiff

@@ -4,7 +4,6 @@
 
 #include "analyzer/formats/file_access.h"
 #include "analyzer/formats/formats.h"
-#include "analyzer/system/words.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -41,9 +40,9 @@ void append_element(fmt::memory_buffer& text, const Array& array, std::span<cons
 
 }  // namespace
 
-TensorData read_text(const std::filesystem::path& path) {
+TensorData read_text(const fs::path& path) {
   require_text(read_part(path, 0, kProbeBytes));
-  if (std::filesystem::file_size(path) > kMaxTextBytes)
+  if (fs::file_size(path) > kMaxTextBytes)
     throw Error("it is over the limit of 1 GiB for text; save the tensor as .npy or .pt");
   std::string contents = read_part(path, 0, kMaxTextBytes);
   if (contents.find('\n') == std::string::npos) std::ranges::replace(contents, '\r', '\n');
@@ -52,7 +51,7 @@ TensorData read_text(const std::filesystem::path& path) {
   return is_python_printout(text) ? parse_python_printout(text) : parse_table(text);
 }
 
-void write_text(const std::filesystem::path& path, const Array& array) {
+void write_text(const fs::path& path, const Array& array) {
   const Array wide = to_doubles(array);
   const std::span<const double> values = doubles(wide);
   const int64_t count = numel(array), columns = array.shape.size() < 2 ? 1 : array.shape.back();

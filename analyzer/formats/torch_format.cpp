@@ -212,7 +212,7 @@ TensorSet open_torch_archive(const std::shared_ptr<ZipArchive>& archive, const s
 
 // Five pickles: a magic number, a version, the system, the object, and the storages' keys. Then each storage
 // follows its length in elements.
-TensorSet open_legacy_torch(const std::filesystem::path& path) {
+TensorSet open_legacy_torch(const fs::path& path) {
   const std::string start = read_part(path, 0, kMaxLegacyPickleBytes);
   std::string_view rest = start;
   for (int skipped = 0; skipped < 3; ++skipped) read_pickle(rest);
@@ -233,7 +233,7 @@ TensorSet open_legacy_torch(const std::filesystem::path& path) {
     range = {offset, offset + range.size()};
     offset = range.end;
   }
-  if (offset > std::filesystem::file_size(path)) throw Error("it is cut short");
+  if (offset > fs::file_size(path)) throw Error("it is cut short");
   const auto read_storage = [=](const std::string& key) {
     const auto found = storages.find(key);
     if (found == storages.end() || found->second.begin == 0) throw Error("its storage is missing");

@@ -9,7 +9,6 @@
 #include "recorder/wire.h"
 
 namespace layerdiff {
-namespace fs = std::filesystem;
 namespace {
 
 // Only the records of where contents lie can come before the mark, so this reads little.

@@ -15,11 +15,11 @@ StoredTensor tensor_at(const std::shared_ptr<const Program>& program, NodeId nod
 // Each run's inputs and module outputs in order, with ":path" for one of several, and then the weights.
 std::vector<StoredTensor> tensors_of(const std::shared_ptr<const Program>& program);
 
-bool has_added_arrays(const std::filesystem::path& trace);
-bool holds_only_added_arrays(const std::filesystem::path& trace);
-TensorSet open_added_arrays(const std::filesystem::path& trace);
+bool has_added_arrays(const fs::path& trace);
+bool holds_only_added_arrays(const fs::path& trace);
+TensorSet open_added_arrays(const fs::path& trace);
 
 // The inputs, module outputs and weights of a trace, and then the arrays that were added to it.
-TensorSet open_trace(const std::filesystem::path& trace);
+TensorSet open_trace(const fs::path& trace);
 
 }  // namespace layerdiff

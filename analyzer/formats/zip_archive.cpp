@@ -16,7 +16,7 @@ constexpr uint64_t kBestDeflateRatio = 1032;
 
 }  // namespace
 
-ZipArchive::ZipArchive(std::filesystem::path path) : path_(std::move(path)) {
+ZipArchive::ZipArchive(fs::path path) : path_(std::move(path)) {
   zip* archive = opened();
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive, 0); ++index) {
     if (const char* name = zip_get_name(archive, index, 0)) members_.emplace_back(name);
@@ -44,7 +44,7 @@ std::string ZipArchive::read(const std::string& member) {
   zip* archive = opened();
   zip_stat_t entry;
   if (zip_stat(archive, member.c_str(), 0, &entry) != 0) throw Error("it lacks " + member);
-  if (entry.size / kBestDeflateRatio > std::filesystem::file_size(path_))
+  if (entry.size / kBestDeflateRatio > fs::file_size(path_))
     throw Error(member + " claims more bytes than the archive can hold");
   require_memory(entry.size);
   const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen_index(archive, entry.index, 0),

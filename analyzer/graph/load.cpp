@@ -7,7 +7,7 @@
 
 namespace layerdiff {
 
-Programs load_programs(const std::filesystem::path& trace) {
+Programs load_programs(const fs::path& trace) {
   Programs programs;
   for (const auto& process : process_directories(trace)) {
     programs.push_back(std::make_shared<Program>(read_process(process)));

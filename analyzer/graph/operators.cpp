@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "analyzer/system/words.h"
 #include "common/collectives.h"
 
 namespace layerdiff {

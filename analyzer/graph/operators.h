@@ -1,8 +1,7 @@
 // What the analyzer knows of operators. Other code asks for a trait or a role, and never tests a name.
 #pragma once
 
-#include <string>
-
+#include "analyzer/system/words.h"
 #include "recorder/records.h"
 
 namespace layerdiff {
@@ -114,8 +113,8 @@ std::string short_name(const Schema& schema);
 struct Stage {
   std::string result;  // later stages read it by this name, even if an argument of the composite has that too
   std::string name, overload;
-  std::vector<std::string> arguments;  // names, "[name]" for a list of one, "true" or "false"
-  std::string weight;                  // that shows whose module the stage is, if it has one
+  Names arguments;     // names, "[name]" for a list of one, "true" or "false"
+  std::string weight;  // that shows whose module the stage is, if it has one
 };
 
 // In order. Empty for an operator that the table does not open.

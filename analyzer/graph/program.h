@@ -106,7 +106,6 @@ class Program {
   Program(const Program&) = delete;
 
   ProcessTrace trace;
-
   std::vector<Step> steps;
   std::vector<ModuleCall> calls;  // in the order in which they ended
   std::map<int64_t, Run> runs;

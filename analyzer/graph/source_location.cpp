@@ -28,7 +28,7 @@ std::string from_debug_information(const ProcessTrace& trace, const std::vector<
   const std::string& binary = frames.front()->file;
   const std::string stamp = trace.property("binary:" + binary);
   if (stamp.empty() || stamp != file_stamp(binary)) return {};  // rebuilt since, so its lines would be wrong
-  std::vector<std::string> command{"addr2line", "--inlines", "--exe=" + binary};
+  Names command{"addr2line", "--inlines", "--exe=" + binary};
   for (const Site* frame : frames) {
     if (frame->file == binary) command.push_back(fmt::format("{:#x}", frame->address));
   }
@@ -37,7 +37,7 @@ std::string from_debug_information(const ProcessTrace& trace, const std::vector<
   for (std::string line; std::getline(lines, line);) {
     line = line.substr(0, line.find(" (discriminator"));
     if (line.starts_with('/') && !line.ends_with('?') && !line.ends_with(":0") && !is_library_file(line)) {
-      return std::filesystem::path(line).lexically_normal();
+      return fs::path(line).lexically_normal();
     }
   }
   return {};

@@ -7,7 +7,6 @@ namespace layerdiff {
 Assessment::Assessment(const Bench& bench, Progress progress)
     : Bench(bench),
       progress_(std::move(progress)),
-
       finder_(pair, alignment),
       judgements_(links.size()),
       dependents_(links.size()),

@@ -41,7 +41,6 @@ class Assessment : public Bench {
   bool ends_in_layer(size_t link) const;
 
   Progress progress_;
-
   RegionFinder finder_;
   std::vector<std::optional<Metrics>> metrics_;
   std::vector<Judgement> judgements_;

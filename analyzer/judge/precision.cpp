@@ -35,6 +35,15 @@ Precision precision_of(const Program& program, const Region& region) {
   return precision;
 }
 
+Precision precision_of(const Program& program, StepId begin, StepId end, Op left_out) {
+  Precision precision;
+  for (StepId id = begin; id < end; ++id) {
+    if (!program.steps[id].is(left_out))
+      precision = coarser(precision, precision_of(program, program.steps[id]));
+  }
+  return precision;
+}
+
 double kernel_allowance(const Program& program, const Region& region, const Precision& precision) {
   double squares = 0;
   for (const StepId step : region.computing_steps(program)) {

@@ -22,6 +22,9 @@ Precision precision_of(const Program& program, const Step& step);
 // The coarsest of its steps and tensors, weights aside.
 Precision precision_of(const Program& program, const Region& region);
 
+// The coarsest of a stretch of steps.
+Precision precision_of(const Program& program, StepId begin, StepId end, Op left_out = {});
+
 // How far a correct kernel may be from the exact result of these steps, if they are well conditioned.
 double kernel_allowance(const Program& program, const Region& region, const Precision& precision);
 

@@ -7,8 +7,6 @@
 #include <array>
 #include <cmath>
 
-#include "analyzer/weights/matrix.h"
-
 namespace layerdiff {
 namespace {
 
@@ -86,9 +84,8 @@ std::string to_string(const Value& value) {
       return fmt::format("{}{}", info(value.tensor.geometry.dtype).name,
                          to_string(value.tensor.geometry.shape));
     case ValueKind::kList: {
-      std::vector<std::string> items;
-      items.reserve(value.items.size());
-      for (const Value& item : value.items) items.push_back(to_string(item));
+      Names items(value.items.size());
+      std::ranges::transform(value.items, items.begin(), [](const Value& item) { return to_string(item); });
       return fmt::format("[{}]", fmt::join(items, ","));
     }
     default:
@@ -104,10 +101,10 @@ std::vector<ArgumentDifference> argument_differences(const Pair& pair, StepId re
     const auto& offered = other.schema->arguments;
     const auto same_name = std::ranges::find(offered, name, &SchemaArgument::name);
     if (same_name == offered.end() || step.has_role(index, Arg::kInert)) continue;
-    Value mine = plain_value(pair.reference, step, index);
-    Value theirs = plain_value(pair.candidate, other, same_name - offered.begin());
-    if (!same_value(mine, theirs))
-      differences.push_back({reference, candidate, index, std::move(mine), std::move(theirs)});
+    Value wanted = plain_value(pair.reference, step, index);
+    Value got = plain_value(pair.candidate, other, same_name - offered.begin());
+    if (!same_value(wanted, got))
+      differences.push_back({reference, candidate, index, std::move(wanted), std::move(got)});
   }
   return differences;
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "analyzer/system/words.h"
 #include "recorder/error.h"
 
 namespace layerdiff {

@@ -133,8 +133,8 @@ std::string suggestion(const Names& nearest) {
   return nearest.empty() ? "" : fmt::format("; did you mean '{}'?", fmt::join(nearest, "' or '"));
 }
 
-Error no_such_tensor(const std::filesystem::path& source, std::string_view name,
-                     std::span<const std::string> names, std::optional<int64_t> missing_in_run) {
+Error no_such_tensor(const fs::path& source, std::string_view name, std::span<const std::string> names,
+                     std::optional<int64_t> missing_in_run) {
   std::string help =
       missing_in_run ? fmt::format(" in run {}", *missing_in_run) : suggestion(nearest_names(name, names));
   if (!help.ends_with('?')) help += fmt::format("; `layerdiff show {}` lists them", source.string());

@@ -1,13 +1,19 @@
-// The words that the text report and the page have in common. None is made printable here.
+// What the forms of output have in common. Only to_table() makes its text printable.
 #pragma once
 
 #include "analyzer/compare/comparison.h"
+#include "analyzer/show/inspection.h"
+#include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
 
 std::string to_text(const Report& report, bool all_layers, bool in_colour);
 std::string to_json(const Report& report);
+std::string to_text(const std::vector<Shown>& processes, bool in_colour);
+std::string to_text(const ShownPairs& pairs, bool in_colour);
+std::string to_json(const std::vector<Shown>& processes);
+std::string to_json(const ShownPairs& pairs);
 
 struct Wording {
   std::string message;
@@ -48,8 +54,8 @@ std::vector<std::pair<std::string, std::string>> facts_of(const Report& report, 
 // "; did you mean 'a' or 'b'?", or nothing.
 std::string suggestion(const Names& nearest);
 // The error to throw when `name` finds nothing at all, or nothing in one run.
-Error no_such_tensor(const std::filesystem::path& source, std::string_view name,
-                     std::span<const std::string> names, std::optional<int64_t> missing_in_run);
+Error no_such_tensor(const fs::path& source, std::string_view name, std::span<const std::string> names,
+                     std::optional<int64_t> missing_in_run);
 
 // "a, b and 3 more"
 std::string listed(std::span<const std::string> items, size_t most = 8);
@@ -63,5 +69,11 @@ bool hands_on_fault(const Layer& layer, const Layer& before);
 
 // The layer at which a finding shows, if its module is one of them.
 std::optional<size_t> layer_of(std::span<const Layer> layers, const Finding& finding);
+
+using Row = Names;
+
+// Left-aligned columns, three spaces apart, with every cell made printable. A row's last cell does not widen
+// its column. `tones` has one for each row, or is empty.
+std::string to_table(std::vector<Row> rows, const std::vector<Tone>& tones = {});
 
 }  // namespace layerdiff

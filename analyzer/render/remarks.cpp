@@ -1,7 +1,6 @@
 // The sentence for each doubt and note.
-#include <fmt/format.h>
 
-#include "analyzer/render/phrases.h"
+#include "analyzer/render/wording.h"
 
 namespace layerdiff {
 namespace {
@@ -10,38 +9,33 @@ using namespace remark;
 
 constexpr size_t kSkippedListed = 5;
 
-const char* name_of(Side side) { return side == Side::kReference ? "reference" : "candidate"; }
-
 std::string output_name(const std::string& output, int64_t run) {
-  return fmt::format("the output {}{}of run {}", output, output.empty() ? "" : " ", run);
+  return text("the output {}{}of run {}", output, output.empty() ? "" : " ", run);
 }
 
 std::string say(const Failure& it) { return it.error; }
 std::string say(const Truncated& it) {
-  return fmt::format("the {}trace is truncated: {}", it.side ? fmt::format("{}'s ", name_of(*it.side)) : "",
-                     it.reason);
+  return text("the {}trace is truncated: {}", it.side ? text("{}'s ", *it.side) : "", it.reason);
 }
-std::string say(const FromHook& it) { return fmt::format("in the {}, {}", name_of(it.side), it.text); }
-std::string say(const MissingRank& it) {
-  return fmt::format("the {} has no trace of rank {}", name_of(it.side), it.rank);
-}
+std::string say(const FromHook& it) { return text("in the {}, {}", it.side, it.text); }
+std::string say(const MissingRank& it) { return text("the {} has no trace of rank {}", it.side, it.rank); }
 std::string say(const FewerProcesses& it) {
-  return fmt::format("{} processes of the reference ran a model, and {} of the candidate", it.reference,
-                     it.candidate);
+  return text("{} processes of the reference ran a model, and {} of the candidate", it.reference,
+              it.candidate);
 }
 std::string say(const Received& it) {
-  return fmt::format("rank {} receives the difference through {}", it.rank, it.op);
+  return text("rank {} receives the difference through {}", it.rank, it.op);
 }
 
 std::string say(const Fork& it) {
-  return fmt::format("the tokens fork at {} (run {}), so the comparison of that sequence stops there",
-                     step_name(it.generation_step), it.run);
+  return text("the tokens fork at {} (run {}), so the comparison of that sequence stops there",
+              step_name(it.generation_step), it.run);
 }
 std::string say(const LargerRun& it) {
-  return fmt::format(
+  return text(
       "the {} takes more tokens or samples in one call than the other side; those that both take are "
       "compared",
-      name_of(it.side));
+      it.side);
 }
 std::string say(const UnpairedModel& it) {
   return "nothing in the candidate answers to the reference's " + it.type.value_or("code");
@@ -50,9 +44,9 @@ std::string say(UnpairedOnBothSides) {
   return "each side has calls that could not be paired with the other's";
 }
 std::string say(const SkippedRuns& it) {
-  const std::string count = fmt::format("{} call{}", it.unnumbered, it.unnumbered > 1 ? "s" : "");
-  return fmt::format("skipped as warm-up or extra: {} of the {}",
-                     it.runs.empty() ? count : "run " + listed(it.runs), name_of(it.side));
+  const std::string count = text("{} call{}", it.unnumbered, it.unnumbered > 1 ? "s" : "");
+  return text("skipped as warm-up or extra: {} of the {}", it.runs.empty() ? count : "run " + listed(it.runs),
+              it.side);
 }
 
 std::string say(const ImpureOperator& it) {
@@ -63,11 +57,11 @@ std::string say(const NotReplayed& it) {
          sentence_of(it.obstacle.value_or(Obstacle()));
 }
 std::string say(Unchecked it) {
-  return fmt::format("{} tensors could not be checked for a fault of their own behind an earlier difference",
-                     it.links);
+  return text("{} tensors could not be checked for a fault of their own behind an earlier difference",
+              it.links);
 }
 std::string say(Healed it) {
-  return fmt::format("the two sides differ in {} places and agree again after each", it.places);
+  return text("the two sides differ in {} places and agree again after each", it.places);
 }
 
 std::string say(NoOutput) { return "no output of the reference could be compared"; }
@@ -75,7 +69,7 @@ std::string say(const OutputNotCompared& it) {
   return output_name(it.output, it.run) + " has no counterpart with recorded values";
 }
 std::string say(const OutputOff& it) {
-  return fmt::format(
+  return text(
       "no layer is at fault, yet {} is off by rel {:.1e}: {}", output_name(it.output, it.run), it.rel_l2,
       it.chance ? wording_of(*it.chance).message
                 : "the model amplifies rounding, or the fault is in a part that could not be checked");
@@ -92,55 +86,52 @@ std::string say(const OnTensor& it) {
     case OnTensor::kOtherShape:
       return sizes;
     case OnTensor::kTooFewDigits:
-      return fmt::format(
+      return text(
           "{0}: it is printed with too few digits: a difference of up to {1:.1g} would not show; "
           "print more digits, or accept that with --atol {1:.1g}",
           it.name, it.figure);
     case OnTensor::kAllSmall:
-      return fmt::format("{}: all its values are below the tolerance; it is off by rel {:.1e}", it.name,
-                         it.figure);
+      return text("{}: all its values are below the tolerance; it is off by rel {:.1e}", it.name, it.figure);
     default:
       return it.name + " could not be compared element by element";
   }
 }
 std::string say(const Lacking& it) {
-  return fmt::format("the {} has nothing named {}{}", name_of(it.side), listed(it.names),
-                     suggestion(it.nearest));
+  return text("the {} has nothing named {}{}", it.side, listed(it.names), suggestion(it.nearest));
 }
 std::string say(const Renamed& it) {
   Names pairs;
   for (const auto& [candidate, reference] : it.names)
-    pairs.push_back(fmt::format("{} with {}", candidate, reference));
+    pairs.push_back(text("{} with {}", candidate, reference));
   return "paired " + listed(pairs);
 }
 std::string say(const RestOfTrace& it) {
-  return fmt::format("{} of the trace's {} tensors have no file and were not compared{}", it.left, it.total,
-                     it.has_output ? "" : ", the model's output among them");
+  return text("{} of the trace's {} tensors have no file and were not compared{}", it.left, it.total,
+              it.has_output ? "" : ", the model's output among them");
 }
 std::string say(const HeldTo& it) {
   static_assert(kDefaultAtol == 1e-4);
   if (it.tolerance)
-    return fmt::format("the tolerance is atol {:g} and rtol {:g}", it.tolerance->atol, it.tolerance->rtol);
+    return text("the tolerance is atol {:g} and rtol {:g}", it.tolerance->atol, it.tolerance->rtol);
   return "with nothing to replay, values are held to the default tolerance of 1e-4 (absolute); --atol and "
          "--rtol change it";
 }
 std::string say(PrintError it) {
-  return fmt::format("up to {:.1g} more is allowed for the printed precision", it.largest);
+  return text("up to {:.1g} more is allowed for the printed precision", it.largest);
 }
 std::string say(OneSidedArrays it) {
-  return fmt::format("only the {} has arrays from layerdiff.add(), so they were not compared",
-                     name_of(it.side));
+  return text("only the {} has arrays from layerdiff.add(), so they were not compared", it.side);
 }
-std::string say(More it) { return fmt::format("and {} more such remarks", it.remarks); }
+std::string say(More it) { return text("and {} more such remarks", it.remarks); }
 
 std::string say(const FileNote& it) {
   if (it.kind == FileNote::kSkippedFiles)
-    return fmt::format("skipped in {} as no tensors: {}", it.path, listed(it.names, kSkippedListed));
+    return text("skipped in {} as no tensors: {}", it.path, listed(it.names, kSkippedListed));
   if (it.kind == FileNote::kNoTensor) return it.path + ": it holds no tensor";
   if (it.kind == FileNote::kCallNotMade)
-    return fmt::format("{}: its pickle asks for a call of {}, which was not made", it.path, it.names[0]);
-  return fmt::format("{}: line {} is taken as {}", it.path, it.line,
-                     it.kind == FileNote::kHeaderLine ? "a header" : "the shape");
+    return text("{}: its pickle asks for a call of {}, which was not made", it.path, it.names[0]);
+  return text("{}: line {} is taken as {}", it.path, it.line,
+              it.kind == FileNote::kHeaderLine ? "a header" : "the shape");
 }
 
 }  // namespace
@@ -160,11 +151,10 @@ std::string sentence_of(const Obstacle& obstacle) {
 std::string sentence_of(const Sizes& sizes) {
   const auto size = [](const Shape& shape, bool is_text) {
     if (!is_text) return "the shape " + to_string(shape);
-    return fmt::format("{} values{}", numel(shape),
-                       shape.size() == 2 ? fmt::format(" on {} lines", shape[0]) : "");
+    return text("{} values{}", numel(shape), shape.size() == 2 ? text(" on {} lines", shape[0]) : "");
   };
-  return fmt::format("it has {} here and {} in the reference", size(sizes.candidate, sizes.candidate_is_text),
-                     size(sizes.reference, sizes.reference_is_text));
+  return text("it has {} here and {} in the reference", size(sizes.candidate, sizes.candidate_is_text),
+              size(sizes.reference, sizes.reference_is_text));
 }
 
 std::string sentence_of(const remark::Any& remark) {

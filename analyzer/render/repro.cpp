@@ -2,14 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "analyzer/judge/assessment.h"
 #include "analyzer/render/phrases.h"
 #include "analyzer/render/repro_script.h"
-#include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
-namespace fs = std::filesystem;
 namespace {
 
 constexpr const char* kScriptName = "repro.py";

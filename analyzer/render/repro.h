@@ -1,7 +1,5 @@
 #pragma once
 
-#include <filesystem>
-
 #include "analyzer/compare/comparison.h"
 
 namespace layerdiff {
@@ -10,7 +8,7 @@ namespace layerdiff {
 class ReproWriter {
  public:
   // Throws Error if the directory holds anything but an earlier repro.
-  explicit ReproWriter(std::filesystem::path directory);
+  explicit ReproWriter(fs::path directory);
 
   // For CompareOptions::inspect. Throws Error if the files cannot be written.
   void inspect(const Assessment& assessment, const Report& report);
@@ -18,7 +16,7 @@ class ReproWriter {
   std::string finish(const Report& report) const;
 
  private:
-  std::filesystem::path directory_;
+  fs::path directory_;
   std::string outcome_;
 };
 

@@ -106,7 +106,7 @@ class FunctionWriter {
       if (const auto order = as_permutation(holder, view))
         return fmt::format("{}.permute({})", expression(pieces[0]), python_list(*order));
     }
-    std::vector<std::string> parts;
+    Names parts;
     if (!covers(holder, view))
       parts.push_back(fmt::format("({}, {})", load_recorded(node), python_place(view)));
     for (const NodeId piece : pieces)
@@ -116,7 +116,7 @@ class FunctionWriter {
 
   std::string literal(const Value& value, const std::function<std::string(const Tensor&)>& tensor) const {
     using enum ValueKind;
-    std::vector<std::string> items;
+    Names items;
     switch (value.kind) {
       case kBool:
         return value.integer != 0 ? "True" : "False";
@@ -171,7 +171,7 @@ class FunctionWriter {
       for (const NodeId output : step.outputs) load_recorded(output);
       return;
     }
-    std::vector<std::string> arguments;
+    Names arguments;
     arguments.reserve(schema.arguments.size());
     for (size_t index = 0; index < schema.arguments.size(); ++index)
       arguments.push_back(

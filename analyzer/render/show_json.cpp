@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "analyzer/show/inspection.h"
+#include "analyzer/render/phrases.h"
 
 namespace layerdiff {
 namespace {

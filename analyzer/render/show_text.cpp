@@ -5,8 +5,7 @@
 #include <cmath>
 #include <utility>
 
-#include "analyzer/render/table.h"
-#include "analyzer/show/inspection.h"
+#include "analyzer/render/phrases.h"
 
 namespace layerdiff {
 namespace {
@@ -72,7 +71,7 @@ std::string value_lines(const Excerpt& excerpt) {
 }
 
 std::string first_values(const Inspection& side) {
-  std::vector<std::string> values(numel(side.first));
+  Names values(numel(side.first));
   for (size_t position = 0; position < values.size(); ++position)
     values[position] = element_text(side.first, position);
   return fmt::format("[{}]", fmt::join(values, ", "));
@@ -179,7 +178,7 @@ std::string listing(const ShownPairs& shown, bool in_colour) {
 std::string to_text(const std::vector<Shown>& processes, bool in_colour) {
   const bool is_inspection =
       std::ranges::any_of(processes, [](const Shown& shown) { return !shown.inspected.empty(); });
-  std::vector<std::string> parts;
+  Names parts;
   for (const Shown& shown : processes) {
     if (is_inspection && shown.inspected.empty()) continue;
     const bool is_headed = processes.size() > 1 || (!is_inspection && !shown.operators);

@@ -1,6 +1,6 @@
-#include "analyzer/render/table.h"
-
 #include <algorithm>
+
+#include "analyzer/render/phrases.h"
 
 namespace layerdiff {
 namespace {

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "analyzer/render/phrases.h"
-#include "analyzer/render/table.h"
 
 namespace layerdiff {
 namespace {
@@ -176,7 +175,7 @@ class Printer {
   }
 
   void coverage() {
-    std::vector<std::string> missing;
+    Names missing;
     std::set<std::string> seen;
     for (const Layer& layer : report_.layers) {
       if (!layer.metrics && seen.insert(layer_label(layer)).second) missing.push_back(layer_label(layer));

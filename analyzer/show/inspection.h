@@ -56,9 +56,4 @@ struct ShownPairs {
   std::vector<SideBySide> inspected;
 };
 
-std::string to_text(const std::vector<Shown>& processes, bool in_colour);
-std::string to_text(const ShownPairs& pairs, bool in_colour);
-std::string to_json(const std::vector<Shown>& processes);
-std::string to_json(const ShownPairs& pairs);
-
 }  // namespace layerdiff

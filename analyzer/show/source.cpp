@@ -90,7 +90,7 @@ Item Item::with_geometry() const {
   return item;
 }
 
-Source::Source(std::filesystem::path from) : path(std::move(from)) {
+Source::Source(fs::path from) : path(std::move(from)) {
   const bool is_recording = !holds_tensor_files(path);
   if (is_recording) programs = load_programs(path);
   for (size_t process = 0; process < programs.size(); ++process) {
@@ -99,13 +99,13 @@ Source::Source(std::filesystem::path from) : path(std::move(from)) {
   }
   if (is_recording && !has_added_arrays(path)) return;
   const TensorSet set = is_recording ? open_added_arrays(path) : open_tensors(path);
-  const std::vector<std::string> distinct = set.distinct_names();
+  const Names distinct = set.distinct_names();
   for (size_t i = 0; i < distinct.size(); ++i) items.emplace_back(item_of(set.tensors[i])).name = distinct[i];
   is_lone = items.size() == 1 && set.tensors[0].is_unnamed;
 }
 
-std::vector<std::string> Source::names() const {
-  std::vector<std::string> all(items.size());
+Names Source::names() const {
+  Names all(items.size());
   std::ranges::transform(items, all.begin(), &Item::name);
   return all;
 }
@@ -114,15 +114,16 @@ std::vector<ItemPair> pair_items(const Source& reference, std::span<const Item> 
                                  const Source& candidate, std::span<const Item> offered) {
   std::vector<ItemPair> pairs;
   if (reference.is_lone || candidate.is_lone) {
-    for (const Item& theirs : wanted) {
-      for (const Item& ours : offered) pairs.push_back({theirs, ours});
+    for (const Item& item : wanted) {
+      for (const Item& other : offered) pairs.push_back({item, other});
     }
     return pairs;
   }
-  Namesakes theirs = by_name(wanted), ours = by_name(offered);
+  Namesakes wanted_names = by_name(wanted), offered_names = by_name(offered);
   std::map<size_t, Counterparts> aligned;
   for (const Item& item : wanted) {
-    const auto &siblings = theirs[{item.process, item.name}], &namesakes = ours[{item.process, item.name}];
+    const auto &siblings = wanted_names[{item.process, item.name}],
+               &namesakes = offered_names[{item.process, item.name}];
     const size_t occurrence = std::ranges::lower_bound(siblings, &item) - siblings.begin();
     const bool can_align = !item.is_weight && item.node != kNone &&
                            item.process < std::min(reference.programs.size(), candidate.programs.size());
@@ -140,7 +141,7 @@ std::vector<ItemPair> pair_items(const Source& reference, std::span<const Item> 
   }
   for (const Item& item : offered) {
     const std::pair key(item.process, item.name);
-    if (theirs[key].empty() && !taken.contains(key)) pairs.push_back({std::nullopt, item});
+    if (wanted_names[key].empty() && !taken.contains(key)) pairs.push_back({std::nullopt, item});
   }
   return pairs;
 }

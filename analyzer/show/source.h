@@ -26,15 +26,15 @@ struct Item {
 };
 
 struct Source {
-  std::filesystem::path path;
+  fs::path path;
   std::vector<std::shared_ptr<Program>> programs;
   std::vector<Item> items;
   bool is_lone = false;  // a file with one tensor, which answers to any name
 
   // Throws Error if there is nothing to show there.
-  explicit Source(std::filesystem::path from);
+  explicit Source(fs::path from);
 
-  std::vector<std::string> names() const;
+  Names names() const;
 };
 
 // One tensor of each side. Either may be missing.

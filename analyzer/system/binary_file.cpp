@@ -17,15 +17,14 @@ std::string read_block(std::ifstream& stream, size_t offset, size_t size) {
   return block;
 }
 
-std::ifstream open_if_regular(const std::filesystem::path& file) {
+std::ifstream open_if_regular(const fs::path& file) {
   std::error_code unreadable;
-  return std::filesystem::is_regular_file(file, unreadable) ? std::ifstream(file, std::ios::binary)
-                                                            : std::ifstream();
+  return fs::is_regular_file(file, unreadable) ? std::ifstream(file, std::ios::binary) : std::ifstream();
 }
 
 }  // namespace
 
-std::optional<std::string> text_after(const std::filesystem::path& file, std::string_view marker) {
+std::optional<std::string> text_after(const fs::path& file, std::string_view marker) {
   std::ifstream stream = open_if_regular(file);
   for (size_t offset = 0;; offset += kBlock) {
     const std::string block = read_block(stream, offset, kBlock + marker.size());
@@ -37,7 +36,7 @@ std::optional<std::string> text_after(const std::filesystem::path& file, std::st
   }
 }
 
-std::string start_of(const std::filesystem::path& file) {
+std::string start_of(const fs::path& file) {
   std::ifstream stream = open_if_regular(file);
   return read_block(stream, 0, kExcerpt);
 }

@@ -16,7 +16,6 @@
 #include "recorder/file.h"
 
 namespace layerdiff {
-namespace fs = std::filesystem;
 namespace {
 
 struct Component {
@@ -27,9 +26,9 @@ struct Component {
 
 constexpr std::array kOldestRelease{2, 4, 0};
 
-std::vector<std::string> compiler_with(std::initializer_list<std::string> arguments) {
+Names compiler_with(std::initializer_list<std::string> arguments) {
   std::istringstream chosen(environment_variable("CXX"));
-  std::vector<std::string> command(std::istream_iterator<std::string>(chosen), {});
+  Names command(std::istream_iterator<std::string>(chosen), {});
   if (command.empty()) command = {"c++"};
   command.insert(command.end(), arguments);
   return command;
@@ -49,8 +48,7 @@ void link_if_missing(const fs::path& directory, const LibTorch& libtorch) {
   fs::create_symlink(libtorch.library, link, ignored);
 }
 
-std::vector<std::string> compile_command(const LibTorch& libtorch, const Component& component,
-                                         const fs::path& output) {
+Names compile_command(const LibTorch& libtorch, const Component& component, const fs::path& output) {
   const fs::path sources = home_directory() / "src";
   // Without NDEBUG, at::RecordFunction has another layout. No rpath: the host's LibTorch is already loaded.
   return compiler_with({"-std=c++20",
@@ -82,7 +80,7 @@ fs::path build(const LibTorch& libtorch, const Component& component) {
   // The name is this process's own, since a file system may have no locks, and a compiler may outlive its
   // parent.
   const fs::path partial = fmt::format("{}.{}.partial", library.string(), ::getpid());
-  const std::vector<std::string> command = compile_command(libtorch, component, partial);
+  const Names command = compile_command(libtorch, component, partial);
   usable_compiler();
 
   create_private_directories(directory);
@@ -129,7 +127,7 @@ fs::path usable_headers(const LibTorch& libtorch) {
 }
 
 std::string usable_compiler() {
-  const std::vector<std::string> command = compiler_with({"--version"});
+  const Names command = compiler_with({"--version"});
   const auto version = run_helper(command);
   if (!version) throw Error(fmt::format("there is no compiler '{}'. Install g++, or set CXX", command[0]));
   const auto trial =

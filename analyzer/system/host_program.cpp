@@ -12,7 +12,6 @@
 #include "recorder/error.h"
 
 namespace layerdiff {
-namespace fs = std::filesystem;
 namespace {
 
 // LibTorch registers every operator by its schema, so a copy has this text even when it is stripped.

@@ -6,7 +6,7 @@
 namespace layerdiff {
 
 struct HostProgram {
-  std::filesystem::path path;
+  fs::path path;
   std::optional<LibTorch> libtorch;
   std::string relation;  // to LibTorch, as in "is linked to LibTorch"
   std::string
@@ -14,12 +14,12 @@ struct HostProgram {
 };
 
 // Takes an executable, a shared library, a Python interpreter or a script. Throws Error if there is none.
-HostProgram inspect_program(const std::filesystem::path& path);
+HostProgram inspect_program(const fs::path& path);
 
 // A name that a user typed for a program that is not to be run: a file here, or else a command.
-std::filesystem::path named_program(const std::string& name);
+fs::path named_program(const std::string& name);
 
 // Empty, and quick, for anything but a binary that is linked to LibTorch.
-std::optional<LibTorch> linked_libtorch(const std::filesystem::path& path);
+std::optional<LibTorch> linked_libtorch(const fs::path& path);
 
 }  // namespace layerdiff

@@ -8,7 +8,7 @@
 namespace layerdiff {
 namespace {
 
-void* load(const std::filesystem::path& library, int flags) {
+void* load(const fs::path& library, int flags) {
   void* handle = dlopen(library.c_str(), flags);
   if (handle == nullptr) throw Error(dlerror());
   return handle;
@@ -16,7 +16,7 @@ void* load(const std::filesystem::path& library, int flags) {
 
 }  // namespace
 
-LazyEngine::LazyEngine(std::string device, std::vector<std::string> preferred_keys)
+LazyEngine::LazyEngine(std::string device, Names preferred_keys)
     : device_(std::move(device)), preferred_keys_(std::move(preferred_keys)) {
   if (device_ != "cpu" && get() == nullptr) throw Error("cannot use --device " + device_ + ": " + failure_);
 }

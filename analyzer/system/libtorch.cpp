@@ -10,7 +10,6 @@
 #include "recorder/file.h"
 
 namespace layerdiff {
-namespace fs = std::filesystem;
 namespace {
 
 std::optional<fs::path> library_below(const fs::path& path) {
@@ -96,7 +95,7 @@ std::optional<LibTorch> default_libtorch() {
   return imported_libtorch("python3");
 }
 
-std::optional<LibTorch> libtorch_for_replay(const std::vector<std::string>& preferred_keys) {
+std::optional<LibTorch> libtorch_for_replay(const Names& preferred_keys) {
   if (auto chosen = chosen_by_user()) return chosen;
   const std::vector<LibTorch> known = built_for();
   for (const std::string& key : preferred_keys) {

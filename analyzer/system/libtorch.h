@@ -3,24 +3,23 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
 #include <optional>
-#include <string>
-#include <vector>
+
+#include "analyzer/system/words.h"
 
 namespace layerdiff {
 
 constexpr const char* kLibTorchFile = "libtorch_cpu.so";
 
 struct LibTorch {
-  std::filesystem::path library;  // libtorch_cpu.so
+  fs::path library;  // libtorch_cpu.so
   std::string key;
 
   // Takes the library, its directory, or the directory above. Throws Error.
-  static LibTorch at(const std::filesystem::path& path);
+  static LibTorch at(const fs::path& path);
 
   // Where its headers belong: a wheel, a conda package and a zip all have lib/ and include/ side by side.
-  std::filesystem::path include_directory() const { return library.parent_path().parent_path() / "include"; }
+  fs::path include_directory() const { return library.parent_path().parent_path() / "include"; }
   // Major, minor and patch, from its headers.
   std::optional<std::array<int, 3>> version() const;
   bool uses_cxx11_abi() const;
@@ -30,7 +29,7 @@ struct LibTorch {
 std::string copy_mismatch(const LibTorch& copy, const LibTorch& loaded);
 
 // <prefix>/lib/layerdiff of this installation.
-std::filesystem::path home_directory();
+fs::path home_directory();
 
 std::optional<LibTorch> imported_libtorch(const std::string& python);
 
@@ -38,18 +37,18 @@ std::optional<LibTorch> imported_libtorch(const std::string& python);
 std::optional<LibTorch> default_libtorch();
 
 // One to replay with. A trace is untrusted, so its keys only choose among those that this user has built for.
-std::optional<LibTorch> libtorch_for_replay(const std::vector<std::string>& preferred_keys);
+std::optional<LibTorch> libtorch_for_replay(const Names& preferred_keys);
 
 // Names the library in a directory that holds what was built for it.
 constexpr const char* kLibTorchLink = "libtorch";
 
 // Both return the library, building it first if need be. They throw Error with the cause and the way out.
-std::filesystem::path ensure_backend(const LibTorch& libtorch);
-std::filesystem::path ensure_replay_engine(const LibTorch& libtorch);
+fs::path ensure_backend(const LibTorch& libtorch);
+fs::path ensure_replay_engine(const LibTorch& libtorch);
 
 // What a build needs. Each throws as a build would, and changes nothing.
-std::filesystem::path usable_headers(const LibTorch& libtorch);
+fs::path usable_headers(const LibTorch& libtorch);
 std::string usable_compiler();  // its name and version
-std::filesystem::path usable_cache();
+fs::path usable_cache();
 
 }  // namespace layerdiff

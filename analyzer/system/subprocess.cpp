@@ -15,7 +15,7 @@
 
 namespace layerdiff {
 
-std::vector<char*> to_argv(const std::vector<std::string>& words) {
+std::vector<char*> to_argv(const Names& words) {
   std::vector<char*> argv;
   argv.reserve(words.size() + 1);
   for (const std::string& word : words) argv.push_back(const_cast<char*>(word.c_str()));
@@ -23,22 +23,21 @@ std::vector<char*> to_argv(const std::vector<std::string>& words) {
   return argv;
 }
 
-bool is_executable(const std::filesystem::path& path) {
-  return ::access(path.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(path);
+bool is_executable(const fs::path& path) {
+  return ::access(path.c_str(), X_OK) == 0 && fs::is_regular_file(path);
 }
 
-std::filesystem::path find_program(const std::string& program) {
+fs::path find_program(const std::string& program) {
   if (program.find('/') != std::string::npos) return program;
   std::istringstream directories(environment_variable("PATH"));
   for (std::string directory; std::getline(directories, directory, ':');) {
-    if (std::filesystem::path path = std::filesystem::path(directory) / program; is_executable(path))
-      return path;
+    if (fs::path path = fs::path(directory) / program; is_executable(path)) return path;
   }
   return program;
 }
 
-std::optional<Finished> run_helper(const std::vector<std::string>& command) {
-  std::vector<std::string> environment;
+std::optional<Finished> run_helper(const Names& command) {
+  Names environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (!std::string_view(*entry).starts_with("LD_PRELOAD=")) environment.emplace_back(*entry);
   }

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
-#include <string>
-#include <vector>
 
+#include "analyzer/system/words.h"
 #include "common/environment.h"
 
 namespace layerdiff {
@@ -15,14 +13,14 @@ struct Finished {
 };
 
 // Runs a helper program, with no shell and without the hook. Empty if there is no such program.
-std::optional<Finished> run_helper(const std::vector<std::string>& command);
+std::optional<Finished> run_helper(const Names& command);
 
-bool is_executable(const std::filesystem::path& path);
+bool is_executable(const fs::path& path);
 
 // Searches PATH as exec does.
-std::filesystem::path find_program(const std::string& program);
+fs::path find_program(const std::string& program);
 
 // For exec. Points into `words`.
-std::vector<char*> to_argv(const std::vector<std::string>& words);
+std::vector<char*> to_argv(const Names& words);
 
 }  // namespace layerdiff

@@ -1,10 +1,16 @@
+// Names, paths and words.
 #pragma once
 
 #include <algorithm>
+#include <filesystem>
+#include <string>
 #include <string_view>
 #include <vector>
 
 namespace layerdiff {
+
+namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
 
 constexpr std::string_view kBlanks = " \t\r\f\v";
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <string>
 
 #include "analyzer/engine_api.h"
+#include "analyzer/system/words.h"
 #include "analyzer/tuning.h"
 #include "recorder/hash.h"
 

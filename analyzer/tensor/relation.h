@@ -1,4 +1,4 @@
-// Simple relations between two arrays of one size.
+// Simple relations between two arrays.
 #pragma once
 
 #include <optional>
@@ -38,5 +38,10 @@ struct Rearrangement {
 
 // The permutation that makes `got` of `wanted`, within `allowed`.
 std::optional<Rearrangement> find_rearrangement(const Array& wanted, const Array& got, double allowed);
+
+// A view of `offered` that lists the `wanted` values in order, each within `tolerance`: any mix of reshape,
+// permute, slice and repeat. `offered` is in the logical order of `layout`, whose storage the view refers to.
+std::optional<Geometry> find_view(std::span<const double> wanted, std::span<const double> offered,
+                                  const Geometry& layout, double tolerance);
 
 }  // namespace layerdiff

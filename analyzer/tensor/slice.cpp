@@ -7,7 +7,6 @@
 #include <cstring>
 #include <utility>
 
-#include "analyzer/system/words.h"
 #include "recorder/error.h"
 
 namespace layerdiff {

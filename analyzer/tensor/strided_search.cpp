@@ -1,10 +1,8 @@
-#include "analyzer/tensor/strided_search.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "analyzer/tensor/array.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

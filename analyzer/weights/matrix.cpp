@@ -13,8 +13,7 @@ uint64_t scrambled(float value) {
   return product ^ (product >> 29);
 }
 
-std::optional<std::pair<Tensor, Tensor>> both(std::optional<Tensor> reference,
-                                              std::optional<Tensor> candidate) {
+TensorPair both(std::optional<Tensor> reference, std::optional<Tensor> candidate) {
   if (!reference || !candidate) return std::nullopt;
   return std::pair(std::move(*reference), std::move(*candidate));
 }
@@ -105,8 +104,7 @@ std::optional<Tensor> select_features(Tensor tensor, size_t dim, const Geometry&
   return tensor;
 }
 
-std::optional<std::pair<Tensor, Tensor>> shared_weights(const Pair& pair, StepId reference,
-                                                        const Share& share) {
+TensorPair shared_weights(const Pair& pair, StepId reference, const Share& share) {
   const auto select = [](const Program& program, StepId step, const Geometry& features) {
     const auto matrix = matrix_of(program, program.steps[step]);
     return matrix ? select_features(program.tensor(matrix->node), matrix->feature_dim, features)
@@ -116,8 +114,7 @@ std::optional<std::pair<Tensor, Tensor>> shared_weights(const Pair& pair, StepId
               select(pair.candidate, share.candidate, share.candidate_features));
 }
 
-std::optional<std::pair<Tensor, Tensor>> shared_biases(const Pair& pair, StepId reference,
-                                                       const Share& share) {
+TensorPair shared_biases(const Pair& pair, StepId reference, const Share& share) {
   const auto select = [](const Program& program, StepId step, const Geometry& features) {
     const Operand* bias = program.steps[step].operand(Arg::kBias);
     return bias != nullptr
@@ -129,8 +126,7 @@ std::optional<std::pair<Tensor, Tensor>> shared_biases(const Pair& pair, StepId 
                                   : select(pair.candidate, share.candidate, share.candidate_features));
 }
 
-std::optional<std::pair<Tensor, Tensor>> shared_results(const Pair& pair, StepId reference,
-                                                        const Share& share) {
+TensorPair shared_results(const Pair& pair, StepId reference, const Share& share) {
   const auto select = [](const Program& program, StepId id, const Geometry& features) {
     const Step& step = program.steps[id];
     return select_features(program.tensor(step.result()), result_feature_dim(program, step), features);

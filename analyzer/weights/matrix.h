@@ -22,11 +22,9 @@ std::vector<double> row_fingerprints(const Program& program, const Matrix& matri
 std::optional<Tensor> select_features(Tensor tensor, size_t dim, const Geometry& features);
 
 // The elements of a share's weights, biases or results on each side, in corresponding order.
-std::optional<std::pair<Tensor, Tensor>> shared_weights(const Pair& pair, StepId reference,
-                                                        const Share& share);
-std::optional<std::pair<Tensor, Tensor>> shared_biases(const Pair& pair, StepId reference,
-                                                       const Share& share);
-std::optional<std::pair<Tensor, Tensor>> shared_results(const Pair& pair, StepId reference,
-                                                        const Share& share);
+using TensorPair = std::optional<std::pair<Tensor, Tensor>>;
+TensorPair shared_weights(const Pair& pair, StepId reference, const Share& share);
+TensorPair shared_biases(const Pair& pair, StepId reference, const Share& share);
+TensorPair shared_results(const Pair& pair, StepId reference, const Share& share);
 
 }  // namespace layerdiff

@@ -39,11 +39,11 @@ bool Pair::known_identical(NodeId reference_node, NodeId candidate_node, bool tr
   return hash && hash == candidate.storage_hash(candidate_node);
 }
 
-const std::optional<Moments>& Pair::moments_of(const Program& program, NodeId node, MomentCache& cache) {
-  const auto [entry, is_new] = cache.try_emplace(node);
+const std::optional<Moments>& Pair::moments_of(const Program& side, NodeId node) {
+  const auto [entry, is_new] = moments_[&side == &reference ? 0 : 1].try_emplace(node);
   if (!is_new) return entry->second;
   try {
-    entry->second = moments(program.store(), program.tensor(node));
+    entry->second = moments(side.store(), side.tensor(node));
   } catch (const DamagedTrace&) {
     entry->second.reset();
   }
@@ -54,8 +54,8 @@ double Pair::dissimilarity(NodeId reference_node, NodeId candidate_node) {
   if (reference.numel(reference_node) != candidate.numel(candidate_node)) return INFINITY;
   const auto hash = reference.storage_hash(reference_node);
   if (hash && hash == candidate.storage_hash(candidate_node)) return 0;
-  const auto& a = moments_of(reference, reference_node, reference_moments_);
-  const auto& b = moments_of(candidate, candidate_node, candidate_moments_);
+  const auto& a = moments_of(reference, reference_node);
+  const auto& b = moments_of(candidate, candidate_node);
   return a && b ? distance(*a, *b) : INFINITY;
 }
 

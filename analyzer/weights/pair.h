@@ -34,21 +34,17 @@ class Pair {
   bool equal_weights(NodeId reference_node, NodeId candidate_node, bool transposed);
 
   // The sum of the absolute values, or 0 if they are missing.
-  double reference_magnitude(NodeId node) {
-    return moments_of(reference, node, reference_moments_).value_or(Moments()).magnitude;
-  }
-  double candidate_magnitude(NodeId node) {
-    return moments_of(candidate, node, candidate_moments_).value_or(Moments()).magnitude;
+  double magnitude(const Program& side, NodeId node) {
+    return moments_of(side, node).value_or(Moments()).magnitude;
   }
 
   // Infinite if the values are missing.
   double deviation(NodeId reference_node, NodeId candidate_node) const;
 
  private:
-  using MomentCache = std::unordered_map<NodeId, std::optional<Moments>>;
-  static const std::optional<Moments>& moments_of(const Program& program, NodeId node, MomentCache& cache);
+  const std::optional<Moments>& moments_of(const Program& side, NodeId node);
 
-  MomentCache reference_moments_, candidate_moments_;
+  std::array<std::unordered_map<NodeId, std::optional<Moments>>, 2> moments_;  // by side
   std::map<std::pair<Tensor, Tensor>, bool> equal_weights_;
 };
 

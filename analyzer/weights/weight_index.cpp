@@ -115,10 +115,10 @@ WeightIndex::Entries WeightIndex::with_moments(NodeId reference_weight) {
   if (sized == by_size_.end()) return {};
   SizeGroup& group = sized->second;
   for (const Entry* entry : std::exchange(group.entries, {}))
-    group.by_magnitude.emplace(pair_.candidate_magnitude(entry->node), entry);
+    group.by_magnitude.emplace(pair_.magnitude(pair_.candidate, entry->node), entry);
   double tolerance = 0;
   for (const DType dtype : group.dtypes) tolerance = std::max(tolerance, cast_tolerance(geometry, dtype));
-  const double magnitude = pair_.reference_magnitude(reference_weight);
+  const double magnitude = pair_.magnitude(pair_.reference, reference_weight);
   Entries found;
   for (const auto& [other, entry] :
        std::ranges::subrange(group.by_magnitude.lower_bound(magnitude * (1 - 2 * tolerance)),

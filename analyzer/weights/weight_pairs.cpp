@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "analyzer/tensor/strided_search.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "analyzer/tensor/overlap.h"
-#include "analyzer/tensor/strided_search.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {

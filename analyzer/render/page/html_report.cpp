@@ -71,8 +71,6 @@ void acquit_receiving_ranks(const Report& report, std::vector<PageRow>& rows) {
 
 }  // namespace
 
-bool HtmlReport::has_room(size_t remoteness) const { return remoteness < nearest_dropped_; }
-
 size_t HtmlReport::keep(size_t remoteness, std::string detail) {
   const size_t key = next_key_++;
   detail = fmt::format(R"("{}":{})", key, detail);

@@ -23,7 +23,7 @@ class HtmlReport {
   std::string page(const Report& report, const std::string& reference, const std::string& candidate);
 
  private:
-  bool has_room(size_t remoteness) const;
+  bool has_room(size_t remoteness) const { return remoteness < nearest_dropped_; }
   // Returns its key. It makes room by dropping the most remote details, perhaps this one.
   size_t keep(size_t remoteness, std::string detail);
   void list_by_name(const Report& report);

@@ -133,7 +133,6 @@ Json overview_of(const Report& report, std::span<const PageRow> rows) {
   };
   return {{"verdict", report.verdict()},
           {"byName", report.by_name},
-
           {"version", LAYERDIFF_VERSION},
           {"outcome", output_phrase(report)},
           {"coverage", coverage_phrase(report)},

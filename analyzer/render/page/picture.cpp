@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "analyzer/render/page/page_data.h"
-#include "analyzer/tensor/slice.h"
 
 namespace layerdiff {
 namespace {

@@ -124,7 +124,7 @@ HeatMaps choose_plane(const Shape& shape, const Shape& worst, int64_t side) {
         std::min(cells, static_cast<int64_t>(std::ceil(std::sqrt(2 * static_cast<double>(cells)))));
     maps.rows = divided_up(cells, maps.columns);
   }
-  std::vector<std::string> subscripts(shape.size(), ":");
+  Names subscripts(shape.size(), ":");
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     if (dim == maps.column_dim || dim == maps.row_dim) {
       maps.origin[dim] = 0;

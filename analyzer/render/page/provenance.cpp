@@ -86,23 +86,23 @@ StepId telling_step(const Program& program, NodeId node) {
 
 Json provenance_of(const Assessment& assessment, size_t link) {
   const Matching& matching = assessment.matching;
-  auto [theirs, ours] = stretch_before(assessment, link);
+  auto [wanted, offered] = stretch_before(assessment, link);
   std::vector<std::pair<StepId, StepId>> lines;
-  const auto add_unmatched_before = [&, &theirs = theirs, &ours = ours](StepId end) {
-    for (auto step = ours.begin(); step != ours.end() && *step < end;) {
+  const auto add_unmatched_before = [&, &wanted = wanted, &offered = offered](StepId end) {
+    for (auto step = offered.begin(); step != offered.end() && *step < end;) {
       const StepId counterpart = matching.reference_of(*step);
-      const bool is_awaited = theirs.contains(counterpart) && matching.candidate_of(counterpart) == *step;
+      const bool is_awaited = wanted.contains(counterpart) && matching.candidate_of(counterpart) == *step;
       if (!is_awaited) lines.emplace_back(kNone, *step);
-      step = is_awaited ? std::next(step) : ours.erase(step);
+      step = is_awaited ? std::next(step) : offered.erase(step);
     }
   };
-  for (const StepId step : theirs) {
+  for (const StepId step : wanted) {
     const StepId counterpart = matching.candidate_of(step);
-    const bool is_matched = ours.erase(counterpart) > 0;
+    const bool is_matched = offered.erase(counterpart) > 0;
     if (is_matched) add_unmatched_before(counterpart);
     lines.emplace_back(step, is_matched ? counterpart : kNone);
   }
-  for (const StepId step : ours) lines.emplace_back(kNone, step);
+  for (const StepId step : offered) lines.emplace_back(kNone, step);
 
   const size_t omitted = lines.size() - std::min(lines.size(), kMostOperators);
   Json operators = Json::array();
