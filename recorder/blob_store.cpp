@@ -51,6 +51,10 @@ std::string BlobStore::damage() const {
 
 BlobStore::Verified BlobStore::visit_frame(const Hash& hash,
                                            const std::function<void(const StoredFrame&)>& visit) {
+  if (const auto held = trace_.contents.find(hash); held != trace_.contents.end()) {
+    visit({Codec::kRaw, static_cast<uint32_t>(held->second.size()), held->second});
+    return {};
+  }
   const auto blob = trace_.blobs.find(hash);
   if (blob == trace_.blobs.end()) fail("the values of a tensor never reached the disk");
   Verified seen;

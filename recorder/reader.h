@@ -24,6 +24,7 @@ struct ProcessTrace {
   std::vector<Module> modules{1};
   std::vector<StoredSnapshot> snapshots{1};
   std::unordered_map<Hash, Blob> blobs;
+  std::unordered_map<Hash, std::vector<std::byte>> contents;  // in place of blobs, for a trace made in memory
   std::vector<Event> events;
   std::vector<std::string> notes;
   std::string incomplete;  // why the records end early; empty when they are whole

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "analyzer/explain/hypotheses.h"
-#include "recorder/error.h"
 
 namespace layerdiff {
 namespace {
@@ -21,7 +20,7 @@ Argument argument_named(Trial& trial, const Step& step, const std::string& name)
             .items = {argument_named(trial, step, name.substr(1, name.size() - 2))}};
   if (const Operand* tensor = operand_named(step, name)) {
     const auto values = trial.reference_value(tensor->node);
-    if (!values) throw Error("its operands are missing");
+    if (!values) throw std::bad_optional_access();
     return {.kind = ValueKind::kTensor, .array = *values};
   }
   const Value* value = find_argument(*step.schema, *step.op, name);

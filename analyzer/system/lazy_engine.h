@@ -1,8 +1,7 @@
 #pragma once
 
-#include <string>
-
 #include "analyzer/engine_api.h"
+#include "analyzer/system/words.h"
 
 namespace layerdiff {
 
@@ -10,7 +9,8 @@ namespace layerdiff {
 class LazyEngine {
  public:
   // Throws Error if a device other than "cpu" cannot be used.
-  LazyEngine(std::string device, std::vector<std::string> preferred_keys);
+  LazyEngine(std::string device, Names preferred_keys);
+  explicit LazyEngine(Engine* ready) : engine_(ready) {}
 
   // Null if there is none; failure() then says why.
   Engine* get();
@@ -19,8 +19,8 @@ class LazyEngine {
   const std::string& failure() const { return failure_; }
 
  private:
-  std::string device_;
-  std::vector<std::string> preferred_keys_;
+  std::string device_ = "cpu";
+  Names preferred_keys_;
   Engine* engine_ = nullptr;
   std::string failure_;
 };

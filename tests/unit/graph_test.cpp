@@ -25,6 +25,26 @@ TEST(Operators, OnlyPureOnesAreReplayed) {
     EXPECT_TRUE(kind(name).is(Op::kReplayable)) << name;
 }
 
+TEST(Operators, ArgumentsHaveRolesWhateverTheirNames) {
+  const OperatorKind linear = kind_of({"aten::linear", "", {{"input"}, {"weight"}, {"bias"}}});
+  const OperatorKind addmm = kind_of({"aten::addmm", "", {{"self"}, {"mat1"}, {"mat2"}}});
+  EXPECT_TRUE(linear.has_role(2, Arg::kBias) && addmm.has_role(0, Arg::kBias));
+  EXPECT_TRUE(linear.has_role(1, Arg::kWeight) && addmm.has_role(2, Arg::kRightFactor));
+  EXPECT_FALSE(kind_of({"aten::matmul", "", {{"self"}, {"other"}}}).has_role(0, Arg::kBias));
+}
+
+TEST(Operators, DropoutDrawsOnlyInTrainingAndBatchNormNever) {
+  const Value on{ValueKind::kBool, 1}, off{ValueKind::kBool}, tensor{ValueKind::kTensor};
+  const Value rate{.kind = ValueKind::kFloat, .real = 0.5};
+  const OperatorKind dropout = kind_of({"aten::dropout", "", {{"p"}, {"train"}}});
+  EXPECT_TRUE(dropout.is_random({.arguments = {rate, on}}));
+  EXPECT_FALSE(dropout.is_random({.arguments = {rate, off}}));
+  const OperatorKind norm = kind_of({"aten::batch_norm", "", {{"running_mean"}, {"training"}}});
+  EXPECT_TRUE(norm.is_in_training_mode({.arguments = {tensor, on}}));
+  EXPECT_FALSE(norm.is_random({.arguments = {tensor, on}}));
+  EXPECT_FALSE(norm.is_in_training_mode({.arguments = {Value(), on}}));
+}
+
 // What a stripped binary gives: names only where an operator reads a weight.
 TEST(NnScopes, UnnamedOperatorsGoToTheBlockThatTheyEnd) {
   ProcessTrace trace;

@@ -1,0 +1,112 @@
+#include "analyzer/render/phrases.h"
+#include "tests/unit/built_program.h"
+
+namespace layerdiff {
+namespace {
+
+Report report_on(const Model& reference, const Model& candidate, const CompareOptions& options = {}) {
+  SmallEngine engine;
+  LazyEngine lazy(&engine);
+  Program port(candidate.trace);
+  return compare_programs(Program(reference.trace), port, lazy, options);
+}
+
+template <typename Doubt>
+bool has_only(const Report& report) {
+  return report.doubts.size() == 1 && std::holds_alternative<Doubt>(report.doubts[0]);
+}
+
+const Perceptron kWrongSlope{.slopes = {0.1, 0.25}};
+
+TEST(Verdict, AFindingOutweighsADoubtAndNeitherAWarningNorANoteCounts) {
+  Report report;
+  report.warnings.emplace_back();
+  report.notes.emplace_back(remark::Healed{1});
+  EXPECT_EQ(report.verdict(), Verdict::kMatch);
+  report.doubts.emplace_back(remark::NoOutput{});
+  EXPECT_EQ(report.verdict(), Verdict::kInconclusive);
+  report.findings.emplace_back();
+  EXPECT_EQ(report.verdict(), Verdict::kDiverged);
+}
+
+TEST(Verdict, ACorrectRewriteMatchesWithEveryOutputCompared) {
+  const Report report = report_on({with_silu}, {with_silu_written_out});
+  EXPECT_EQ(report.verdict(), Verdict::kMatch);
+  EXPECT_EQ(report.compared_count(), 4U);
+  EXPECT_EQ(report.layers.size(), 4U);
+}
+
+TEST(Verdict, AMistakeIsOneProvedFindingHoweverManyRunsShowIt) {
+  const std::vector inputs{seeded(7, {4, kWidth}), seeded(8, {4, kWidth})};
+  const Report report = report_on({Perceptron(), inputs}, {kWrongSlope, inputs});
+  EXPECT_EQ(report.verdict(), Verdict::kDiverged);
+  ASSERT_EQ(report.findings.size(), 1U);
+  const Finding& finding = report.findings[0];
+  EXPECT_EQ(finding.place.module, "act1");
+  EXPECT_EQ(finding.runs, (std::vector<int64_t>{0, 1}));
+  EXPECT_EQ(finding.explanation.cause, Cause::kArgument);
+  EXPECT_EQ(finding.explanation.proof.value_or(Proof()).kind, Proof::kReproduced);
+  EXPECT_EQ(wording_of(finding).message, "negative_slope is 0.25 here and 0.1 in the reference");
+}
+
+TEST(Verdict, TwoMistakesAreTwoFindings) {
+  const Report report = report_on({Perceptron()}, {Perceptron{.slopes = {0.1, 0.25}, .scales = {1.5, 1, 1}}});
+  ASSERT_EQ(report.findings.size(), 2U);
+  const WeightRelation& weight =
+      std::get<mistake::Weights>(report.findings[0].explanation.what).weights.at(0);
+  EXPECT_EQ(weight.weight.name, "fc0.weight");
+  EXPECT_EQ(weight.kind, WeightRelation::kScaled);
+  EXPECT_NEAR(weight.figure, 1.5, 1e-6);
+  EXPECT_EQ(report.findings[1].place.module, "act1");
+}
+
+TEST(Verdict, AWrongInputIsBlamedAndTheModelIsCleared) {
+  const Array input = seeded(0, {4, kWidth});
+  const Report report = report_on({Perceptron(), {input}}, {Perceptron(), {times(input, 255)}});
+  ASSERT_EQ(report.findings.size(), 1U);
+  EXPECT_EQ(report.findings[0].place.module, kInputModule);
+  EXPECT_EQ(report.findings[0].explanation.cause, Cause::kInputScale);
+  EXPECT_TRUE(std::holds_alternative<remark::ModelIsSound>(report.notes.at(0)));
+}
+
+TEST(Verdict, AnAllowedCauseIsAWarning) {
+  const Report report = report_on({Perceptron()}, {kWrongSlope}, {.allowed_causes = {Cause::kArgument}});
+  EXPECT_EQ(report.verdict(), Verdict::kMatch);
+  EXPECT_EQ(report.warnings.size(), 1U);
+}
+
+TEST(Verdict, ATruncatedTraceIsNoMatch) {
+  Model port{Perceptron()};
+  port.trace.incomplete = "it was killed";
+  const Report report = report_on({Perceptron()}, port);
+  EXPECT_EQ(report.verdict(), Verdict::kInconclusive);
+  EXPECT_TRUE(has_only<remark::Truncated>(report));
+}
+
+TEST(Verdict, AnOutputWithoutValuesIsNoMatch) {
+  Model port{Perceptron()};
+  port.trace.snapshots.back().pieces.clear();
+  const Report report = report_on({Perceptron()}, port);
+  EXPECT_EQ(report.verdict(), Verdict::kInconclusive);
+  EXPECT_TRUE(has_only<remark::OutputNotCompared>(report));
+}
+
+TEST(Verdict, AToleranceReplacesTheJudge) {
+  const auto within = [](double atol) {
+    return report_on({Perceptron()}, {kWrongSlope}, {.tolerance = Tolerance{atol, 0}});
+  };
+  EXPECT_EQ(within(100).verdict(), Verdict::kMatch);
+  const Report report = within(1e-4);
+  ASSERT_EQ(report.findings.size(), 1U);
+  EXPECT_EQ(report.findings[0].place.module, "act1");
+  EXPECT_FALSE(report.findings[0].explanation.proof.has_value());
+}
+
+TEST(Causes, EachHasItsId) {
+  EXPECT_EQ(kCauseIds.size(), static_cast<size_t>(Cause::kRandom) + 1);
+  EXPECT_EQ(id_of(Cause::kWeights), "weights");
+  EXPECT_EQ(id_of(Cause::kUnknown), "unknown");
+}
+
+}  // namespace
+}  // namespace layerdiff
