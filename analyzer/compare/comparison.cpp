@@ -10,6 +10,7 @@
 #include "analyzer/formats/name_map.h"
 
 namespace layerdiff {
+
 Report compare_programs(const Program& reference, Program& candidate, LazyEngine& engine,
                         const CompareOptions& options) {
   Pair pair(reference, candidate, {engine.for_metrics(), options.tolerance});

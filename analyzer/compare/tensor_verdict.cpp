@@ -177,7 +177,7 @@ TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candi
   metrics.identical &= reference.print_error.empty() && candidate.print_error.empty();  // text has no bits
   if (found.outside > 0) {
     explain_difference(found, tolerance, metrics, verdict);
-    if (auto layout = as_layout(reference, candidate, tolerance, {})) verdict.difference = layout;
+    if (auto layout = as_layout(reference, candidate, tolerance, {})) verdict.difference = std::move(layout);
   } else {
     check_printing(found, verdict);
     if (metrics.max_abs > 0 && found.largest < tolerance.atol)

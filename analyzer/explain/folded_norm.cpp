@@ -1,5 +1,4 @@
 // The candidate has folded a batch norm into the convolution before it, and one of the two is wrong.
-
 #include <algorithm>
 #include <numeric>
 

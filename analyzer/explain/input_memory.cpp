@@ -1,6 +1,5 @@
 // Mistakes with from_blob. Each is proved by running the candidate's own pre-processing on the bytes as they
 // were meant.
-
 #include <algorithm>
 
 #include "analyzer/explain/input.h"

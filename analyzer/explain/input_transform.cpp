@@ -1,5 +1,4 @@
 // Normalisation follows the mistake, so each channel is allowed a factor and an offset of its own.
-
 #include <numeric>
 
 #include "analyzer/explain/input.h"

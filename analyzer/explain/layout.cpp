@@ -75,7 +75,6 @@ std::optional<Explanation> rearranged_operands(Suspect& suspect) {
 std::optional<Explanation> wrong_layout(Suspect& suspect) {
   if (suspect.wanted() == nullptr || suspect.got() == nullptr) return std::nullopt;
   const double residual = deviation_in_any_order(*suspect.wanted(), *suspect.got());
-  // Sorting alone brings two noisy copies of a large tensor closer together.
   const double allowed = std::min(
       suspect.allowance(), kSortedShare * suspect.deviation_between(*suspect.wanted(), *suspect.got()));
   if (residual >= allowed) return rearranged_operands(suspect);

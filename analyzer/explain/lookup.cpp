@@ -1,5 +1,4 @@
 // The candidate takes other rows out of a table: other tokens, or other positions.
-
 #include <algorithm>
 
 #include "analyzer/contract/generation.h"

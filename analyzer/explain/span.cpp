@@ -1,5 +1,4 @@
 // Mistakes that concern a stretch of steps and not one.
-
 #include <algorithm>
 #include <ranges>
 

@@ -1,5 +1,4 @@
 // Each layer before the region is right on its own, and the region gets their results in the wrong roles.
-
 #include <algorithm>
 #include <numeric>
 #include <ranges>

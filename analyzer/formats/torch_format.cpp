@@ -1,5 +1,4 @@
 // What torch.save, torch.jit.save and C++'s torch::save write: a pickle that refers to storages beside it.
-
 #include <algorithm>
 #include <map>
 #include <set>

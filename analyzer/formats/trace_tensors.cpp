@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "analyzer/graph/load.h"
 #include "recorder/directory.h"
 #include "recorder/error.h"
@@ -78,7 +80,8 @@ std::vector<StoredTensor> tensors_of(const std::shared_ptr<const Program>& progr
   const auto add = [&](const std::string& name, const std::string& type, int64_t run,
                        const std::vector<NamedNode>& nodes) {
     for (const auto& [path, node] : nodes)
-      tensors.push_back(tensor_at(program, node, name + (path.empty() ? "" : ":" + path), type, run));
+      tensors.push_back(
+          tensor_at(program, node, path.empty() ? name : fmt::format("{}:{}", name, path), type, run));
   };
   for (const auto& [number, run] : program->runs) add("<input>", "", number, run.inputs);
   for (const ModuleCall& call : program->calls)

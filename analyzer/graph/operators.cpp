@@ -189,13 +189,13 @@ OperatorKind kind_of(const Schema& schema) {
       std::ranges::find_if(kOperators, [&](const auto& row) { return is_listed(name, row.names); });
   const OperatorRow row = found != std::end(kOperators) ? *found : OperatorRow();
   OperatorKind kind{std::string(row.family.empty() ? name : row.family),
-                    row.traits | (is_collective(schema.name) ? Op::kCollective : Op()) |
-                        (is_replayable(schema) ? Op::kReplayable : Op())};
+                    row.traits | (is_collective(schema.name) ? Op::kCollective : Op::kNothing) |
+                        (is_replayable(schema) ? Op::kReplayable : Op::kNothing)};
   for (const SchemaArgument& argument : schema.arguments) {
     const auto* known = std::ranges::find_if(kArguments, [&](const ArgumentRow& other) {
       return is_listed(argument.name, other.names) && is_listed(schema.name, other.operators);
     });
-    kind.roles.push_back(known != std::end(kArguments) ? known->roles : Arg());
+    kind.roles.push_back(known != std::end(kArguments) ? known->roles : Arg::kNothing);
   }
   return kind;
 }

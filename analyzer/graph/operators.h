@@ -8,6 +8,7 @@ namespace layerdiff {
 
 // An operator's traits. Several joined by | ask for any of them.
 enum class Op : uint64_t {
+  kNothing = 0,
   kCopies = 1,                 // moves or casts values and computes none
   kRearranges = 1 << 1,        // makes a tensor of the elements of others
   kJoins = 1 << 2,             // as weights are packed at start-up
@@ -52,6 +53,7 @@ enum class Op : uint64_t {
 
 // An argument's roles.
 enum class Arg : uint32_t {
+  kNothing = 0,
   kLearned = 1,      // a weight, even if no module declares it
   kWeight = 1 << 1,  // a layer's matrix, kernel or gain, with output features first
   kBias = 1 << 2,

@@ -1,5 +1,4 @@
 // The message, proof and fix for each mistake.
-
 #include "analyzer/render/wording.h"
 
 namespace layerdiff {

@@ -1,5 +1,4 @@
 // The sentence for each doubt and note.
-
 #include "analyzer/render/wording.h"
 
 namespace layerdiff {
@@ -77,7 +76,7 @@ std::string say(const OutputOff& it) {
 std::string say(ModelIsSound) { return "given your input, no fault was found in the model itself"; }
 
 std::string say(const OnTensor& it) {
-  const std::string sizes = it.name + ": " + sentence_of(it.sizes);
+  std::string sizes = it.name + ": " + sentence_of(it.sizes);
   switch (it.kind) {
     case OnTensor::kOtherCount:
       return sizes + "; the text may be cut short, or have a header or an index made of numbers";

@@ -24,11 +24,12 @@ inline std::string spelled(const WeightName& weight) {
 
 inline std::string spelled(const Shape& shape) { return to_string(shape); }
 inline const char* spelled(Side side) { return side == Side::kReference ? "reference" : "candidate"; }
-auto spelled(auto fact) { return fact; }
+auto spelled(const auto& fact) { return fact; }
 
 // As fmt::format, and it knows sides, shapes, weights and lists of operators.
 template <typename... Facts>
-std::string text(fmt::format_string<decltype(spelled(std::declval<Facts>()))...> pattern, Facts... facts) {
+std::string text(fmt::format_string<decltype(spelled(std::declval<const Facts&>()))...> pattern,
+                 const Facts&... facts) {
   return fmt::format(pattern, spelled(facts)...);
 }
 

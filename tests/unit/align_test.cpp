@@ -82,6 +82,7 @@ TEST(Align, PairsRunsByTheirInputsAndLeavesWarmUpOut) {
       {Perceptron(), {seeded(7, shape), seeded(8, shape)}},
       {Perceptron(), {make_zeros(DType::kFloat64, shape), seeded(8, shape), seeded(7, shape)}});
   std::vector<int64_t> candidate_runs;
+  candidate_runs.reserve(aligned.runs.first.size());
   for (const RunPair& run_pair : aligned.runs.first)
     candidate_runs.push_back(aligned.candidate.steps[run_pair.candidate_entry].run());
   EXPECT_EQ(candidate_runs, (std::vector<int64_t>{2, 1}));
