@@ -21,4 +21,4 @@ cmake --build build --target layerdiff layerdiff_core layerdiff_shim
 cp -a build/lib build/address/
 # A sanitizer's own exit status, 1, would pass for "diverged". LibTorch keeps what it allocates.
 ASAN_OPTIONS=abort_on_error=1:detect_leaks=0 UBSAN_OPTIONS=abort_on_error=1 LAYERDIFF_SANITIZED=1 \
-  python -m pytest tests/test_{verdict,damage}.py "$@"
+  python -m pytest tests/verdict/test_verdict.py tests/formats/test_damage.py "$@"

@@ -17,6 +17,6 @@ python3 -c 'import sys, torch; torch.zeros(1, device=sys.argv[1])' "$device" 2>/
 }
 cmake -S . -B build-gpu -DLAYERDIFF_TESTS=ON -DCMAKE_PREFIX_PATH="$prefix" -DPython3_EXECUTABLE="$(command -v python3)"
 cmake --build build-gpu -j "$(nproc)" --target layerdiff layerdiff_shim layerdiff_core scenarios
-LAYERDIFF_BUILD=build-gpu python3 -m pytest tests/test_devices.py -k "on_$device"
+LAYERDIFF_BUILD=build-gpu python3 -m pytest tests/record/test_devices.py -k "on_$device"
 PATH="$PWD/build-gpu/bin:$PATH" PYTHONPATH="$PWD/build-gpu/lib/layerdiff/python:$PYTHONPATH" \
   python3 -m benchmarks recording_gpu

@@ -3,7 +3,7 @@
 #
 # A release is a version on PyPI, `newest`, or the directory of an environment that has PyTorch and pytest.
 # Traces from each are compared with those from each of the others.
-# --quick runs tests/test_release.py alone, and not the tests of the hook, of Python and of verdicts.
+# --quick runs tests/record/test_release.py alone, and not the tests of the hook, of Python and of verdicts.
 source "$(dirname "$0")/setup.sh"
 shopt -s inherit_errexit
 
@@ -47,8 +47,8 @@ test_programs_for() {
 cmake --build build --target layerdiff layerdiff_shim layerdiff_core scenarios
 traces=$PWD/build/versions/traces
 rm -rf "$traces" && mkdir -p "$traces"
-selection=(tests/test_release.py)
-$quick || selection+=(tests/test_hook.py tests/test_hosts.py tests/test_python.py tests/test_verdict.py)
+selection=(tests/record/test_release.py)
+$quick || selection+=(tests/record/test_{hook,hosts,python}.py tests/verdict/test_verdict.py)
 
 failed=()
 for release in "$@"; do

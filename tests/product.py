@@ -5,7 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parent.parent
+TESTS = Path(__file__).resolve().parent
+CHECKOUT = TESTS.parent
 BUILD = CHECKOUT / os.environ.get("LAYERDIFF_BUILD", "build")
 SCENARIOS = BUILD / "tests" / "scenarios"
 SUITE_PORT = BUILD / "tests" / "fault_suite" / "suite_port"

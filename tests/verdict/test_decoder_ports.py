@@ -3,10 +3,9 @@
 import functools
 
 import pytest
+from ports import decoders
+from ports.programs import run_script
 from product import succeed
-
-from . import decoders
-from .programs import run_script
 
 FAMILIES = ["gpt2", "llama"]
 FAULT_TOKENS = 3

@@ -1,12 +1,11 @@
 """What is recorded of Python programs."""
 
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 from networks import image, ramp, seeded
-from product import assert_full_match, faults, succeed
+from product import TESTS, assert_full_match, faults, succeed
 from torch import nn
 
 DTYPES = [
@@ -276,7 +275,7 @@ def test_run_records_an_unedited_script_and_keeps_its_sitecustomize(tool, record
         "with torch.inference_mode():\n"
         "    print(model.forward(networks.image()).tolist())\n"
     )
-    options = {"env": {"PYTHONPATH": f"{tmp_path}:{Path(__file__).parent}"}}
+    options = {"env": {"PYTHONPATH": f"{tmp_path}:{TESTS}"}}
     output = tool.record(tmp_path / "ref", sys.executable, tmp_path / "infer.py", **options)
     assert output == succeed(sys.executable, tmp_path / "infer.py", **options).stdout
     assert output.startswith("customised\n")

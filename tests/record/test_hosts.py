@@ -5,17 +5,15 @@ import os
 import re
 import shlex
 import sys
-from pathlib import Path
 
 import pytest
 import torch
+from c_programs import LIBRARY, LOADER, PLUGIN, compile_c, linked_to
 from networks import image, ramp, seeded
-from product import SCENARIOS, assert_full_match, execute, succeed
+from product import SCENARIOS, TESTS, assert_full_match, execute, succeed
 from programs.python_hosts import Shard
-from test_doctor import LIBRARY, LOADER, PLUGIN, compile_c, linked_to
 from torch import nn
 
-TESTS = Path(__file__).parent
 PYTHON_HOSTS = [sys.executable, TESTS / "programs" / "python_hosts.py"]
 
 

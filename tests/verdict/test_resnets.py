@@ -1,11 +1,10 @@
 """A pretrained ResNet-18 in Rust, frozen, fused and compiled, against the eager model."""
 
 import pytest
+from ports import decoders
+from ports.programs import run_script
+from ports.resnets import Deployments
 from product import CHECKOUT, faults
-
-from . import decoders
-from .programs import run_script
-from .resnets import Deployments
 
 EXAMPLE = CHECKOUT / "examples" / "resnet"
 # Without LLVM, NNC interprets its kernels.

@@ -8,10 +8,10 @@ import layerdiff
 import numpy
 import pytest
 import torch
-from product import BUILD, SCENARIOS, assert_full_match, faults, succeed
+from product import BUILD, SCENARIOS, TESTS, assert_full_match, faults, succeed
 from torch import nn
 
-MODELS = Path(__file__).with_name("gluon_models.py")
+MODELS = TESTS / "gluon_models.py"
 PACKAGE = {"PYTHONPATH": BUILD / "lib" / "layerdiff" / "python"}
 REQUIREMENTS = ["mxnet==1.9.1", "numpy==1.23.5"]
 

@@ -4,12 +4,11 @@ import copy
 import shutil
 import sys
 from collections import OrderedDict
-from pathlib import Path
 
 import networks
 import pytest
 import torch
-from product import faults
+from product import TESTS, faults
 from torch import nn
 from torch.nn import functional
 
@@ -137,7 +136,7 @@ def test_a_bad_map_is_refused_with_its_line(tool, renamed, tmp_path, text, compl
 
 
 def test_a_fault_is_reported_on_the_rank_where_it_starts(tool, tmp_path):
-    script = Path(__file__).parent / "programs" / "sharded.py"
+    script = TESTS / "programs" / "sharded.py"
     launcher = [
         sys.executable,
         "-m",
