@@ -14,7 +14,7 @@ from pathlib import Path
 
 import layerdiff
 import torch
-from layerdiff._values import named_tensors
+from layerdiff.torch._values import named_tensors
 from torch import nn
 
 Call = Callable[[torch.Tensor], object]

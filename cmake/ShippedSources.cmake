@@ -15,6 +15,13 @@ string(SUBSTRING "${LAYERDIFF_SOURCE_ID}" 0 16 LAYERDIFF_SOURCE_ID)
 
 file(GLOB_RECURSE python_sources RELATIVE "${PROJECT_SOURCE_DIR}/scripts" CONFIGURE_DEPENDS
      scripts/layerdiff/*.py)
+# The copy of a module that has moved would still be imported, and installed.
+file(GLOB_RECURSE copies RELATIVE "${LAYERDIFF_HOME}/python" "${LAYERDIFF_HOME}/python/*.py")
+foreach(copy ${copies})
+  if(NOT copy IN_LIST python_sources)
+    file(REMOVE "${LAYERDIFF_HOME}/python/${copy}")
+  endif()
+endforeach()
 foreach(source ${python_sources})
   configure_file("scripts/${source}" "${LAYERDIFF_HOME}/python/${source}" COPYONLY)
 endforeach()

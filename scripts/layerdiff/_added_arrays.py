@@ -1,13 +1,17 @@
-"""The arrays that `layerdiff.add()` puts in a trace."""
+"""`layerdiff.add()`."""
 
 from __future__ import annotations
 
+import atexit
+import contextlib
+import functools
 import sys
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from layerdiff._recording import RecordingError
-from layerdiff._subtrace import Request, SubTrace, say
+from layerdiff._recording import Recording, RecordingError, recording_of_run
+from layerdiff._subtrace import SubTrace, say
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -43,15 +47,15 @@ def _host_values(array: Any) -> tuple[NDArray[Any], str, str]:
 class AddedArrays:
     """Begins its sub-trace with the first array."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._lock = threading.Lock()
         self._trace: SubTrace | None = None
         self._has_stopped = False
 
     def begin(self) -> SubTrace:
         if self._trace is None or not self._trace.is_open:
-            self._trace = SubTrace(self._request, holds_arrays=True)
+            self._trace = SubTrace(self._recording, holds_arrays=True)
             self._trace.add("module", parent=0, name="", type="arrays")
         return self._trace
 
@@ -77,3 +81,37 @@ class AddedArrays:
             self._has_stopped = True
             if self._trace is not None:
                 self._trace.close()
+
+
+_arrays_of_block: AddedArrays | None = None
+
+
+@contextlib.contextmanager
+def collecting_arrays(recording: Recording) -> Iterator[AddedArrays]:
+    global _arrays_of_block
+    arrays = _arrays_of_block = AddedArrays(recording)
+    try:
+        yield arrays
+    finally:
+        _arrays_of_block = None
+        arrays.close()
+
+
+@functools.cache
+def _arrays_of_run() -> AddedArrays | None:
+    if (recording := recording_of_run()) is None:
+        return None
+    arrays = AddedArrays(recording)
+    atexit.register(arrays.close)
+    return arrays
+
+
+def add(name: str, array: object) -> None:
+    """Adds a copy of an array to the trace that is being recorded. With none, it does nothing.
+
+    Takes a NumPy array, a PyTorch tensor, an MXNet NDArray, or whatever `numpy.asarray` takes.
+    """
+    if not isinstance(name, str) or not name or "\0" in name:
+        raise ValueError(f"layerdiff.add() takes a name and then an array, and {name!r:.60} is no name")
+    if arrays := _arrays_of_block or _arrays_of_run():
+        arrays.add(name, array)

@@ -1,79 +1,45 @@
-"""`layerdiff.record()`."""
+"""What the writers of one trace share. It knows none of them."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import dataclasses
 import os
-import subprocess
-import threading
-from collections.abc import Iterable, Iterator
-from pathlib import Path
 
-from layerdiff import _core
-from layerdiff._paths import command
-
-_one_at_a_time = threading.Lock()
+from layerdiff._native_arrays import check, library
 
 
 class RecordingError(RuntimeError):
     """The recording cannot start. The message names the cause."""
 
 
-@functools.cache
-def _build_backend() -> None:
-    import torch
+@dataclasses.dataclass
+class Recording:
+    """Where to record and what, with the options spelled as for `layerdiff run`."""
 
-    arguments: list[str | Path] = [command(), "hook-path", "--libtorch", Path(torch.__file__).parent]
-    if subprocess.run(arguments, stdout=subprocess.DEVNULL, check=False).returncode != 0:
-        raise RecordingError("cannot build the backend for this PyTorch; the reason is on stderr")
+    trace: bytes
+    modules: bytes
+    runs: bytes
+    max_size: bytes
+    id: bytes = b""  # chosen by whoever first claims the trace's directory
+    buffer: bytes = b""
+    sync: bool = False
+    force: bool = False
+
+    @property
+    def request(self) -> tuple[bytes, bytes, bytes, bytes]:
+        """The first arguments of each native function that begins to write."""
+        return self.trace, self.modules, self.runs, self.max_size
+
+    def claim(self) -> None:
+        if not self.id:
+            check(library().layerdiff_clear_trace(*self.request, self.force), RecordingError)
+            self.id = os.urandom(8).hex().encode()
 
 
-def _listed(items: object) -> bytes:
-    if isinstance(items, str) or not isinstance(items, Iterable):
-        items = [] if items is None else [items]
-    return ",".join(map(str, items)).encode()
-
-
-@contextlib.contextmanager
-def record(
-    directory: str | os.PathLike[str],
-    *,
-    modules: str | Iterable[str] | None = None,
-    runs: str | int | Iterable[int] | None = None,
-    max_size: str | int | None = None,
-    buffer: str | int | None = None,
-    sync: bool = False,
-    force: bool = False,
-) -> Iterator[Path]:
-    """Records the block's operators and module calls into `directory`.
-
-    The options are those of `layerdiff run`. Raises RecordingError if the directory holds a trace
-    and `force` is not set.
-    """
-    from layerdiff._module_hooks import watching_modules
-
-    if not _one_at_a_time.acquire(blocking=False):
-        raise RecordingError("layerdiff.record() is already recording in this process")
-    try:
-        _build_backend()
-        trace = Path(directory).absolute()
-        core = _core.library()
-        error = core.layerdiff_start(
-            os.fsencode(trace),
-            _listed(modules),
-            _listed(runs),
-            _listed(max_size),
-            _listed(buffer),
-            sync,
-            force,
-        )
-        if error is not None:
-            raise RecordingError(os.fsdecode(error))
-        try:
-            with watching_modules():
-                yield trace
-        finally:
-            core.layerdiff_stop()
-    finally:
-        _one_at_a_time.release()
+def recording_of_run() -> Recording | None:
+    """What `layerdiff run` asks for, if it started this program."""
+    trace, modules, runs, max_size, chosen_id = (
+        os.environb.get(b"LAYERDIFF_" + name, b"")
+        for name in (b"OUT", b"MODULES", b"RUNS", b"MAX_SIZE", b"RECORDING")
+    )
+    return Recording(trace, modules, runs, max_size, chosen_id) if trace and chosen_id else None

@@ -9,20 +9,10 @@ import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layerdiff._native_arrays import check, library
-from layerdiff._recording import RecordingError
+from layerdiff._recording import Recording, RecordingError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-
-class Request(NamedTuple):
-    """Where to record and what, as `layerdiff run` puts it in the environment."""
-
-    trace: bytes
-    modules: bytes
-    runs: bytes
-    max_size: bytes
-    recording: bytes
 
 
 class Tensor(NamedTuple):
@@ -68,14 +58,15 @@ def say(message: str) -> None:
 class SubTrace:
     """Failures raise RecordingError. Callers serialise their calls."""
 
-    def __init__(self, request: Request, *, holds_arrays: bool) -> None:
+    def __init__(self, recording: Recording, *, holds_arrays: bool) -> None:
         self._handle = ctypes.c_void_p()
         self._process = os.getpid()
         self._counts: dict[str, int] = {}
-        check(
-            library().layerdiff_begin_subtrace(*request, holds_arrays, ctypes.byref(self._handle)),
-            RecordingError,
+        recording.claim()
+        failure = library().layerdiff_begin_subtrace(
+            *recording.request, recording.id, holds_arrays, ctypes.byref(self._handle)
         )
+        check(failure, RecordingError)
         self.add("property", key="program", value=os.path.basename(sys.executable))
         for variable in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"):
             if os.environ.get(variable):

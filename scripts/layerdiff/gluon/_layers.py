@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from layerdiff._gluon_calls import Aten, Call, Translation
+from layerdiff.gluon._calls import Aten, Call, Translation
 
 
 def _convolution(call: Call) -> Translation:

@@ -52,9 +52,8 @@ class Graph:
             name = entry["name"].removesuffix("_fwd").replace(".", "_")
             own = [source for source, *_ in entry["inputs"] if source in self._parameters]
             node = Node(entry, {names[i].removeprefix(name + "_"): self._parameters[i] for i in own})
-            self._nodes[index] = self.children[name if name not in self.children else f"{name}_{index}"] = (
-                node
-            )
+            unique = name if name not in self.children else f"{name}_{index}"
+            self._nodes[index] = self.children[unique] = node
 
     @property
     def can_run(self) -> bool:

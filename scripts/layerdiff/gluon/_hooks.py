@@ -6,7 +6,6 @@ blocks. So while recording, a few of MXNet's own functions are wrapped.
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import ctypes
 import functools
@@ -17,10 +16,9 @@ from typing import Any
 import mxnet
 from mxnet import gluon
 
-from layerdiff._gluon_blocks import Graph, Node, arrays_in, graph_of, named_blocks
-from layerdiff._gluon_recorder import Recorder
-from layerdiff._session import request_of_run
-from layerdiff._subtrace import Request
+from layerdiff._recording import Recording
+from layerdiff.gluon._blocks import Graph, Node, arrays_in, graph_of, named_blocks
+from layerdiff.gluon._recorder import Recorder
 
 _recorders: list[Recorder] = []  # record() takes over from `layerdiff run`
 _this_thread = threading.local()
@@ -170,23 +168,15 @@ def _wrap(owner: object, name: str, wrapper: Callable[..., object], changes: con
 
 
 @contextlib.contextmanager
-def watching_blocks(request: Request) -> Iterator[Recorder]:
+def watching_blocks(recording: Recording) -> Iterator[Recorder]:
     with contextlib.ExitStack() as changes:
         if not _recorders:
             _wrap(gluon.Block, "__call__", _call_block, changes)
             _wrap(gluon.Parameter, "_finish_deferred_init", _unrecorded, changes)
             _wrap(mxnet.ndarray.register, "_imperative_invoke", _invoke, changes)
             _wrap(mxnet.ndarray.NDArray, "__getitem__", _index, changes)
-        recorder = Recorder(request)
+        recorder = Recorder(recording)
         _recorders.append(recorder)
         changes.callback(recorder.close)
         changes.callback(_recorders.remove, recorder)
         yield recorder
-
-
-def watch_until_exit() -> None:
-    request = request_of_run()
-    if request is not None:
-        watching = contextlib.ExitStack()
-        watching.enter_context(watching_blocks(request))
-        atexit.register(watching.close)

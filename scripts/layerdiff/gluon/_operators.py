@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from layerdiff._gluon_calls import Aten, Call, Translation, view_of
-from layerdiff._gluon_layers import LAYERS
+from layerdiff.gluon._calls import Aten, Call, Translation, view_of
+from layerdiff.gluon._layers import LAYERS
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import mxnet
 
-from layerdiff._gluon_arrays import ArrayTracker
-from layerdiff._gluon_blocks import arrays_in, graph_of, named_blocks, type_of
-from layerdiff._gluon_calls import Aten, Call, view_of
-from layerdiff._gluon_operators import translate
-from layerdiff._subtrace import Request, SubTrace, Tensor, say
+from layerdiff._recording import Recording
+from layerdiff._subtrace import SubTrace, Tensor, say
+from layerdiff.gluon._arrays import ArrayTracker
+from layerdiff.gluon._blocks import arrays_in, graph_of, named_blocks, type_of
+from layerdiff.gluon._calls import Aten, Call, view_of
+from layerdiff.gluon._operators import translate
 
 _LIBRARIES = (os.path.dirname(mxnet.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<string>")
 _INT64 = 4  # as an ATen argument
@@ -36,9 +37,9 @@ class _OpenCall(NamedTuple):
 class Recorder:
     """Begins its sub-trace with the first model call."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, recording: Recording) -> None:
         self.busy = threading.Lock()  # held for a model call
-        self._request = request
+        self._recording = recording
         self._trace: SubTrace
         self._arrays: ArrayTracker
         self._has_begun = self._has_stopped = False
@@ -57,7 +58,7 @@ class Recorder:
 
     def begin(self) -> None:
         if not self._has_begun:
-            self._trace = SubTrace(self._request, holds_arrays=False)
+            self._trace = SubTrace(self._recording, holds_arrays=False)
             self._has_begun = True
             self._trace.add("property", key="libtorch", value=f"none (MXNet {mxnet.__version__})")
             self._arrays = ArrayTracker(self._trace)

@@ -6,8 +6,9 @@ from types import FrameType
 
 from torch import nn
 
-from layerdiff import _compiler, _core
-from layerdiff._trees import tree_of
+from layerdiff import _core
+from layerdiff.torch import _compiler
+from layerdiff.torch._trees import tree_of
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 _LIBRARY_MODULES = ("torch.nn.", "torchvision.transforms.")

@@ -9,9 +9,10 @@ from types import CodeType, FrameType
 import torch
 from torch import Tensor, nn
 
-from layerdiff import _callers, _core, _models
+from layerdiff import _core
 from layerdiff._core import Outcome
-from layerdiff._values import named_tensors
+from layerdiff.torch import _callers, _models
+from layerdiff.torch._values import named_tensors
 
 
 class _Call:
@@ -128,9 +129,8 @@ class Calls:
 
     def _start_method(self, method: _callers.Method) -> None:
         call = _outermost(method.module, announced=True, frame=method.frame)
-        self._start_run(
-            method.module, call, method.frame.f_code.co_name, _callers.method_arguments(method.frame)
-        )
+        inputs = _callers.method_arguments(method.frame)
+        self._start_run(method.module, call, method.frame.f_code.co_name, inputs)
         sys.setprofile(self.on_frame_event)
 
     def _enter_child(self, module: nn.Module) -> None:

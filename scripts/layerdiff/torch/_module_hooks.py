@@ -5,7 +5,6 @@ Hooks on single modules would switch TransformerEncoderLayer off its fast path, 
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import os
@@ -17,8 +16,9 @@ from torch import nn
 from torch.compiler import is_compiling
 from torch.nn.modules import module as module_hooks
 
-from layerdiff import _callers, _compiler, _core
-from layerdiff._calls import Calls
+from layerdiff import _core
+from layerdiff.torch import _callers, _compiler
+from layerdiff.torch._calls import Calls
 
 _watchers = 0
 
@@ -89,10 +89,3 @@ def watching_modules() -> Iterator[None]:
         finally:
             _watchers = max(0, _watchers - 1)
             _thread.calls.abandon()
-
-
-def watch_until_exit() -> None:
-    if _core.library().layerdiff_attach():
-        watching = contextlib.ExitStack()
-        watching.enter_context(watching_modules())
-        atexit.register(watching.close)
