@@ -1,4 +1,8 @@
-"""What the sections share. A section is a public module with `run(scratch: Path) -> Iterator[Table]`."""
+"""What the sections share.
+
+A section is a public module with `run(scratch: Path, full: bool) -> Iterator[Table]`. Unless `full` is set,
+it takes the same measurements with smaller sizes and fewer rounds.
+"""
 
 from __future__ import annotations
 

@@ -15,7 +15,6 @@ from benchmarks._harness import Table, alternate
 
 WIDTH = 16
 OPERATORS_PER_BLOCK = 5
-SIZES = (20_000, 200_000)
 
 
 class Block(nn.Module):
@@ -52,21 +51,22 @@ def comparison(directory: Path) -> None:
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
-def run(scratch: Path) -> Iterator[Table]:
+def run(scratch: Path, full: bool) -> Iterator[Table]:
+    sizes, rounds = ((20_000, 200_000), 3) if full else ((2_000, 20_000), 1)
     rows = []
     for shape, is_deep in ("One call of a deep model", True), ("Many calls of 100 operators", False):
-        for size in SIZES:
+        for size in sizes:
             blocks = size // OPERATORS_PER_BLOCK if is_deep else 20
             record_pair(scratch / f"{is_deep}-{size}", blocks, size // (blocks * OPERATORS_PER_BLOCK))
-        small, large = (scratch / f"{is_deep}-{size}" for size in SIZES)
+        small, large = (scratch / f"{is_deep}-{size}" for size in sizes)
         seconds = alternate(
-            {"small": partial(comparison, small), "large": partial(comparison, large)}, rounds=3
+            {"small": partial(comparison, small), "large": partial(comparison, large)}, rounds
         )
         ratio = seconds["large"] / seconds["small"]
         rows.append([shape, f"{seconds['small']:.2f} s", f"{seconds['large']:.2f} s", f"{ratio:.1f}"])
     yield Table(
         "Alignment",
-        ["Pair", *(f"{size:,} operators" for size in SIZES), "Ratio"],
+        ["Pair", *(f"{size:,} operators" for size in sizes), "Ratio"],
         rows,
         "The whole of `compare`, which must answer `match`: loading, alignment, metrics and the verdict.",
     )

@@ -18,7 +18,6 @@ from ._harness import Table, alternate
 from ._models import Workload, bert, resnet50
 
 PIECE_BYTES = 1 << 20
-SAMPLE_BYTES = 48 << 20
 DTYPE_CODES = {
     torch.float16: 5,
     torch.float32: 6,
@@ -88,11 +87,11 @@ def activations(workload: Workload) -> list[torch.Tensor]:
     return outputs
 
 
-def pieces_of(tensors: list[torch.Tensor], dtype: torch.dtype) -> list[bytes]:
+def pieces_of(tensors: list[torch.Tensor], dtype: torch.dtype, sample_bytes: int) -> list[bytes]:
     """Cut as a trace cuts them, and thinned out evenly."""
     size = PIECE_BYTES // dtype.itemsize
     pieces = [piece for tensor in tensors for piece in torch.split(tensor.flatten(), size)]
-    step = 1 + sum(piece.numel() for piece in pieces) * dtype.itemsize // SAMPLE_BYTES
+    step = 1 + sum(piece.numel() for piece in pieces) * dtype.itemsize // sample_bytes
     return [piece.to(dtype).view(torch.uint8).numpy().tobytes() for piece in pieces[::step]]
 
 
@@ -101,8 +100,8 @@ def apply(action: Callable[[Any], object], items: list[Any]) -> None:
         action(item)
 
 
-def figures(tensors: list[torch.Tensor], dtype: torch.dtype) -> dict[str, str]:
-    pieces, sides = pieces_of(tensors, dtype), codecs(dtype)
+def figures(pieces: list[bytes], dtype: torch.dtype) -> dict[str, str]:
+    sides = codecs(dtype)
     total = sum(map(len, pieces))
     sizes, unpackers = {}, {}
     for name, codec in sides.items():
@@ -118,7 +117,7 @@ def figures(tensors: list[torch.Tensor], dtype: torch.dtype) -> dict[str, str]:
     }
 
 
-def run(scratch: Path) -> Iterator[Table]:
+def run(scratch: Path, full: bool) -> Iterator[Table]:
     torch.manual_seed(0)
     language = bert()
     vision, text = activations(resnet50()), activations(language)
@@ -135,7 +134,7 @@ def run(scratch: Path) -> Iterator[Table]:
     names = list(codecs(torch.float32))
     rows = []
     for title, tensors, dtype in samples:
-        cells = figures(tensors, dtype)
+        cells = figures(pieces_of(tensors, dtype, (48 if full else 8) << 20), dtype)
         rows.append([title, str(dtype).removeprefix("torch."), *(cells.get(name, "") for name in names)])
     note = "Each cell has the share of the bytes that is left, and GB/s to compress and to decompress."
     yield Table("Codec", ["Values", "dtype", *names], rows, note)

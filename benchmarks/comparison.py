@@ -1,4 +1,4 @@
-"""`layerdiff compare` against a script that loads `torch.save` dumps, and as the calls grow tenfold."""
+"""`layerdiff compare` against a script that loads `torch.save` dumps, and as the calls grow in number."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from torch import nn
 from ._harness import Table, alternate, peak_memory
 from ._models import bert, resnet50
 
-ROUNDS = 3
 MEMORY_CAP = 128 << 20
 NO_REPLAY = ("--atol", "1e-2")
 SIDES = ("reference", "candidate")
@@ -80,13 +79,13 @@ def gigabytes(pair: Path, suffix: str = "") -> str:
     return f"{sum(path.stat().st_size for path in files) / 1e9:.2f} GB"
 
 
-def against_script(title: str, pair: Path) -> list[str]:
+def against_script(title: str, pair: Path, rounds: int) -> list[str]:
     sides: dict[str, Callable[[], object]] = {
         "script": partial(torch_load_script, pair),
         "metrics": partial(compare, pair, *NO_REPLAY),
         "verdict": partial(compare, pair),
     }
-    script, metrics, verdict = alternate(sides, ROUNDS).values()
+    script, metrics, verdict = alternate(sides, rounds).values()
     row = [title, gigabytes(pair, "-dump"), gigabytes(pair), f"{script:.2f} s"]
     for side in SIDES:
         shutil.rmtree(pair / f"{side}-dump")
@@ -97,8 +96,8 @@ def against_script(title: str, pair: Path) -> list[str]:
     ]
 
 
-def growth(title: str, few: Path, many: Path) -> list[str]:
-    runs = [(*compare(few), *compare(many)) for _ in range(ROUNDS)]
+def growth(title: str, few: Path, many: Path, rounds: int) -> list[str]:
+    runs = [(*compare(few), *compare(many)) for _ in range(rounds)]
     time, memory, more_time, more_memory = (statistics.median(column) for column in zip(*runs))
     return [
         title,
@@ -126,7 +125,8 @@ def with_nudged_inputs(model: nn.Module, inputs: torch.Tensor, side: str) -> Non
         model(x)
 
 
-def run(scratch: Path) -> Iterator[Table]:
+def run(scratch: Path, full: bool) -> Iterator[Table]:
+    count, rounds = (10, 3) if full else (2, 1)
     torch.manual_seed(0)
     tiny = nn.Sequential(*(layer for _ in range(500) for layer in (nn.Linear(16, 16), nn.Tanh())))
     for linear in (layer for layer in tiny if isinstance(layer, nn.Linear)):
@@ -157,16 +157,17 @@ def run(scratch: Path) -> Iterator[Table]:
     for title, model, calls, make_inputs in workloads:
         few, many = scratch / "few", scratch / "many"
         make_pair(few, model, partial(calls, model, make_inputs(1)))
-        make_pair(many, model, partial(calls, model, make_inputs(10)), dump=model is not tiny)
+        make_pair(many, model, partial(calls, model, make_inputs(count)), dump=model is not tiny)
         if model is not tiny:
-            speeds.append(against_script(title, many))
-        growths.append(growth(title, few, many))
+            speeds.append(against_script(title, many, rounds))
+        growths.append(growth(title, few, many, rounds))
         if model is vision:
             seconds, _ = compare(many, prefix=("prlimit", f"--data={MEMORY_CAP}"))
             note = f"Allowed {MEMORY_CAP >> 20} MiB, ResNet-50's {gigabytes(many)} take {seconds:.2f} s."
         shutil.rmtree(few)
         shutil.rmtree(many)
 
-    header = ["Ten calls of", "Dumps", "Traces", "`torch.load` script", "Metrics", "Verdict", "Replay"]
+    header = [f"{count} calls of", "Dumps", "Traces", "`torch.load` script", "Metrics", "Verdict", "Replay"]
     yield Table("Comparing", header, speeds, "In brackets is the ratio to the script.")
-    yield Table("Comparing ten times the calls", ["One call to ten of", "Time", "Peak memory"], growths, note)
+    header = [f"One call to {count} of", "Time", "Peak memory"]
+    yield Table(f"Comparing {count} times the calls", header, growths, note)

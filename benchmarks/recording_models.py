@@ -42,6 +42,10 @@ CASES = [
 ]
 
 
+def _cases(full: bool) -> list[Case]:
+    return CASES if full else [Case(model, 1, CORES, calls=2, rounds=1) for model in _MODELS]
+
+
 def _plain_write(size: int) -> Side:
     block = os.urandom(1 << 20)
 
@@ -54,13 +58,13 @@ def _plain_write(size: int) -> Side:
     return side
 
 
-def _added_by_torchlens(scratch: Path) -> dict[Case, float]:
+def _added_by_torchlens(cases: list[Case], scratch: Path) -> dict[Case, float]:
     """TorchLens wraps PyTorch's functions for good, so it has a process to itself, and its baseline first."""
     import torchlens
 
     seconds: dict[Case, float] = {}
     for is_traced in (False, True):
-        for case in CASES:
+        for case in cases:
             if case.threads != CORES:
                 continue
             model, new_input = _MODELS[case.model]()
@@ -141,12 +145,14 @@ def tables(cases: list[Case], device: str, torchlens: dict[Case, float], scratch
     )
 
 
-def run(scratch: Path) -> Iterator[Table]:
+def run(scratch: Path, full: bool) -> Iterator[Table]:
     # TorchLens refuses to run in a child of multiprocessing.
-    printed = subprocess.check_output([sys.executable, "-m", __name__, scratch], text=True)
+    cases = _cases(full)
+    printed = subprocess.check_output([sys.executable, "-m", __name__, json.dumps(cases), scratch], text=True)
     torchlens = {Case(*case): seconds for case, seconds in json.loads(printed.splitlines()[-1])}
-    yield from tables(CASES, "cpu", torchlens, scratch)
+    yield from tables(cases, "cpu", torchlens, scratch)
 
 
 if __name__ == "__main__":
-    print(json.dumps(list(_added_by_torchlens(Path(sys.argv[1])).items())))
+    added = _added_by_torchlens([Case(*case) for case in json.loads(sys.argv[1])], Path(sys.argv[2]))
+    print(json.dumps(list(added.items())))

@@ -16,12 +16,10 @@ from benchmarks._harness import Table, alternate
 from benchmarks._models import resnet50
 from benchmarks._recorders import measure, plain, recorded
 
-TOKENS = 32
 
-
-def _in_cpp(program: Path, scratch: Path) -> list[str]:
+def _in_cpp(program: Path, scratch: Path, full: bool) -> list[str]:
     """The whole process is timed, so starting it, and the end of its recording, count too."""
-    calls = 500
+    calls, rounds = (500, 3) if full else (200, 1)
     words: list[str | Path] = [program, "tiny-operators", f"calls={calls}"]
     recording: list[str | Path] = [command(), "run", "--force", "-o", scratch / "cpp", "--"]
     idle: list[str | Path] = [program, "tiny-operators", "calls=0"]
@@ -31,13 +29,13 @@ def _in_cpp(program: Path, scratch: Path) -> list[str]:
             name: functools.partial(subprocess.run, side, check=True, capture_output=True)
             for name, side in sides.items()
         },
-        3,
+        rounds,
     )
     spans = seconds["off"] - seconds["idle"], seconds["on"] - seconds["off"]
     return ["C++, plain tensor code", *(f"{span / calls / _tiny.OPERATORS * 1e6:.1f}" for span in spans)]
 
 
-def tiny_operators(scratch: Path) -> Table:
+def tiny_operators(scratch: Path, full: bool) -> Table:
     with warnings.catch_warnings(action="ignore"):
         traced = torch.jit.trace(_tiny.in_modules(10), _tiny.new_input())  # type: ignore[no-untyped-call]
     models = {
@@ -45,45 +43,47 @@ def tiny_operators(scratch: Path) -> Table:
         "Python, a module each": _tiny.as_layers(),
         "TorchScript, in 10 modules": traced,
     }
+    calls, rounds = (30, 7) if full else (10, 3)
     rows = []
     for name, model in models.items():
-        costs = measure({"off": plain(model), "on": recorded(model)}, _tiny.new_input, 30, 7, scratch)
+        costs = measure({"off": plain(model), "on": recorded(model)}, _tiny.new_input, calls, rounds, scratch)
         off, on = (costs[side].later / _tiny.OPERATORS * 1e6 for side in ("off", "on"))
         rows.append([name, f"{off:.1f}", f"{on - off:.1f}"])
     if (program := command().parents[1] / "tests" / "scenarios").exists():
-        rows.append(_in_cpp(program, scratch))
+        rows.append(_in_cpp(program, scratch, full))
     return Table("Microseconds for each of 1,000 tiny operators", ["Model", "Plain", "layerdiff adds"], rows)
 
 
-def decoding(scratch: Path) -> Table:
+def decoding(scratch: Path, full: bool) -> Table:
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model = transformers.GPT2LMHeadModel.from_pretrained("openai-community/gpt2").eval()
+    tokens, rounds = (32, 3) if full else (8, 1)
 
     def generate(prompt: torch.Tensor) -> object:
-        return model.generate(prompt, min_new_tokens=TOKENS, max_new_tokens=TOKENS, do_sample=False)
+        return model.generate(prompt, min_new_tokens=tokens, max_new_tokens=tokens, do_sample=False)
 
     sides = {"off": plain(generate), "on": recorded(generate)}
-    costs = measure(sides, lambda: torch.randint(1000, 40000, (1, 16)), 1, 3, scratch)
+    costs = measure(sides, lambda: torch.randint(1000, 40000, (1, 16)), 1, rounds, scratch)
     off, on = costs["off"], costs["on"]
     rows = [
-        [name, f"{TOKENS / without:.1f}", f"{TOKENS / recording:.1f}", f"{without / recording:.2f}"]
+        [name, f"{tokens / without:.1f}", f"{tokens / recording:.1f}", f"{without / recording:.2f}"]
         for name, without, recording in (
             ("First, with the weights", off.first, on.first),
             ("Later", off.later, on.later),
         )
     ]
     header = ["Prompt", "Plain", "Recorded", "ratio"]
-    return Table(f"GPT-2 tokens a second, decoding {TOKENS} after a prompt of 16", header, rows)
+    return Table(f"GPT-2 tokens a second, decoding {tokens} after a prompt of 16", header, rows)
 
 
-def unselected(scratch: Path) -> Table:
+def unselected(scratch: Path, full: bool) -> Table:
     """Only a later run is selected. After the last selected run the hook has detached, and costs less."""
     model, images = resnet50()
     sides = {"off": plain(model), "on": recorded(model, runs="1000")}
-    costs = measure(sides, lambda: images(1), 2, 40, scratch)
+    costs = measure(sides, lambda: images(1), 2, 40 if full else 5, scratch)
     off, on = costs["off"].later, costs["on"].later
     row = [f"{off * 1e3:.1f}", f"{(on - off) * 1e3:.1f}", f"{on / off - 1:.1%}"]
     return Table(
@@ -91,7 +91,7 @@ def unselected(scratch: Path) -> Table:
     )
 
 
-def run(scratch: Path) -> Iterator[Table]:
-    yield tiny_operators(scratch)
-    yield decoding(scratch)
-    yield unselected(scratch)
+def run(scratch: Path, full: bool) -> Iterator[Table]:
+    yield tiny_operators(scratch, full)
+    yield decoding(scratch, full)
+    yield unselected(scratch, full)

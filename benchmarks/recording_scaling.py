@@ -33,13 +33,14 @@ def _measure(scratch: Path, workload: str, calls: int, buffer: str) -> tuple[flo
     return float(output), peak / 2**20
 
 
-def run(scratch: Path) -> Iterator[Table]:
+def run(scratch: Path, full: bool) -> Iterator[Table]:
+    tiny_calls, wide_calls = (50, 10) if full else (10, 3)
     rows = []
-    _measure(scratch, "wide", 100, "64M")  # warms the page cache
+    _measure(scratch, "wide", 10 * wide_calls, "64M")  # warms the page cache
     for label, workload, calls, buffer in (
-        ("1,000 tiny operators", "tiny", 50, "64M"),
-        ("16 MiB of values a call", "wide", 10, "64M"),
-        ("16 MiB of values a call", "wide", 10, "4M"),
+        ("1,000 tiny operators", "tiny", tiny_calls, "64M"),
+        ("16 MiB of values a call", "wide", wide_calls, "64M"),
+        ("16 MiB of values a call", "wide", wide_calls, "4M"),
     ):
         _, unrecorded = _measure(scratch, workload, 10 * calls, "")
         (few_seconds, few_peak), (seconds, peak) = (
