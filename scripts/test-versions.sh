@@ -1,24 +1,29 @@
 #!/usr/bin/env bash
-# Tests one build of layerdiff with several PyTorch releases: test-versions.sh [--quick] [RELEASE...]
+# Tests one build of layerdiff with several PyTorch releases: test-versions.sh [--full] [RELEASE...]
 #
 # A release is a version on PyPI, `newest`, or the directory of an environment that has PyTorch and pytest.
 # Traces from each are compared with those from each of the others.
-# --quick runs tests/record/test_release.py alone, and not the tests of the hook, of Python and of verdicts.
+# The short form does the main job with an old release and the tests' own. --full takes four releases, and
+# adds the tests of the hook, of Python and of verdicts. --quick does the main job alone with those four.
 source "$(dirname "$0")/setup.sh"
 shopt -s inherit_errexit
 
-quick=false
-[ "${1:-}" != --quick ] || { quick=true && shift; }
-[ $# -gt 0 ] || set -- 2.5.1 2.11.0 2.13.0 newest
+own_release=$(python3 -c 'import importlib.metadata as m; print(m.version("torch").split("+")[0])')
+releases=(2.5.1 2.11.0 2.13.0 newest)
+selection=(tests/record/test_release.py)
+case ${1:-} in
+  --full) selection+=(tests/record/test_{hook,hosts,python}.py tests/verdict/test_verdict.py) && shift ;;
+  --quick) shift ;;
+  *) releases=(2.5.1 "$own_release") ;;
+esac
+[ $# -gt 0 ] || set -- "${releases[@]}"
 
 # Prints the directory of an environment with this release, which it installs if need be.
 environment_for() {
   local release=$1 directory
   [ ! -d "$release" ] || { realpath "$release" && return; }
   [ "$release" != newest ] || release=$(pip index versions torch 2>/dev/null | sed -n '1s/.*(\(.*\))/\1/p')
-  if [ "$(python3 -c 'import importlib.metadata as m; print(m.version("torch").split("+")[0])')" = "$release" ]; then
-    dirname "$(dirname "$(command -v python3)")" && return
-  fi
+  [ "$release" != "$own_release" ] || { dirname "$(dirname "$(command -v python3)")" && return; }
   directory=${XDG_CACHE_HOME:-$HOME/.cache}/layerdiff-dev/t$release
   if [ ! -x "$directory/bin/pytest" ]; then
     echo "Installing PyTorch $release in $directory" >&2
@@ -47,8 +52,6 @@ test_programs_for() {
 cmake --build build --target layerdiff layerdiff_shim layerdiff_core scenarios
 traces=$PWD/build/versions/traces
 rm -rf "$traces" && mkdir -p "$traces"
-selection=(tests/record/test_release.py)
-$quick || selection+=(tests/record/test_{hook,hosts,python}.py tests/verdict/test_verdict.py)
 
 failed=()
 for release in "$@"; do
