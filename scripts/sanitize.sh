@@ -1,11 +1,16 @@
 #!/usr/bin/env bash
-# Runs the recorder's and the analyzer's tests under ASan and UBSan, and those with threads under TSan.
+# Runs tests under the sanitizers: sanitize.sh [--full] [PYTEST_ARGUMENT...]
+#
+# ASan and UBSan get the unit tests and those of verdicts and of damaged traces, and TSan the unit tests that
+# have threads. --full takes 1,000 seeded corruptions in place of 30.
 source "$(dirname "$0")/setup.sh"
-export LAYERDIFF_BUILD=build/address
+
+selection=(tests/verdict/test_verdict.py tests/formats/test_damage.py)
+[ "${1:-}" != --full ] || { selection+=(-m 'slow or not slow') && shift; }
 
 configure() {
   cmake -S . -B "build/$1" -G Ninja -DLAYERDIFF_TESTS=ON -DPython3_EXECUTABLE="$(command -v python3)" \
-    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$2" --log-level=WARNING
+    -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$2" --log-level=WARNING
 }
 
 configure thread "-g1 -fsanitize=thread"
@@ -21,4 +26,4 @@ cmake --build build --target layerdiff layerdiff_core layerdiff_shim
 cp -a build/lib build/address/
 # A sanitizer's own exit status, 1, would pass for "diverged". LibTorch keeps what it allocates.
 ASAN_OPTIONS=abort_on_error=1:detect_leaks=0 UBSAN_OPTIONS=abort_on_error=1 LAYERDIFF_SANITIZED=1 \
-  python -m pytest tests/verdict/test_verdict.py tests/formats/test_damage.py "$@"
+  LAYERDIFF_BUILD=build/address python -m pytest "${selection[@]}" "$@"
