@@ -2,6 +2,7 @@
 # Sourced by the other scripts. Installs what is missing, and configures the build in build/.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+development_cache=${XDG_CACHE_HOME:-$HOME/.cache}/layerdiff-dev
 
 # A script may set extra_packages before it sources this one.
 install_system_packages() {
@@ -25,7 +26,7 @@ activate_python_environment() {
   found=$(python3 -c 'import importlib.metadata as m; t = m.distribution("torch"); print(t.version, t.locate_file(""))' \
     2>/dev/null) || found="2.13.0"
   read -r torch_version torch_site <<<"$found"
-  environment="${XDG_CACHE_HOME:-$HOME/.cache}/layerdiff-dev/$( (python3 -VV && echo "$found") | cksum | cut -d' ' -f1)"
+  environment="$development_cache/$( (python3 -VV && echo "$found") | cksum | cut -d' ' -f1)"
   if ! cmp -s scripts/requirements.txt "$environment/requirements.txt"; then
     echo "Setting up Python in $environment" >&2
     python3 -m venv "$environment"
@@ -40,7 +41,7 @@ install_system_packages
 activate_python_environment
 export CCACHE_BASEDIR="$PWD" CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=pch_defines,time_macros
 cmake -S . -B build -G Ninja -DLAYERDIFF_TESTS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-  -DPython3_EXECUTABLE="$(command -v python3)" --log-level=WARNING >/dev/null
+  -DLAYERDIFF_BACKEND_CXX=../tests/compiler/c++ -DPython3_EXECUTABLE="$(command -v python3)" --log-level=WARNING >/dev/null
 # Each unit that includes LibTorch takes about 2 GB to compile.
 jobs=$(awk -v cores="$(nproc)" '/MemTotal/ { n = int($2 / 2e6); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
 export CMAKE_BUILD_PARALLEL_LEVEL="${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}"

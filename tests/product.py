@@ -24,6 +24,11 @@ def succeed(*command, **options):
     return finished
 
 
+def empty_cache(directory):
+    """Variables under which layerdiff has to build what it needs, with ccache behind its compiler."""
+    return {"LAYERDIFF_CACHE": directory, "PATH": f"{TESTS / 'compiler'}:{os.environ['PATH']}"}
+
+
 def faults(report):
     return [(finding["module"], finding["cause"]) for finding in report["findings"]]
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import torch
 from networks import image, seeded
-from product import SCENARIOS, faults
+from product import SCENARIOS, empty_cache, faults
 from torch import nn
 
 
@@ -61,7 +61,7 @@ def test_run_replaces_a_trace_only_when_forced_and_spares_other_files(tool, trac
 
 
 def test_run_builds_the_backend_for_a_program_behind_a_script(tool, tmp_path):
-    environment = {"LAYERDIFF_CACHE": tmp_path / "cache"}
+    environment = empty_cache(tmp_path / "cache")
     finished = tool(
         "run", "-o", tmp_path / "t", "--", "sh", "-c", '"$0" network; true', SCENARIOS, env=environment
     )

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 import torch
 from c_programs import LIBRARY, LOADER, MAIN, PLUGIN, TORCH, compile_c, linked_to
-from product import SCENARIOS, execute, succeed
+from product import SCENARIOS, empty_cache, execute, succeed
 
 
 @pytest.fixture
 def cold(tmp_path):
-    return {"LAYERDIFF_CACHE": tmp_path / "new" / "cache"}
+    return empty_cache(tmp_path / "new" / "cache")
 
 
 @pytest.fixture(scope="module")

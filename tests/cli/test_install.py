@@ -5,7 +5,7 @@ import site
 import sys
 
 import pytest
-from product import BUILD, CHECKOUT, SCENARIOS, Product, assert_full_match, faults, succeed
+from product import BUILD, CHECKOUT, SCENARIOS, Product, assert_full_match, empty_cache, faults, succeed
 
 REFERENCE = "import networks\nnetworks.seeded()(networks.image())\n"
 
@@ -21,7 +21,7 @@ def new_environment(directory):
 def do_main_job(tool, python, archives, directory, package_path=""):
     shutil.copy(CHECKOUT / "tests" / "networks.py", directory)
     (directory / "infer.py").write_text(REFERENCE)
-    options = {"cwd": directory, "env": {"LAYERDIFF_CACHE": directory / "cache", "PYTHONPATH": package_path}}
+    options = {"cwd": directory, "env": {**empty_cache(directory / "cache"), "PYTHONPATH": package_path}}
     port = [SCENARIOS, "network", f"weights={archives['scripted']}"]
 
     hook = tool("hook-path", SCENARIOS, **options)
