@@ -1,6 +1,10 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# With no checkout's path in __FILE__ or in line tables, ccache's objects serve every checkout. A debugger
+# finds the sources if it starts at the top of one.
+add_compile_options("-ffile-prefix-map=${PROJECT_SOURCE_DIR}=/proc/self/cwd")
+
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE layerdiff_analyzer layerdiff_capture GTest::gtest_main)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from networks import image, ramp, seeded
-from product import SCENARIOS, assert_full_match, faults, succeed
+from product import CHECKOUT, SCENARIOS, assert_full_match, faults, succeed
 
 BLOCK = ["conv", "norm", "act"]
 NN_CALLS = [
@@ -106,7 +106,7 @@ def test_python_and_torchscript_source_lines(tool, record, archives, tmp_path, f
 
 def source_line(location):
     path, line = location.rsplit(":", 1)
-    with open(path) as file:
+    with open(path.replace("/proc/self/cwd", str(CHECKOUT))) as file:  # see tests/CMakeLists.txt
         return file.readlines()[int(line) - 1]
 
 
