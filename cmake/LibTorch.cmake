@@ -1,7 +1,8 @@
 # Finds LibTorch without find_package(Torch), which demands a CUDA toolkit on CUDA wheels.
 #
 # Looks in LIBTORCH, then CMAKE_PREFIX_PATH, then the torch that Python imports. Sets LIBTORCH_FOUND,
-# LIBTORCH_LIB_DIR and LIBTORCH_INCLUDE_DIR, and defines libtorch::program for executables.
+# LIBTORCH_LIB_DIR and LIBTORCH_INCLUDE_DIR, and defines libtorch::program for executables. With
+# libtorch::cpu_program, an executable starts faster, since it loads no CUDA kernels.
 include_guard(GLOBAL)
 
 set(LIBTORCH "" CACHE PATH "An unpacked LibTorch zip, or the directory of the torch Python package")
@@ -32,12 +33,15 @@ cmake_path(REPLACE_FILENAME LIBTORCH_LIB_DIR include OUTPUT_VARIABLE LIBTORCH_IN
 file(STRINGS "${LIBTORCH_LIB_DIR}/libc10.so" new_abi REGEX "^_ZN3c10.*__cxx11" LIMIT_COUNT 1)
 string(COMPARE NOTEQUAL "${new_abi}" "" new_abi)
 
-add_library(libtorch::program INTERFACE IMPORTED GLOBAL)
-target_compile_features(libtorch::program INTERFACE cxx_std_20)
-target_compile_definitions(libtorch::program INTERFACE _GLIBCXX_USE_CXX11_ABI=${new_abi})
-target_include_directories(libtorch::program INTERFACE
+add_library(libtorch::cpu_program INTERFACE IMPORTED GLOBAL)
+target_compile_features(libtorch::cpu_program INTERFACE cxx_std_20)
+target_compile_definitions(libtorch::cpu_program INTERFACE _GLIBCXX_USE_CXX11_ABI=${new_abi})
+target_include_directories(libtorch::cpu_program INTERFACE
   "${LIBTORCH_INCLUDE_DIR}" "${LIBTORCH_INCLUDE_DIR}/torch/csrc/api/include")
+target_link_libraries(libtorch::cpu_program INTERFACE
+  "${LIBTORCH_CPU}" "${LIBTORCH_LIB_DIR}/libc10.so" -Wl,--allow-shlib-undefined)
+
+add_library(libtorch::program INTERFACE IMPORTED GLOBAL)
 # Only libtorch.so pulls in CUDA, and nothing refers to it by symbol.
 target_link_libraries(libtorch::program INTERFACE
-  -Wl,--push-state,--no-as-needed "${LIBTORCH_LIB_DIR}/libtorch.so" -Wl,--pop-state
-  "${LIBTORCH_CPU}" "${LIBTORCH_LIB_DIR}/libc10.so" -Wl,--allow-shlib-undefined)
+  -Wl,--push-state,--no-as-needed "${LIBTORCH_LIB_DIR}/libtorch.so" -Wl,--pop-state libtorch::cpu_program)

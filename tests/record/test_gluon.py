@@ -26,7 +26,7 @@ def mxnet_python():
     stamp, wanted = environment / "installed.txt", "\n".join([sys.version, *REQUIREMENTS])
     if not stamp.exists() or stamp.read_text() != wanted:
         succeed(sys.executable, "-m", "venv", "--clear", environment)
-        succeed(environment / "bin" / "pip", "install", "--quiet", "--no-compile", *REQUIREMENTS)
+        succeed(environment / "bin" / "pip", "install", "--quiet", *REQUIREMENTS)
         stamp.write_text(wanted)
     return environment / "bin" / "python"
 
