@@ -1,13 +1,14 @@
 """Pretrained models against their TorchScript and torch::nn ports."""
 
 import random
+import runpy
 import sys
 
 import pytest
 from fault_suite.job import Job, Kernels, scaled_weight
 from fault_suite.models import weighted_layers
 from fault_suite.workspace import Workspace
-from product import BUILD, CHECKOUT, SUITE_PORT, assert_full_match, execute, faults, succeed
+from product import SUITE_PORT, assert_full_match, faults, succeed
 
 PROGRAMS = [("resnet18", "scripted"), ("resnet18", "traced"), ("resnet18", "nn"), ("minilm", "traced")]
 # MiniLM has no operator that oneDNN runs, so its bits differ by way of the other two.
@@ -15,8 +16,14 @@ OTHER_KERNELS = Kernels(onednn=False, vectorised=False, flash_attention=False)
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    return Workspace(tmp_path_factory.mktemp("pretrained"), SUITE_PORT)
+def work(tmp_path_factory):
+    """Each correct model is exported here once."""
+    return tmp_path_factory.mktemp("pretrained")
+
+
+@pytest.fixture(scope="module")
+def workspace(work):
+    return Workspace(work, SUITE_PORT)
 
 
 @pytest.mark.parametrize(("model", "form"), PROGRAMS)
@@ -42,8 +49,11 @@ def test_a_small_fault_at_ten_random_layers_is_found_at_each(tool, workspace, tm
 @pytest.mark.parametrize(
     "selection", [["--quick"], ["--only", "bert-traced-argument.eps"]], ids=["quick", "bert-eps"]
 )
-def test_the_fault_suite(tool, tmp_path, selection):
-    paths = f"{CHECKOUT / 'tests'}:{BUILD / 'lib' / 'layerdiff' / 'python'}"
-    arguments = ["--layerdiff", tool.executable, "--port", SUITE_PORT, "--work", tmp_path, *selection]
-    finished = execute(sys.executable, "-m", "fault_suite", *arguments, env={"PYTHONPATH": paths})
-    assert finished.returncode == 0 and "MISS" not in finished.stdout, finished.stdout + finished.stderr
+def test_the_fault_suite(tool, work, monkeypatch, capsys, selection):
+    """It runs in this process, which has the libraries and most of the models loaded."""
+    arguments = ["--layerdiff", tool.executable, "--port", SUITE_PORT, "--work", work, *selection]
+    monkeypatch.setattr(sys, "argv", ["fault_suite", *map(str, arguments)])
+    with pytest.raises(SystemExit) as ending:
+        runpy.run_module("fault_suite", run_name="__main__")
+    output = capsys.readouterr()
+    assert ending.value.code == 0 and "MISS" not in output.out, output.out + output.err
