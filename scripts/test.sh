@@ -5,5 +5,6 @@ command -v cargo >/dev/null || extra_packages+=(cargo-web)  # Debian's plain car
 source "$(dirname "$0")/setup.sh"
 cmake --build build
 ctest --test-dir build --output-on-failure
-# The workers share the cores, so OpenMP must not spin.
-OMP_WAIT_POLICY=passive python -m pytest --numprocesses "$CMAKE_BUILD_PARALLEL_LEVEL" --dist loadfile "$@"
+# The workers share the cores, so OpenMP must not spin. Each starts with its own part of the files, which keeps
+# a module's fixtures in one worker, and takes from another's end when it has finished.
+OMP_WAIT_POLICY=passive python -m pytest --numprocesses "$CMAKE_BUILD_PARALLEL_LEVEL" --dist worksteal "$@"
