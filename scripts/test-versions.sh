@@ -24,7 +24,7 @@ environment_for() {
   [ ! -d "$release" ] || { realpath "$release" && return; }
   [ "$release" != newest ] || release=$(pip index versions torch 2>/dev/null | sed -n '1s/.*(\(.*\))/\1/p')
   [ "$release" != "$own_release" ] || { dirname "$(dirname "$(command -v python3)")" && return; }
-  directory=${XDG_CACHE_HOME:-$HOME/.cache}/layerdiff-dev/t$release
+  directory=$development_cache/t$release
   if [ ! -x "$directory/bin/pytest" ]; then
     echo "Installing PyTorch $release in $directory" >&2
     python3 -m venv --without-pip "$directory"
