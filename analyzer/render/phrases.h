@@ -25,7 +25,7 @@ Wording wording_of(const Finding& finding);
 std::string sentence_of(const Obstacle& obstacle);
 std::string sentence_of(const Sizes& sizes);
 std::string sentence_of(const remark::Any& remark);
-// Each only once, however many runs or processes gave rise to it.
+// Each only once, however many runs or processes gave rise to it; a file's, once for each side that reads it.
 Names sentences_of(const std::vector<remark::Any>& remarks);
 
 // "prefill" or "decode step 3". Empty for a run that is no part of a generation.

@@ -164,8 +164,8 @@ Names sentences_of(const std::vector<remark::Any>& remarks) {
   Names sentences;
   std::set<std::string> seen;
   for (const remark::Any& remark : remarks) {
-    if (const auto [sentence, is_new] = seen.insert(sentence_of(remark)); is_new)
-      sentences.push_back(*sentence);
+    const auto [sentence, is_new] = seen.insert(sentence_of(remark));
+    if (is_new || std::holds_alternative<FileNote>(remark)) sentences.push_back(*sentence);
   }
   return sentences;
 }
