@@ -14,6 +14,15 @@ def image(phase=0):
     return ramp((2, 3, 40, 40), phase)
 
 
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()

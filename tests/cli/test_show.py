@@ -6,24 +6,15 @@ import random
 import numpy as np
 import pytest
 import torch
-from networks import image, ramp, seeded
+from networks import Apply, image, ramp, seeded
 from product import succeed
 from torch import nn
-
-
-class Returns(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 @pytest.fixture
 def holding(record):
     """A trace whose model returns a copy of this tensor."""
-    return lambda tensor: record(lambda: Returns(torch.clone)(tensor))
+    return lambda tensor: record(lambda: Apply(torch.clone)(tensor))
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from networks import image, ramp, seeded
+from networks import Apply, image, ramp, seeded
 from product import TESTS, assert_full_match, faults, succeed
 from torch import nn
 
@@ -13,15 +13,6 @@ DTYPES = [
     *[torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz],
     *[torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32, torch.bool],
 ]
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 class Counter(nn.Module):
