@@ -12,6 +12,8 @@ constexpr double kFloat32Epsilon = 0x1p-23;
 // tensor/
 constexpr double kMaskedBelow = -9000;  // masks are -10000 or less, and would hide any error beside them
 constexpr double kPeakDiscount = 4;     // one element is further off than the average even in rounding
+constexpr double kComparableError =
+    8;  // a value whose error is within this factor of the worst can excuse it
 constexpr size_t kMaxPermutedRank = 5;  // 120 orders to try
 constexpr size_t kViewStartsTried = 6;  // several elements may equal a view's first
 constexpr int64_t kViewProbes = 8;      // elements that are looked at before a whole block is
@@ -20,6 +22,8 @@ constexpr int64_t kViewProbes = 8;      // elements that are looked at before a 
 constexpr size_t kSearchLimit = 192;  // steps in a search of the dataflow, which keeps alignment linear
 constexpr size_t kLatestWrites = 16;  // a cache is written for each token, and the latest say what follows
 constexpr size_t kLatestUnread = 8;   // results that a fused kernel is taken to have read
+constexpr size_t kLatestNumbers = 4;  // from item(), that an argument may derive from
+constexpr int kTypedDigits = 6;       // a constant with more was computed
 
 // weights/
 constexpr double kCastAveraging = 16;   // rounding averages out in sums of over this many elements, squared
@@ -30,6 +34,7 @@ constexpr int kForeignNameWeight = 4;   // agreeing names that one weight under 
 // contract/
 constexpr double kSameInput = 0.02;        // allows for bfloat16
 constexpr double kRearrangedInput = 1e-6;  // by moments, which say less than elements do
+constexpr double kUnrelatedShare = 0.25;   // of an input's variance, that a line through the other leaves
 constexpr size_t kRunsAhead = 4;           // agreeing successors that settle which of equal runs is meant
 constexpr size_t kRunsTried = 12;      // in order, and as many by their input's size, so pairing is linear
 constexpr int kWarmUpSearchDepth = 8;  // steps back from an input to the zeros or noise that made it
@@ -41,6 +46,14 @@ constexpr int kFollowsInDataflow = 8;
 constexpr int kSameFamily = 4;
 constexpr int kSharedContents = 3;  // an all-ones norm is equal to many
 constexpr int kSimilarResult = 2;   // only breaks ties
+
+// align/: the evidence for a returned value's counterpart, where neither keys nor positions decide
+constexpr int kSameOrigin = 8;
+constexpr int kSameValues = 4;
+constexpr int kFollowsFromIt = 2;
+constexpr int kSameSize = 1;
+constexpr int kConvincing = kFollowsFromIt + kSameSize;
+constexpr size_t kMaxFits = size_t{1} << 18;  // pairs of values that are tried; the rest stay open
 
 // align/: when values are alike. A link by value is a proposal, which the judge drops if it was chance.
 constexpr double kRecognisable = 0.3;     // survives a fault, and no wrong order of dimensions comes as close
@@ -71,20 +84,23 @@ constexpr double kReducedOutputEpsilons = 32;  // the same in a narrow dtype
 constexpr double kLargestAllowance = 0.25;     // float8 would otherwise allow anything
 constexpr double kConditioningMargin = 32;     // times the effect of rounding at random, which is one sample
 constexpr double kReducedConditioningMargin = 8;
+constexpr double kLargeRatio = 1000;  // of a tensor's largest value to those that are judged apart from it
+constexpr int64_t kFewestSmallValues = 8;  // fewer are no sample of their rounding
 // Constants and folded weights are rounded to float32, and a region amplifies that as it does any rounding.
 constexpr double kConstantRounding = 4 * kFloat32Epsilon;
 constexpr double kMaxAmplifiedConstant = 64 * kFloat32Epsilon;
 constexpr double kIllConditioned = 1024 * kFloat32Epsilon;  // a region that loses more cancels
 
 // judge/: inherited error, and healing
-constexpr double kGrowth = 30;             // how much a region that is not replayed may amplify error
-constexpr double kMaxInherited = 1e-2;     // behind more, its own fault can no longer be seen
-constexpr double kGarbage = 100;           // inputs this far off may overflow inside a correct kernel
-constexpr ptrdiff_t kLatestLinks = 64;     // a table has a link in every run, and the latest will do
-constexpr double kHealedFraction = 1e-5;   // a difference that merely fades has not healed
-constexpr size_t kPursuitBudget = 12;      // links in a row that a difference is followed through
-constexpr size_t kLongestPursuit = 96;     // and in all, since each costs a replay
-constexpr size_t kHealingTogether = 384;   // links within which two differences may undo each other
+constexpr double kGrowth = 30;            // how much a region that is not replayed may amplify error
+constexpr double kTrustedGrowth = 4;      // beyond it a visible error may as well be its own
+constexpr double kMaxInherited = 1e-2;    // behind more, its own fault can no longer be seen
+constexpr double kGarbage = 100;          // inputs this far off may overflow inside a correct kernel
+constexpr ptrdiff_t kLatestLinks = 64;    // a table has a link in every run, and the latest will do
+constexpr double kHealedFraction = 1e-4;  // of a difference, absolute and relative, or it has merely faded
+constexpr double kSharpDrop = 16;  // in the recorded error, which is worth a replay however far it lies
+// Where the verdict does not hang on it, a difference is replayed through this many links only.
+constexpr size_t kPursuitBudget = 12;
 constexpr size_t kShortPursuitBudget = 3;  // for an operator whose differences have not healed before
 constexpr int kConfirmedBeforeShortPursuit = 3;
 
@@ -126,8 +142,10 @@ constexpr size_t kManyLayers = 4;           // the same slip in as many is one m
 constexpr size_t kManyBlocks = 3;           // the same for one layer of every block
 
 // compare/: tensors with nothing to replay
-constexpr double kDefaultAtol = 1e-4;    // the rule that users apply by hand
+constexpr double kDefaultAtol = 1e-4;         // the rule that users apply by hand
+constexpr double kLargestDefaultShare = 0.1;  // of the largest value; more is no match for being small
 constexpr double kCoarseShare = 1e-3;    // a printout that blurs more of the largest value proves nothing
+constexpr int kNarrowDigits = 5;         // tell any two values of float16 apart
 constexpr double kParsingError = 1e-15;  // of reading and scaling a printed number
 constexpr int64_t kLeastForProof = 6;    // fewer elements fit a permutation by chance
 constexpr int64_t kFewNumbers = 12;      // as many short numbers may as well have been typed as rounded

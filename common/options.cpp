@@ -78,6 +78,7 @@ RecordingOptions::RecordingOptions(std::string_view modules, std::string_view ru
     }
     runs_.push_back(range);
   }
+  if (!runs_.empty()) given_runs_ = runs;
   limits_.private_descriptors = true;
   if (!max_size.empty()) {
     limits_.max_trace_bytes = parse_size(std::string(max_size), "--max-size or LAYERDIFF_MAX_SIZE");

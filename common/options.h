@@ -19,6 +19,8 @@ class RecordingOptions {
   bool selects_every_module() const { return module_globs_.empty(); }
   bool selects_module(const std::string& name) const;
   bool selects_run(int64_t run) const;
+  // As it was given, which is how a trace records it. Empty if every run is selected.
+  const std::string& runs() const { return given_runs_; }
   bool selects_any_run_from(int64_t run) const;
   bool is_synchronous() const { return synchronous_; }
   WriterLimits limits() const { return limits_; }
@@ -31,6 +33,7 @@ class RecordingOptions {
 
   std::vector<std::string> module_globs_;
   std::vector<RunRange> runs_;
+  std::string given_runs_;
   WriterLimits limits_;
   bool synchronous_ = false;
 };

@@ -18,7 +18,7 @@ inline Text to_text(std::string_view view) { return {view.begin(), view.end()}; 
 inline std::string_view view_of(const Text& text) { return {text.data(), text.size()}; }
 
 struct LiveStorage {
-  const void* identity = nullptr;  // the StorageImpl
+  const void* identity = nullptr;  // the StorageImpl; null for values that no tensor holds
   const std::byte* data = nullptr;
   uint64_t bytes = 0;
   int8_t device_type = 0;
@@ -66,6 +66,12 @@ inline void add_named(LiveValue value, Text name, std::vector<LiveNamedTensor>& 
   }
   if (value.kind == ValueKind::kTensor) out.push_back({std::move(name), std::move(value.tensor)});
 }
+
+// One of the things that a call returns: a tensor, a number, a list of numbers, or something opaque.
+struct LiveResult {
+  Text name;
+  LiveValue value;
+};
 
 struct LiveSchema {
   struct Argument {
@@ -200,7 +206,7 @@ class Backend : public StorageAccess {
   virtual std::unique_ptr<Span> pass_to_tasks(uint64_t number) = 0;
   virtual uint64_t inherited_number() = 0;  // 0 if none
   virtual ScriptCall script_call(const void* function, const void* stack) = 0;
-  virtual std::vector<LiveNamedTensor> script_results(const void* stack) = 0;
+  virtual std::vector<LiveResult> script_results(const void* stack) = 0;
   virtual ModuleTree script_modules(const void* object) = 0;
 
   // LibTorch's callbacks cost time even when they do nothing, so they are registered only while recording.

@@ -35,7 +35,7 @@ void ChunkSink::write(Bytes frames, std::span<const StoredItem> items, Bytes rec
   }
   records_.insert(records_.end(), records.begin(), records.end());
   record_frame_.clear();
-  append_frame(compressor_, records_, DType::kUInt8, record_frame_);
+  append_frame(compressor_, records_, DType::kUInt8, record_frame_, ++record_frames_);
   events_.append(record_frame_);
   total_bytes_ += frames.size() + record_frame_.size();
 }

@@ -30,6 +30,7 @@ class ChunkSink {
   File events_;
   std::optional<File> chunk_;
   uint32_t chunk_number_ = 0;
+  uint32_t record_frames_ = 0;
   uint64_t chunk_bytes_ = 0;
   uint64_t total_bytes_ = 0;
   std::vector<std::byte> records_, record_frame_;

@@ -45,6 +45,13 @@ std::optional<DType> dtype_from_code(int64_t code) {
   return static_cast<DType>(code);
 }
 
+std::optional<DType> dtype_named(std::string_view name) {
+  for (const DTypeInfo& entry : kByCode) {
+    if (entry.size > 0 && entry.name == name) return entry.dtype;
+  }
+  return std::nullopt;
+}
+
 const DTypeInfo& info(DType dtype) { return kByCode[static_cast<size_t>(dtype)]; }
 
 double epsilon(DType dtype) { return is_inexact(dtype) ? std::ldexp(1.0, -info(dtype).mantissa_bits) : 0.0; }

@@ -41,6 +41,7 @@ struct DTypeInfo {
 };
 
 std::optional<DType> dtype_from_code(int64_t code);
+std::optional<DType> dtype_named(std::string_view name);
 const DTypeInfo& info(DType dtype);
 
 inline bool is_inexact(DType dtype) { return info(dtype).mantissa_bits >= 0; }

@@ -17,7 +17,7 @@ struct Description {
   Codec codec;
   uint32_t raw_bytes;
   uint32_t stored_bytes;
-  uint32_t reserved;
+  uint32_t number;
 };
 
 struct Header {
@@ -39,13 +39,13 @@ std::optional<Header> read_header(const File& file, uint64_t offset) {
 
 }  // namespace
 
-void append_frame(Compressor& compressor, Bytes raw, DType dtype, std::vector<std::byte>& out) {
+void append_frame(Compressor& compressor, Bytes raw, DType dtype, std::vector<std::byte>& out, uint32_t number) {
   if (raw.size() > kMaxFrameBytes) throw Error("a record is larger than 16 MiB");
   const size_t start = out.size();
   out.resize(start + sizeof(Header));
   const Codec codec = compressor.append(raw, dtype, out);
   const Bytes stored = Bytes(out).subspan(start + sizeof(Header));
-  Header header{{kMagic, codec, static_cast<uint32_t>(raw.size()), static_cast<uint32_t>(stored.size()), 0},
+  Header header{{kMagic, codec, static_cast<uint32_t>(raw.size()), static_cast<uint32_t>(stored.size()), number},
                 0};
   header.checksum = frame_checksum(header.description, stored);
   std::memcpy(out.data() + start, &header, sizeof header);
@@ -87,13 +87,13 @@ std::optional<StoredFrame> read_stored_frame(const File& file, uint64_t offset) 
   if (frame_checksum(description, stored) != header->checksum)
     throw DamagedTrace("a checksum does not match");
   return StoredFrame{description.codec, description.raw_bytes, stored,
-                     offset + sizeof(Header) + stored.size()};
+                     offset + sizeof(Header) + stored.size(), description.number};
 }
 
 std::optional<Frame> read_frame(const File& file, uint64_t offset) {
   const auto stored = read_stored_frame(file, offset);
   if (!stored) return std::nullopt;
-  Frame frame{std::vector<std::byte>(stored->contents_bytes), stored->next_offset};
+  Frame frame{std::vector<std::byte>(stored->contents_bytes), stored->next_offset, stored->number};
   decompress(stored->codec, stored->payload, frame.contents);
   return frame;
 }

@@ -11,7 +11,8 @@ namespace layerdiff {
 
 constexpr uint64_t kMaxFrameBytes = uint64_t{16} << 20;
 
-void append_frame(Compressor& compressor, Bytes raw, DType dtype, std::vector<std::byte>& out);
+// Frames of records are numbered from 1, so that a missing one shows. Others have the number 0.
+void append_frame(Compressor& compressor, Bytes raw, DType dtype, std::vector<std::byte>& out, uint32_t number = 0);
 
 // A frame whose checksum holds. The payload is valid until this thread reads another.
 struct StoredFrame {
@@ -19,11 +20,13 @@ struct StoredFrame {
   uint32_t contents_bytes = 0;
   Bytes payload;
   uint64_t next_offset = 0;
+  uint32_t number = 0;
 };
 
 struct Frame {
   std::vector<std::byte> contents;
   uint64_t next_offset = 0;
+  uint32_t number = 0;
 };
 
 // Throws DamagedTrace unless it is a plain file that no link has led out of its trace.

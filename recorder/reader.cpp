@@ -25,6 +25,7 @@ class Collector {
   void operator()(Schema&& schema) { trace_.schemas.push_back(std::move(schema)); }
   void operator()(Blob&& blob) { trace_.blobs.emplace(blob.hash, blob); }
   void operator()(Note&& note) { trace_.notes.push_back(std::move(note.text)); }
+  void operator()(Unread&& unread) { trace_.unread.emplace(unread.call, std::move(unread)); }
   void operator()(End&& end) { trace_.incomplete = std::move(end.stopped_early); }
   void operator()(Settings&& settings) { trace_.events.emplace_back(std::move(settings)); }
 
@@ -122,7 +123,10 @@ void read_records(ProcessTrace& trace) {
   Collector collector(trace);
   const auto collect = [&](Record&& record) { std::visit(collector, std::move(record)); };
   uint64_t memory = allowed_memory() / 3;
+  uint32_t count = 0;
   for (auto frame = read_frame(file, 0); frame; frame = read_frame(file, frame->next_offset)) {
+    if (++count != frame->number && frame->number != 0)
+      throw DamagedTrace("frame " + std::to_string(count) + " of its records is missing");
     try {
       memory -= parse_records(frame->contents, collect, memory);
     } catch (const DamagedTrace&) {

@@ -27,6 +27,7 @@ struct ProcessTrace {
   std::unordered_map<Hash, std::vector<std::byte>> contents;  // in place of blobs, for a trace made in memory
   std::vector<Event> events;
   std::vector<std::string> notes;
+  std::multimap<uint64_t, Unread> unread;  // by call
   std::string incomplete;  // why the records end early; empty when they are whole
   bool damaged = false;    // and not merely unfinished
 

@@ -212,8 +212,17 @@ struct End {
   void fields(auto& visit) { visit(stopped_early); }
 };
 
+// Something that a call returns, whose value the hook could not read. It precedes the call's Leave.
+struct Unread {
+  uint64_t call = 0;
+  std::string name;
+  std::string type;
+
+  void fields(auto& visit) { visit(call, name, type); }
+};
+
 // A record's tag is its index here.
 using Record = std::variant<Property, Settings, Schema, Site, Module, Parameter, Snapshot, Piece, Blob,
-                            Operator, Enter, Leave, RawAccess, Note, End>;
+                            Operator, Enter, Leave, RawAccess, Note, End, Unread>;
 
 }  // namespace layerdiff

@@ -2,18 +2,41 @@
 
 #include <algorithm>
 
+#include <numeric>
+
 #include "analyzer/align/links.h"
 
 namespace layerdiff {
 namespace {
 
 // The same steps are about to be matched again, for the next part of their tensors.
-void release(const RunPair& done, const RunPair& next, Matching& matching) {
+void release(const RunPair& done, const RunPair& next, std::span<const StepId> post_processing, Matching& matching) {
   if (next.run == done.run) {
     for (const StepId id : done.run->steps) matching.release_reference(id);
+    for (const StepId id : post_processing) matching.release_reference(id);
   }
   if (next.candidate_entry == done.candidate_entry) {
     for (StepId id = done.begin; id < done.end; ++id) matching.release_candidate(id);
+  }
+}
+
+// Views that alignment adds are numbered after all else, so snapshots give the order.
+void sort_links(const Program& reference, Alignment& alignment) {
+  std::vector<size_t> order(alignment.links.size()), place(order.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t index) {
+    const Link& link = alignment.links[index];
+    const bool is_computed = reference.origin(link.reference) != kNone;
+    return std::tuple(link.run_pair, reference.snapshot_id(link.reference), is_computed && !link.primary, link.reference);
+  });
+  std::vector<Link> sorted;
+  for (const size_t index : order) {
+    place[index] = sorted.size();
+    sorted.push_back(alignment.links[index]);
+  }
+  alignment.links = std::move(sorted);
+  for (Obligation& obligation : alignment.obligations) {
+    if (obligation.link) obligation.link = place[*obligation.link];
   }
 }
 
@@ -73,7 +96,8 @@ std::vector<std::pair<const Operand*, const Operand*>> corresponding_operands(co
 Alignment align(Pair& pair, WeightPairs& weights, const std::vector<RunPair>& run_pairs) {
   Alignment alignment{{}, Matching(pair), {}};
   Matching& matching = alignment.matching;
-  LinkBuilder links(pair, alignment);
+  LinkBuilder links(pair, alignment, run_pairs);
+  auto post_processing = post_processing_of(pair.reference);
   std::set<ModuleId> forked;
   for (const RunPair& offered : run_pairs) {
     if (offered.generation_step <= 0) forked.erase(offered.run->module);
@@ -82,7 +106,8 @@ Alignment align(Pair& pair, WeightPairs& weights, const std::vector<RunPair>& ru
       continue;
     }
     const size_t index = alignment.run_pairs.size();
-    if (index > 0) release(alignment.run_pairs.back(), offered, matching);
+    const std::vector<StepId>& afterwards = post_processing[offered.run->number];
+    if (index > 0) release(alignment.run_pairs.back(), offered, afterwards, matching);
     RunPair& run_pair = alignment.run_pairs.emplace_back(offered);
     match_layers(pair, weights, run_pair, matching);
     match_steps_between(pair, run_pair, matching);
@@ -91,16 +116,11 @@ Alignment align(Pair& pair, WeightPairs& weights, const std::vector<RunPair>& ru
       forked.insert(run_pair.run->module);
       links.add_fork(index, *tokens);
     } else {
-      links.add_run(index,
-                    run_pair.part ? std::vector<StepId>() : match_post_processing(pair, run_pair, matching));
+      match_post_processing(pair, run_pair, afterwards, matching);
+      links.add_run(index, afterwards);
     }
   }
-  // Views that alignment adds are numbered after all else, so snapshots give the order.
-  std::ranges::stable_sort(alignment.links, {}, [&](const Link& link) {
-    const bool is_computed = pair.reference.origin(link.reference) != kNone;
-    return std::tuple(link.run_pair, pair.reference.snapshot_id(link.reference), is_computed && !link.primary,
-                      link.reference);
-  });
+  sort_links(pair.reference, alignment);
   return alignment;
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "analyzer/align/passes.h"
 
@@ -52,17 +53,35 @@ Arranged with_rows(Pair& pair, Arranged whole, bool of_reference, size_t dim, in
   return whole;
 }
 
-std::optional<Arranged> arrange_part(Pair& pair, NodeId reference, NodeId candidate, const Part& part) {
+// Whether one shape only joins neighbouring dimensions of the other.
+bool differ_by_flattening(const Shape& a, const Shape& b) {
+  const auto boundaries = [](const Shape& shape) {
+    Shape products = squeezed(shape);
+    std::partial_sum(products.begin(), products.end(), products.begin(), std::multiplies<>());
+    return products;
+  };
+  const Shape first = boundaries(a), second = boundaries(b);
+  return numel(a) == numel(b) &&
+         (numel(a) == 0 || std::ranges::includes(first, second) || std::ranges::includes(second, first));
+}
+
+std::optional<Arranged> arrange_part(Pair& pair, NodeId reference, NodeId candidate, const Part& part,
+                                     bool reorders) {
   const Shape& shape = part.of_reference ? pair.reference.shape(reference) : pair.candidate.shape(candidate);
   std::optional<Arranged> best;
-  std::pair<double, bool> best_misfit;
+  std::tuple<bool, bool, bool, double> best_misfit;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     if (shape[dim] % part.total != 0) continue;
     const int64_t each = shape[dim] / part.total;
     Arranged cut =
         with_rows(pair, {reference, candidate}, part.of_reference, dim, part.first * each, part.count * each);
-    cut.candidate = reorder(pair, cut.reference, cut.candidate);
-    const std::pair misfit(std::min(pair.deviation(cut.reference, cut.candidate), kRecognisable), each != 1);
+    if (reorders) cut.candidate = reorder(pair, cut.reference, cut.candidate);
+    if (!reorders &&
+        !differ_by_flattening(pair.reference.shape(cut.reference), pair.candidate.shape(cut.candidate)))
+      continue;
+    // Behind a fault, values that are merely close say less than a dimension of just that size.
+    const double off = std::min(pair.deviation(cut.reference, cut.candidate), kRecognisable);
+    const std::tuple misfit(off > kEqualInput, off == kRecognisable, each != 1, off);
     if (!best || misfit < best_misfit) std::tie(best, best_misfit) = std::pair(cut, misfit);
   }
   return best;
@@ -81,10 +100,37 @@ std::optional<Arranged> arrange(Pair& pair, NodeId reference, NodeId candidate,
                                 const std::optional<Part>& part) {
   if (!are_same_size(pair, reference, candidate, part)) return std::nullopt;
   if (part && pair.reference.numel(reference) != pair.candidate.numel(candidate))
-    return arrange_part(pair, reference, candidate, *part);
+    return arrange_part(pair, reference, candidate, *part, true);
   // Of the same size although the calls are not: it is the last token's alone.
   if (part && !part->is_last()) return std::nullopt;
   return Arranged{reference, reorder(pair, reference, candidate)};
+}
+
+std::optional<Arranged> arrange_strictly(Pair& pair, NodeId reference, NodeId candidate,
+                                         const std::optional<Part>& part, int64_t tokens) {
+  const Shape &wanted = pair.reference.shape(reference), &offered = pair.candidate.shape(candidate);
+  if (differ_by_flattening(wanted, offered)) return Arranged{reference, candidate};
+  if (part && are_same_size(pair, reference, candidate, part) && numel(wanted) != numel(offered))
+    return arrange_part(pair, reference, candidate, *part, false);
+  for (const bool of_reference : {true, false}) {
+    const Shape& shape = of_reference ? wanted : offered;
+    for (size_t dim = shape.size(); dim-- > 0 && tokens > 1;) {
+      if (shape[dim] != tokens || dim + 1 == shape.size()) continue;
+      const Arranged last = with_rows(pair, {reference, candidate}, of_reference, dim, tokens - 1, 1);
+      if (auto arranged = arrange_strictly(pair, last.reference, last.candidate, part)) {
+        arranged->is_part |= last.is_part;
+        return arranged;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+Arranged rows_of_batch(Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part) {
+  if (!part) return {reference, candidate};
+  const Shape& shape = part->of_reference ? pair.reference.shape(reference) : pair.candidate.shape(candidate);
+  if (shape.empty() || shape[0] != part->total) return {reference, candidate};
+  return with_rows(pair, {reference, candidate}, part->of_reference, 0, part->first, part->count);
 }
 
 Arranged arrange_or_last(Pair& pair, NodeId reference, NodeId candidate) {

@@ -108,6 +108,19 @@ class LayerMatcher {
     return kNone;
   }
 
+  // Whether the step's result soon comes together with that of the entry layer, and so is of the same call.
+  bool meets_entry(StepId step) const {
+    const Program& candidate = pair_.candidate;
+    const StepId entry = run_pair_.candidate_entry;
+    if (candidate.steps[entry].run() != kNoRun && candidate.steps[step].run() != kNoRun)
+      return candidate.steps[step].run() == candidate.steps[entry].run();
+    const auto in_window = [&](StepId later) { return later < run_pair_.end; };
+    const std::vector<StepId> own = reach(candidate, {step}, &Step::children, in_window);
+    return std::ranges::any_of(reach(candidate, {entry}, &Step::children, in_window), [&](StepId later) {
+      return in_window(later) && std::ranges::count(own, later) > 0;
+    });
+  }
+
   // The next use of a weight, or the next few of equal ones. A branch that starts at the input may run
   // before the entry layer.
   std::vector<StepId> free_readers(const WeightIndex::Entry& entry, StepId wanted, StepId after) const {
@@ -123,7 +136,7 @@ class LayerMatcher {
     const auto remoteness = [&](StepId step) {
       const bool is_later = step > run_pair_.candidate_entry;
       return std::tuple(!is_same_kind(pair_.reference.steps[wanted], pair_.candidate.steps[step]),
-                        is_later != (wanted > run_pair_.reference_entry),
+                        !meets_entry(step), is_later != (wanted > run_pair_.reference_entry),
                         std::abs(step - run_pair_.candidate_entry));
     };
     return !later.empty() && remoteness(later[0]) < remoteness(from[-1]) ? later : std::vector{from[-1]};

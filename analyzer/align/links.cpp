@@ -4,15 +4,18 @@
 
 namespace layerdiff {
 
-LinkBuilder::LinkBuilder(Pair& pair, Alignment& alignment) : pair_(pair), alignment_(alignment) {
+LinkBuilder::LinkBuilder(Pair& pair, Alignment& alignment, const std::vector<RunPair>& run_pairs)
+    : pair_(pair), alignment_(alignment) {
   for (const ModuleCall& call : pair.reference.calls) calls_by_run_.emplace(call.run, &call);
+  for (const RunPair& run_pair : run_pairs)
+    runs_in_call_[pair.candidate.steps[run_pair.candidate_entry].run()] += int{!run_pair.part};
 }
 
 Link& LinkBuilder::add(Link link) {
   link.run_pair = run_pair_;
   const Geometry &a = pair_.reference.geometry(link.reference), &b = pair_.candidate.geometry(link.candidate);
-  link.misshapen = a.numel() != b.numel() || is_complex(a.dtype) != is_complex(b.dtype) ||
-                   (sides_exchanged_ && a.shape.size() == b.shape.size() && a.shape != b.shape);
+  link.misshapen |= a.numel() != b.numel() || is_complex(a.dtype) != is_complex(b.dtype) ||
+                    (sides_exchanged_ && a.shape.size() == b.shape.size() && a.shape != b.shape);
   const auto [entry, is_new] = known_.try_emplace({link.reference, link.candidate}, alignment_.links.size());
   if (is_new) alignment_.links.push_back(link);
   alignment_.links[entry->second].primary |= link.primary;
@@ -28,7 +31,7 @@ Link& LinkBuilder::add(const Arranged& tensors, LinkRole role, bool primary) {
               .is_part = tensors.is_part});
 }
 
-void LinkBuilder::add_run(size_t index, const std::vector<StepId>& post_processing) {
+void LinkBuilder::add_run(size_t index, std::span<const StepId> post_processing) {
   run_pair_ = index;
   sides_exchanged_ = false;
   inputs_.clear();
@@ -41,10 +44,30 @@ void LinkBuilder::add_run(size_t index, const std::vector<StepId>& post_processi
   for (const StepId id : post_processing) link_step(id, LinkRole::kAfterwards);
   link_module_outputs();
   link_state();
-  if (is_cut_short()) return;  // its last tensor is no output, and would pass for a missing step
-  link_outputs();
-  if (run_pair().part) return;
-  for (const Link& link : final_results(pair_, alignment_.matching, run_pair())) add(link);
+  link_outputs(post_processing);
+  if (is_cut_short()) return;
+  std::vector<StepId> ends;
+  for (const Obligation& returned : alignment_.obligations | std::views::reverse) {
+    if (returned.run_pair != run_pair_) break;
+    const StepId origin =
+        returned.link ? pair_.candidate.origin(alignment_.links[*returned.link].candidate) : kNone;
+    if (origin != kNone) ends.push_back(origin);
+  }
+  const Results results = final_results(pair_, alignment_.matching, run_pair(), post_processing, ends);
+  for (const Link& link : results.links) oblige(add(link), Obligation::kResult, {"", link.reference});
+  for (Link& link : alignment_.links | std::views::reverse) {
+    if (link.run_pair != run_pair_) break;
+    if (link.primary && !link.is_obliged &&
+        results.last_like_steps.contains(pair_.reference.origin(link.reference)))
+      oblige(link, Obligation::kResult, {"", link.reference});
+  }
+  alignment_.parts_ways |= results.part_ways;
+}
+
+void LinkBuilder::oblige(Link& link, Obligation::Kind kind, const NamedNode& wanted) {
+  link.is_obliged = true;
+  if (kind == Obligation::kReturned && link.role != LinkRole::kInput) link.role = LinkRole::kOutput;
+  alignment_.obligations.push_back({kind, run_pair_, wanted, &link - alignment_.links.data()});
 }
 
 void LinkBuilder::add_fork(size_t index, const Link& tokens) {
@@ -75,9 +98,10 @@ void LinkBuilder::link_operands(StepId id, StepId counterpart, LinkRole role) {
     const StepId writer = pair_.reference.origin(wanted->node), other = pair_.candidate.origin(offered->node);
     if (step.is(Op::kCollective) && pair_.reference.is_stored(wanted->node) && !input)
       continue;  // a buffer to receive into
-    // A rewrite may reach the same result from other operands.
-    if (!input && !step.has_weights() && writer != kNone && other != kNone &&
-        matching.reference_of(other) != writer && is_in_rewrite(pair_, matching, id)) {
+    // A rewrite may reach the same result from other operands. After a jump, that result proves little.
+    if (!input && !step.has_weights() && !(step.is(Op::kDiscontinuous | Op::kRanks) && step.follows_layer) &&
+        writer != kNone && other != kNone && matching.reference_of(other) != writer &&
+        is_in_rewrite(pair_, matching, id)) {
       continue;
     }
     const auto arranged = arrange_for(id, wanted->node, offered->node);
@@ -125,6 +149,10 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
   if (pair_.reference.steps[id].is(Op::kComposite) &&
       !is_same_kind(pair_.reference.steps[id], pair_.candidate.steps[counterpart])) {
     return link_written_out(id, role);
+  }
+  if (const Step &wanted = pair_.reference.steps[id], &offered = pair_.candidate.steps[counterpart];
+      (wanted.is(Op::kRecurrent) || offered.is(Op::kRecurrent)) && !is_same_kind(wanted, offered)) {
+    return link_recurrence(id, role);
   }
   link_operands(id, counterpart, role);
   const Step &step = pair_.reference.steps[id], &last = pair_.candidate.steps[matching.result_of(id)];

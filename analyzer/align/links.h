@@ -4,13 +4,13 @@
 
 namespace layerdiff {
 
-// Turns matched steps into links between tensors. Where no step matched, it links a run's inputs and outputs
-// (run_edges.cpp), and its module outputs and state by value (value_links.cpp).
+// Turns matched steps into links between tensors. It also links a run's inputs (input_links.cpp) and what it
+// returns (returned.cpp), and by value its module outputs and state (value_links.cpp).
 class LinkBuilder {
  public:
-  LinkBuilder(Pair& pair, Alignment& alignment);
+  LinkBuilder(Pair& pair, Alignment& alignment, const std::vector<RunPair>& run_pairs);
 
-  void add_run(size_t index, const std::vector<StepId>& post_processing);
+  void add_run(size_t index, std::span<const StepId> post_processing);
   void add_fork(size_t index, const Link& tokens);
 
  private:
@@ -22,13 +22,20 @@ class LinkBuilder {
   std::optional<Arranged> arrange_for(StepId id, NodeId reference, NodeId candidate);
 
   void link_inputs();
-  void link_outputs();
-  NodeId announced_output(NodeId output, std::vector<NodeId>& offered);
   std::vector<NodeId> tensors_entering() const;
+
+  void oblige(Link& link, Obligation::Kind kind, const NamedNode& wanted);
+  void link_outputs(std::span<const StepId> post_processing);
   bool is_cut_short() const;
-  const Run* candidate_run_at(StepId step) const;
+  std::vector<StepId> steps_related_to(NodeId output) const;
+  std::vector<Counterpart> counterparts_in_call(const Run& call);
+  std::vector<Counterpart> counterparts_by_dataflow(const std::vector<NamedNode>& offered);
+  void link_returned(const NamedNode& output, NodeId returned);
+  bool link_in_its_part(const NamedNode& output);
+  bool lacks_this_token(NodeId output, NodeId returned) const;
 
   void link_written_out(StepId id, LinkRole role);
+  void link_recurrence(StepId id, LinkRole role);
   void link_module_outputs();
   void link_state();
   bool link_by_value(NodeId wanted, const std::vector<NodeId>& offered, double within, LinkRole role);
@@ -49,6 +56,7 @@ class LinkBuilder {
   std::unordered_map<SnapshotId, bool> linked_;  // in this run pair, and whether by a primary link
   std::set<SnapshotId> inputs_;
   std::multimap<int64_t, const ModuleCall*> calls_by_run_;
+  std::map<int64_t, int> runs_in_call_;  // of the reference, by the candidate's run
 };
 
 }  // namespace layerdiff

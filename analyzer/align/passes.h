@@ -17,11 +17,22 @@ void drop_chance_matches(Pair& pair, const RunPair& run_pair, Matching& matching
 // The link between the tokens that a decode step is fed on each side, if they differ.
 std::optional<Link> find_fork(Pair& pair, const Matching& matching, const RunPair& run_pair);
 
-// Matches what the reference does with the run's results. Returns its steps that found a counterpart.
-std::vector<StepId> match_post_processing(Pair& pair, const RunPair& run_pair, Matching& matching);
+// Matches the steps in which both programs make the same of a run's results.
+void match_post_processing(Pair& pair, const RunPair& run_pair, std::span<const StepId> post_processing,
+                           Matching& matching);
 
-// Links what both programs finally make of a run's outputs, where that has one shape on both sides.
-std::vector<Link> final_results(Pair& pair, const Matching& matching, const RunPair& run_pair);
+// What both programs finally make of a run's outputs.
+struct Results {
+  std::vector<Link> links;           // where they get there by other steps
+  std::set<StepId> last_like_steps;  // of the reference
+  bool part_ways = false;            // some result has no counterpart
+};
+// `ends` are the steps that give the candidate's outputs.
+Results final_results(Pair& pair, const Matching& matching, const RunPair& run_pair,
+                      std::span<const StepId> post_processing, const std::vector<StepId>& ends);
+
+// Whether a step of the candidate may work on this run's results, even if it does so after later runs.
+bool may_follow(const Program& candidate, const RunPair& run_pair, StepId step);
 
 // Whether a matched step lies among more unmatched ones than a single mistake would leave.
 bool is_in_rewrite(const Pair& pair, const Matching& matching, StepId reference);
@@ -53,6 +64,12 @@ std::optional<Arranged> arrange(Pair& pair, NodeId reference, NodeId candidate,
                                 const std::optional<Part>& part);
 // Also where one side keeps a single position of the other's, such as the last token. Otherwise as they are.
 Arranged arrange_or_last(Pair& pair, NodeId reference, NodeId candidate);
+// For what a model returns, whose order of elements is no longer free: only `part` is cut out, and the last
+// of `tokens` if one side has that alone. Empty if the shapes do not fit then.
+std::optional<Arranged> arrange_strictly(Pair& pair, NodeId reference, NodeId candidate,
+                                         const std::optional<Part>& part, int64_t tokens = 0);
+// `part` of the larger side's first dimension, if that counts its samples. Otherwise as they are.
+Arranged rows_of_batch(Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part);
 
 bool are_same_size(const Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part);
 

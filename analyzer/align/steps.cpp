@@ -58,16 +58,19 @@ class StepMatcher {
   // Programs use a result in many ways, so only steps with equal shapes are taken to mean the same.
   void after_run(StepId id) {
     const Step& step = pair_.reference.steps[id];
-    if (step.parents.empty() || matching_.candidate_of(id) != kNone) return;
-    const StepId counterpart = matching_.result_of(step.parents[0]);
-    if (counterpart == kNone) return;
-    std::vector<StepId> offers = readers_in_window(counterpart);
+    const auto matched = std::ranges::find_if(
+        step.parents, [&](StepId parent) { return matching_.result_of(parent) != kNone; });
+    if (matched == step.parents.end() || matching_.candidate_of(id) != kNone) return;
+    const StepId counterpart = matching_.result_of(*matched);
+    const std::vector<StepId>& readers = pair_.candidate.steps[counterpart].children;
+    std::vector<StepId> offers;
+    std::ranges::copy(readers | std::views::take(kSearchLimit), std::back_inserter(offers));
     std::erase_if(offers, [&](StepId offer) {
       const Step& other = pair_.candidate.steps[offer];
       const bool both_activations = step.is(Op::kSquashes) && other.is(Op::kSquashes);
       return !(both_activations || is_alike(id, offer)) || matching_.reference_of(offer) != kNone ||
-             !same_view(step, other) || !inputs_agree(id, offer) ||
-             pair_.reference.numel(step.result()) != pair_.candidate.numel(other.result());
+             !may_follow(pair_.candidate, run_pair_, offer) || !inputs_agree(id, offer) ||
+             !takes_like_share(id, offer);
     });
     if (offers.empty()) return;
     matching_.add(id, std::ranges::min(offers, {}, [&](StepId offer) {
@@ -88,6 +91,20 @@ class StepMatcher {
     if (ancestors.empty() && !run_pair_.entries_correspond) offers.push_back(run_pair_.candidate_entry);
     std::erase_if(offers, [&](StepId offer) { return !is_alike(id, offer) || !are_same_size(id, offer); });
     return offers;
+  }
+
+  // What is made of a whole batch is not what is made of each part of it.
+  bool takes_like_share(StepId id, StepId offer) const {
+    const Step &step = pair_.reference.steps[id], &other = pair_.candidate.steps[offer];
+    const bool is_as_large = pair_.reference.numel(step.result()) == pair_.candidate.numel(other.result());
+    if (!run_pair_.part) return is_as_large && same_view(step, other);
+    const auto reads_rows = [&] {
+      const NodeId wanted = step.operands[0].node, offered = other.operands[0].node;
+      const auto rows = arrange_strictly(pair_, wanted, offered, run_pair_.part);
+      return rows && pair_.deviation(rows->reference, rows->candidate) < kRecognisable;
+    };
+    return !is_as_large && !step.is(Op::kTakesRows) && are_same_size(id, offer) && !other.operands.empty() &&
+           reads_rows();
   }
 
   bool are_same_size(StepId id, StepId offer) const {
@@ -159,26 +176,17 @@ void match_steps_between(Pair& pair, const RunPair& run_pair, Matching& matching
   drop_chance_matches(pair, run_pair, matching);
 }
 
-std::vector<StepId> match_post_processing(Pair& pair, const RunPair& run_pair, Matching& matching) {
-  const Program& reference = pair.reference;
-  std::set<StepId> pending;
-  const auto add_readers = [&](StepId step) {
-    for (const StepId child : reference.steps[step].children) {
-      if (reference.steps[child].run() == kNoRun && child > run_pair.run->steps.back()) pending.insert(child);
-    }
-  };
-  std::ranges::for_each(run_pair.run->steps, add_readers);
+bool may_follow(const Program& candidate, const RunPair& run_pair, StepId step) {
+  const Step& later = candidate.steps[step];
+  return admits(candidate, run_pair, step) ||
+         (step >= run_pair.end && later.run() == kNoRun && !later.has_weights());
+}
+
+void match_post_processing(Pair& pair, const RunPair& run_pair, std::span<const StepId> post_processing,
+                           Matching& matching) {
+  if (post_processing.empty()) return;
   StepMatcher matcher(pair, run_pair, matching);
-  std::vector<StepId> matched;
-  while (!pending.empty()) {
-    const StepId id = pending.extract(pending.begin()).value();
-    if (matching.candidate_of(id) != kNone) continue;
-    matcher.after_run(id);
-    if (matching.candidate_of(id) == kNone) continue;
-    matched.push_back(id);
-    add_readers(id);
-  }
-  return matched;
+  for (const StepId id : post_processing) matcher.after_run(id);
 }
 
 }  // namespace layerdiff

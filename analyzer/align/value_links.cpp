@@ -131,6 +131,41 @@ void LinkBuilder::link_written_out(StepId id, LinkRole role) {
   link_by_value(pair_.reference.result(id), offered, INFINITY, role);
 }
 
+// One side spells out a recurrent layer or cell. The two steps read one weight, and give different things.
+void LinkBuilder::link_recurrence(StepId id, LinkRole role) {
+  const Program &reference = pair_.reference, &candidate = pair_.candidate;
+  const Step& step = reference.steps[id];
+  const StepId first = alignment_.matching.candidate_of(id);
+  const NodeId input = step.operands[0].node, read = candidate.steps[first].operands[0].node;
+  if (squeezed(reference.shape(input)) == squeezed(candidate.shape(read)) && !reference.is_stored(input))
+    add({.reference = input,
+         .candidate = read,
+         .role = role,
+         .reference_reader = id,
+         .candidate_reader = first});
+  if (!step.is(Op::kRecurrent)) return;
+
+  const auto is_free = [&](StepId other) {
+    return alignment_.matching.reference_of(other) == kNone && admits(candidate, run_pair(), other);
+  };
+  const auto is_inside = [&](StepId other) {
+    return is_free(other) && (!candidate.steps[other].has_weights() || candidate.steps[other].is(Op::kAdd));
+  };
+  // Of what follows without another layer, the state is what the next one reads.
+  std::vector<NodeId> offered;
+  for (const StepId other : reach(candidate, {first}, &Step::children, is_inside)) {
+    const auto is_layer = [&](StepId child) {
+      return candidate.steps[child].has_weights() && !candidate.steps[child].is(Op::kAdd);
+    };
+    if (is_inside(other) && std::ranges::any_of(candidate.steps[other].children, is_layer))
+      offered.push_back(candidate.result(other));
+  }
+  const bool goes_on = std::ranges::any_of(
+      step.children, [&](StepId child) { return reference.steps[child].is(Op::kRecurrent); });
+  if (goes_on && reference.shape(step.result()).size() <= 2)
+    link_by_value(step.result(), offered, INFINITY, role);
+}
+
 void LinkBuilder::link_module_outputs() {
   const Program& reference = pair_.reference;
   std::optional<std::vector<NodeId>> tables;
@@ -139,7 +174,8 @@ void LinkBuilder::link_module_outputs() {
   for (const auto& [run, call] : std::ranges::subrange(first, last)) {
     for (const auto& [name, output] : call->outputs) {
       const StepId origin = reference.origin(output);
-      if (is_linked(output) || origin == kNone || !tried.insert(output).second) continue;
+      const bool is_in_cache = call->module == run_pair().run->module && is_nested(name);
+      if (is_in_cache || is_linked(output) || origin == kNone || !tried.insert(output).second) continue;
       if (const NodeId rows = viewed_rows(pair_, alignment_.matching, run_pair(), origin); rows != kNone) {
         if (const auto arranged = arrange(pair_, output, rows, run_pair().part))
           add(*arranged, LinkRole::kInside, true);

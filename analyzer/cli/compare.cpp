@@ -42,6 +42,7 @@ struct CompareCommand : Command {
   std::optional<std::string> html, repro;
   bool json = false;
   bool all_layers = false;
+  bool partial = false;
 
   Usage usage() override {
     return {"compare",
@@ -55,7 +56,8 @@ struct CompareCommand : Command {
              {"--layers", &all_layers, "Print the metrics of every layer"},
              {"--device", &device, "Where to compute: cpu, cuda or cuda:N", "DEVICE"},
              {"--allow", &allowed, "Make this cause a warning, such as precision", "CAUSE", false, kCauses},
-             {"--map", &map, "Rules that give the candidate's modules the reference's names", "FILE"},
+             {"--partial", &partial, "Accept calls and samples of the reference that the port leaves out"},
+{"--map", &map, "Rules that give the candidate's modules the reference's names", "FILE"},
              {"--atol", &atol, "Judge by a fixed absolute tolerance instead"},
              {"--rtol", &rtol, "Judge by a fixed relative tolerance instead"}},
             "Exit status: 0 match, 1 diverged, 2 inconclusive or unusable.\n\n"
@@ -76,7 +78,7 @@ struct CompareCommand : Command {
     } catch (const std::exception& error) {
       tell(message_of(error));
       is_unusable = true;
-      report.doubts = {remark::Failure{message_of(error)}};
+      report.leave_open(remark::Failure{message_of(error)});
       // An older page must not pass for this comparison's.
       if (html) page = HtmlReport({}).page(report, reference, candidate);
     }
@@ -96,6 +98,7 @@ struct CompareCommand : Command {
     for (const std::string& id : allowed)
       options.allowed_causes.insert(static_cast<Cause>(std::ranges::find(kCauses, id) - kCauses.begin()));
     options.name_map = map;
+    options.is_partial = partial;
     options.quotes_equal_tensors = json || html;
     if (atol || rtol) options.tolerance = {atol.value_or(0), rtol.value_or(0)};
     std::optional<ReproWriter> repro_writer;

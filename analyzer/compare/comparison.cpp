@@ -1,4 +1,4 @@
-// The pipeline: programs, weights, runs, links, judgements, findings, and then what keeps a match in doubt.
+// The pipeline: programs, weights, runs, obligations and links, judgements, findings, and what they settle.
 #include "analyzer/compare/comparison.h"
 
 #include <deque>
@@ -6,6 +6,7 @@
 #include "analyzer/compare/caveats.h"
 #include "analyzer/compare/layers.h"
 #include "analyzer/compare/processes.h"
+#include "analyzer/compare/settlement.h"
 #include "analyzer/explain/blame.h"
 #include "analyzer/formats/name_map.h"
 
@@ -16,7 +17,7 @@ Report compare_programs(const Program& reference, Program& candidate, LazyEngine
   Pair pair(reference, candidate, {engine.for_metrics(), options.tolerance});
   WeightPairs weights(pair);
   declare_weights(candidate, weights.undeclared_uses());
-  const RunPairing runs = pair_runs(pair, weights);
+  const RunPairing runs = pair_runs(pair, weights, options.is_partial);
   std::vector<Alignment> alignments;
   alignments.push_back(align(pair, weights, runs.first));
   if (!runs.repeated.empty()) alignments.push_back(align(pair, weights, runs.repeated));
@@ -26,17 +27,20 @@ Report compare_programs(const Program& reference, Program& candidate, LazyEngine
   for (const Alignment& alignment : alignments) {
     Assessment& assessment = assessments.emplace_back(Bench{pair, alignment, engine}, options.progress);
     if (options.tolerance) continue;
-    assessment.judge_links();
+    assessment.judge_links(options.order);
     note_limits_of_replay(assessment, report);
   }
   add_layers(assessments.front(), options, report);
   if (options.tolerance) {
-    apply_tolerance(*options.tolerance, options.allowed_causes, report);
+    apply_tolerance(assessments, options, report);
   } else {
     static_cast<Findings&>(report) = find_mistakes(assessments, options.allowed_causes);
+    clear_unblamed_layers(report);
   }
-  note_runs(pair, alignments, runs.unpaired_runs, report);
-  note_outputs(pair, options.tolerance.has_value(), report);
+  settle_runs(assessments, runs, options.is_partial, report);
+  settle_values(assessments, options, report);
+  note_runs(pair, alignments, runs, report);
+
   note_traces(pair, report);
   if (options.inspect) options.inspect(assessments.front(), report);
   return report;
@@ -53,6 +57,8 @@ Report compare(const fs::path& reference, const fs::path& candidate, const Compa
   for (const auto& [reference_program, candidate_program] : pair_processes(references, candidates, report))
     merge(compare_programs(*reference_program, *candidate_program, engine, options), report);
   drop_received_faults(report);
+  if (report.verdict() == Verdict::kInconclusive && report.doubts.empty())
+    report.doubts.emplace_back(remark::NoOutput{});
   return report;
 }
 

@@ -64,7 +64,7 @@ class NamedComparison {
       : reference_(std::move(reference)),
         candidate_(std::move(candidate)),
         options_(options),
-        tolerance_(options.tolerance.value_or(Tolerance{kDefaultAtol, 0})),
+        
         observe_(observe),
         report_(report) {}
 
@@ -82,6 +82,7 @@ class NamedComparison {
       compare_pair(pairs[done].first, pairs[done].second);
     }
     append(report_.doubts, doubts_);
+    report_.obligations.open += doubts_.size();
     note_unpaired();
     report_.notes.emplace_back(remark::HeldTo{options_.tolerance});
     if (print_error_ > 0) report_.notes.emplace_back(remark::PrintError{print_error_});
@@ -91,6 +92,7 @@ class NamedComparison {
       std::vector<remark::Truncated> truncated;
       for (const std::string& reason : side->set.truncations) truncated.push_back({reason});
       append(report_.doubts, truncated);
+      report_.obligations.open += truncated.size();
     }
   }
 
@@ -114,8 +116,8 @@ class NamedComparison {
     for (const size_t call : calls) {
       const TensorData data = side.set.tensors[call].read();
       notes_.insert(notes_.end(), data.notes.begin(), data.notes.end());
-      Judged judged = wanted_is_file ? Judged{first_wanted, call, judge_tensors(fixed, data, tolerance_)}
-                                     : Judged{call, first_offered, judge_tensors(data, fixed, tolerance_)};
+      Judged judged = wanted_is_file ? Judged{first_wanted, call, judge_tensors(fixed, data, options_.tolerance)}
+                                     : Judged{call, first_offered, judge_tensors(data, fixed, options_.tolerance)};
       const bool agrees = judged.verdict.metrics && judged.verdict.outside == 0;
       if (call == calls[0] || agrees || judged.distance() < best.distance()) best = std::move(judged);
       if (agrees) break;
@@ -137,6 +139,7 @@ class NamedComparison {
       return remark;
     };
     std::ranges::transform(verdict.notes, std::back_inserter(notes_), named);
+    const size_t earlier_doubts = doubts_.size();
     if (verdict.doubt) doubts_.emplace_back(named(*verdict.doubt));
     print_error_ = std::max(print_error_, verdict.print_error);
 
@@ -149,6 +152,7 @@ class NamedComparison {
     if (verdict.difference) add_finding(layer.place, *verdict.difference, tensor.run || other.run);
     if (verdict.difference && !layer.metrics && options_.allowed_causes.contains(verdict.difference->cause))
       doubts_.emplace_back(named({remark::OnTensor::kNotCompared}));
+    if (doubts_.size() == earlier_doubts) ++(verdict.difference ? report_.obligations.differ : report_.obligations.agree);
     if (layer.metrics && observe_) observe_(layer, verdict.reference, verdict.candidate);
     if (report_.by_name) report_.outputs.push_back(layer);
     report_.layers.push_back(std::move(layer));
@@ -171,16 +175,16 @@ class NamedComparison {
   void note_unpaired() {
     const Names wanted = reference_.unpaired(), offered = candidate_.unpaired();
     if (!wanted.empty() && !reference_.set.is_recording) {
-      report_.doubts.emplace_back(
-          remark::Lacking{Side::kCandidate, wanted, nearest_names(wanted[0], offered)});
+      report_.leave_open(
+          remark::Lacking{Side::kCandidate, wanted, nearest_names(wanted[0], offered)}, wanted.size());
       for (size_t i = 0; i < reference_.names.size(); ++i) {
         if (!reference_.is_paired[i])
           report_.layers.push_back(layer_for(reference_.set.tensors[i], reference_.names[i]));
       }
     }
     if (!offered.empty() && !candidate_.set.is_recording)
-      report_.doubts.emplace_back(
-          remark::Lacking{Side::kReference, offered, nearest_names(offered[0], wanted)});
+      report_.leave_open(
+          remark::Lacking{Side::kReference, offered, nearest_names(offered[0], wanted)}, offered.size());
     for (const NamedSet* side : {&reference_, &candidate_}) {
       if (side->set.is_recording) note_rest_of_recording(*side);
     }
@@ -199,7 +203,7 @@ class NamedComparison {
 
   NamedSet reference_, candidate_;
   const CompareOptions& options_;
-  const Tolerance tolerance_;
+  
   const PairObserver& observe_;
   Report& report_;
   std::vector<remark::Any> notes_, doubts_;
@@ -225,6 +229,7 @@ Report compare_paths(const fs::path& reference, const fs::path& candidate, const
     TensorSet wanted = open_tensors(reference);
     TensorSet offered = with_reference_names(open_tensors(candidate), options.name_map);
     NamedComparison(std::move(wanted), std::move(offered), options, observe, report).run();
+    if (report.verdict() == Verdict::kInconclusive && report.doubts.empty()) report.doubts.emplace_back(remark::NoOutput{});
     return report;
   }
   Report report = compare(reference, candidate, options);

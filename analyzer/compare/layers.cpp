@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <ranges>
+#include <utility>
 
 #include "analyzer/explain/blame.h"
 #include "recorder/error.h"
@@ -74,7 +75,7 @@ LayerMeter::LayerMeter(const Assessment& assessment, std::optional<Tolerance> to
   }
 }
 
-std::optional<size_t> LayerMeter::best_link(NodeId node) const {
+std::optional<size_t> LayerMeter::best_link(NodeId node, bool is_returned) const {
   const Program& reference = assessment_.reference;
   std::optional<size_t> best;
   std::pair<int, double> best_rank;
@@ -85,11 +86,12 @@ std::optional<size_t> LayerMeter::best_link(NodeId node) const {
                        covers(reference.geometry(link.reference), reference.geometry(node));
     const bool is_same_size = reference.numel(link.reference) == reference.numel(node);
     const bool is_kept_part = link.primary && reference.numel(link.reference) < reference.numel(node);
-    if (!holds && !is_same_size && !link.primary) continue;
+    if (!holds && !is_same_size && !link.primary && !link.is_obliged) continue;
     // What the next layer reads tells more than what this one wrote, if a step came between.
     const bool at_fault =
         (link.reference == node || is_kept_part) && assessment_.judgement(index).status == Status::kDiffers;
-    const bool is_final = link.reference == node && link.role == LinkRole::kOutput && !link.primary;
+    const bool is_final = is_returned && link.is_obliged && link.role == LinkRole::kOutput &&
+                          (holds || is_kept_part || link.is_part);
     const int rank = 2 + 32 * int{is_final} + 16 * int{at_fault} + 8 * int{holds} + 4 * int{link.primary} +
                      int{link.reference == node} - int{is_kept_part};
     // Of several parts, as when the candidate splits a fused layer, the worst stands for the whole.
@@ -105,7 +107,7 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
   const Geometry& geometry = reference.geometry(output.node);
   Layer layer{place_of(reference, module, run), output.name, geometry.shape};
   layer.node = output.node;
-  const auto index = best_link(output.node);
+  const auto index = best_link(output.node, module == reference.runs.at(run).module);
   if (!index) {
     // A module may hand on a weight as it is.
     const auto hash =
@@ -178,26 +180,91 @@ void add_layers(const Assessment& assessment, const CompareOptions& options, Rep
       if (options.quotes_equal_tensors) quote_first_element(reference, layers.back());
     }
   };
+  // A cache that the candidate keeps to itself is no layer, as a hidden state is.
+  std::set<SnapshotId> of_layers;
+  std::set<std::pair<int64_t, std::string>> waived, unanswered;
   for (const ModuleCall& call : reference.calls) {
-    if (reference.runs.contains(call.run)) add(report.layers, call.module, call.run, call.outputs);
+    if (!reference.runs.contains(call.run) || call.module == reference.runs.at(call.run).module) continue;
+    for (const NamedNode& output : call.outputs) of_layers.insert(reference.snapshot_id(output.node));
+  }
+  for (const Obligation& obligation : assessment.alignment.obligations) {
+    const std::pair key(assessment.alignment.run_pairs[obligation.run_pair].run->number,
+                        obligation.wanted.name);
+    if (obligation.is_waived && !of_layers.contains(reference.snapshot_id(obligation.wanted.node)))
+      waived.insert(key);
+    if (obligation.kind == Obligation::kReturned && !obligation.is_waived &&
+        !(obligation.link && assessment.metrics(*obligation.link)))
+      unanswered.insert(key);
+  }
+  const auto add_returned = [&](std::vector<Layer>& layers, const Run& run, std::vector<NamedNode> outputs) {
+    std::erase_if(outputs,
+                  [&](const NamedNode& output) { return waived.contains({run.number, output.name}); });
+    const size_t first = layers.size();
+    add(layers, run.module, run.number, outputs);
+    for (Layer& layer : std::span(layers).subspan(first)) {
+      if (unanswered.contains({run.number, layer.output}))
+        layer = {.place = layer.place, .output = layer.output, .shape = layer.shape, .node = layer.node};
+    }
+  };
+
+  for (const ModuleCall& call : reference.calls) {
+    const auto run = reference.runs.find(call.run);
+    if (run == reference.runs.end()) continue;
+    if (call.module == run->second.module && run->second.outputs_announced) {
+      add_returned(report.layers, run->second, call.outputs);
+    } else {
+      add(report.layers, call.module, call.run, call.outputs);
+    }
   }
   std::set<int64_t> seen;
   for (const RunPair& run_pair : assessment.alignment.run_pairs) {
-    const Run& run = *run_pair.run;
-    if (!run_pair.forks && seen.insert(run.number).second)
-      add(report.outputs, run.module, run.number, run.outputs);
+    if (!run_pair.forks && seen.insert(run_pair.run->number).second)
+      add_returned(report.outputs, *run_pair.run, run_pair.run->outputs);
   }
 }
 
-void apply_tolerance(Tolerance tolerance, const std::set<Cause>& allowed, Report& report) {
+void apply_tolerance(const std::deque<Assessment>& assessments, const CompareOptions& options,
+                     Report& report) {
+  Report repeats;
+  if (assessments.size() > 1) add_layers(assessments.back(), options, repeats);
+  bool is_found = false;
+  for (auto* layers : {&report.layers, &report.outputs, &repeats.outputs}) {
+    for (Layer& layer : *layers) {
+      if (layer.metrics && layers != &report.outputs)
+        ++(layer.outside_tolerance > 0 ? report.obligations.differ : report.obligations.agree);
+      if (layer.outside_tolerance == 0 || std::exchange(is_found, true)) continue;
+      layer.at_fault = true;
+      const mistake::Outside outside{layer.outside_tolerance, numel(layer.shape),
+                                     options.tolerance.value_or(Tolerance())};
+      (options.allowed_causes.contains(Cause::kUnknown) ? report.warnings : report.findings)
+          .push_back({layer.place, {.what = outside}, {layer.place.module}, {layer.place.run}});
+    }
+  }
+}
+
+void clear_unblamed_layers(Report& report) {
+  std::map<size_t, const Finding*> by_link;
+  for (const auto* findings : {&report.findings, &report.warnings}) {
+    for (const Finding& finding : *findings) {
+      for (const Witness& witness : finding.witnesses) {
+        if (witness.assessment == 0) by_link.emplace(witness.link, &finding);
+      }
+    }
+  }
   for (auto* layers : {&report.layers, &report.outputs}) {
-    const auto first = std::ranges::find_if(*layers, &Layer::outside_tolerance);
-    if (first == layers->end()) continue;
-    first->at_fault = true;
-    const mistake::Outside outside{first->outside_tolerance, numel(first->shape), tolerance};
-    (allowed.contains(Cause::kUnknown) ? report.warnings : report.findings)
-        .push_back({first->place, {.what = outside}, {first->place.module}, {first->place.run}});
-    return;
+    for (Layer& layer : *layers) {
+      if (!layer.at_fault) continue;
+      const auto finding = by_link.find(layer.link.value_or(0));
+      const std::string& module = layer.place.module;
+      const auto is_inside = [&](const std::string& named) {
+        return module.empty() || named == module || named.starts_with(module + ".");
+      };
+      if (finding != by_link.end() && (std::ranges::any_of(finding->second->layers, is_inside) ||
+                                       std::ranges::any_of(finding->second->span, is_inside)))
+        continue;
+      layer.at_fault = false;
+      layer.own_error = NAN;
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "analyzer/compare/comparison.h"
 
 namespace layerdiff {
@@ -14,7 +16,7 @@ class LayerMeter {
   Layer measure_link(size_t link, Place place) const;
 
  private:
-  std::optional<size_t> best_link(NodeId node) const;
+  std::optional<size_t> best_link(NodeId node, bool is_returned) const;
   void judge(size_t link, Layer& layer) const;
 
   const Assessment& assessment_;
@@ -30,6 +32,9 @@ std::optional<std::pair<Array, Array>> layer_values(const Assessment& assessment
 void add_layers(const Assessment& assessment, const CompareOptions& options, Report& report);
 
 // The rule that users know: the finding is the first layer with an element outside the tolerance.
-void apply_tolerance(Tolerance tolerance, const std::set<Cause>& allowed, Report& report);
+void apply_tolerance(const std::deque<Assessment>& assessments, const CompareOptions& options, Report& report);
+
+// A layer is at fault only if a finding or a warning names it, or a module inside it. Any other inherits.
+void clear_unblamed_layers(Report& report);
 
 }  // namespace layerdiff

@@ -24,14 +24,14 @@ std::vector<std::pair<Program*, Program*>> pair_processes(const Programs& refere
     for (const auto& program : references) {
       auto& offered = ranks[rank_of(program)][1];
       if (offered.empty()) {
-        report.doubts.emplace_back(remark::MissingRank{rank_of(program), Side::kCandidate});
+        report.leave_open(remark::MissingRank{rank_of(program), Side::kCandidate});
       } else {
         pairs.emplace_back(program.get(), offered.front());
         offered.erase(offered.begin());
       }
     }
     for (const auto& [rank, sides] : ranks) {
-      if (!sides[1].empty()) report.doubts.emplace_back(remark::MissingRank{rank, Side::kReference});
+      if (!sides[1].empty()) report.leave_open(remark::MissingRank{rank, Side::kReference});
     }
     return pairs;
   }
@@ -39,7 +39,7 @@ std::vector<std::pair<Program*, Program*>> pair_processes(const Programs& refere
   for (size_t index = 0; index < candidates.size(); ++index)
     pairs.emplace_back(references[std::min(index, references.size() - 1)].get(), candidates[index].get());
   if (references.size() > candidates.size())
-    report.doubts.emplace_back(remark::FewerProcesses{references.size(), candidates.size()});
+    report.leave_open(remark::FewerProcesses{references.size(), candidates.size()});
   return pairs;
 }
 
@@ -49,7 +49,11 @@ void merge(Report part, Report& report) {
   append(report.layers, part.layers);
   append(report.outputs, part.outputs);
   append(report.notes, part.notes);
+  append(report.left_out, part.left_out);
   append(report.doubts, part.doubts);
+  report.obligations.agree += part.obligations.agree;
+  report.obligations.differ += part.obligations.differ;
+  report.obligations.open += part.obligations.open;
   if (report.differences.empty()) report.differences = std::move(part.differences);
 }
 
@@ -73,9 +77,12 @@ void drop_received_faults(Report& report) {
     return true;
   });
   // The ranks that receive a fault would add that their outputs are off for no reason.
-  if (!report.findings.empty())
-    std::erase_if(report.doubts,
-                  [](const auto& doubt) { return std::holds_alternative<remark::OutputOff>(doubt); });
+  const size_t received = std::erase_if(report.doubts, [&](const remark::Any& doubt) {
+    const auto* value = std::get_if<remark::OpenValue>(&doubt);
+    return !report.findings.empty() && value != nullptr && value->reason == remark::OpenValue::kOff && value->rank;
+  });
+  report.obligations.open -= received;
+  report.obligations.differ += received;
 }
 
 }  // namespace layerdiff

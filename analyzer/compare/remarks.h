@@ -9,6 +9,9 @@ namespace layerdiff::remark {
 struct Failure {
   std::string error;
 };
+struct Damage {
+  std::string error;
+};
 struct Truncated {
   std::string reason;
   std::optional<Side> side;
@@ -38,7 +41,19 @@ struct LargerRun {
 struct UnpairedModel {
   std::optional<std::string> type;  // empty for plain tensor code
 };
-struct UnpairedOnBothSides {};
+// Of the reference.
+struct LoneRuns {
+  std::vector<int64_t> runs;  // whole ones
+  int64_t samples = 0;
+  std::vector<int64_t> batches;  // that those are in
+  size_t count() const { return runs.size() + samples; }
+};
+struct Missing : LoneRuns {};
+struct Accepted : LoneRuns {};
+struct NotReturned {
+  Names outputs;
+};
+struct SeparateWays {};
 struct SkippedRuns {
   Side side;
   std::vector<int64_t> runs;
@@ -59,15 +74,22 @@ struct Healed {
 };
 
 struct NoOutput {};
-struct OutputNotCompared {
-  std::string output;
+struct OpenValue {
+  enum Reason : uint8_t {
+    kNoCounterpart,
+    kOutOfOrder,
+    kNoValues,
+    kUnread,
+    kOff,        // with no finding upstream
+    kUnchecked,  // a link on the way
+    kJump,
+  } reason;
+  std::optional<std::string> output;  // empty for a result of post-processing
   int64_t run = 0;
-};
-struct OutputOff {
-  std::string output;
-  int64_t run = 0;
-  double rel_l2 = 0;
-  std::optional<Finding> chance;
+  std::optional<int64_t> rank;
+  double error = 0;
+  std::string detail;             // the type that could not be read, or the operator on the way
+  std::optional<Finding> chance;  // that it is off by
 };
 struct ModelIsSound {};
 
@@ -78,8 +100,7 @@ struct OnTensor {
     kMaybeTransposed,
     kOtherShape,
     kTooFewDigits,
-    kAllSmall,
-    kNotCompared
+    kAllSmall, kTooSmall, kNotCompared
   } kind;
   Sizes sizes;
   double figure = 0;  // the error that would not show, or that is there
@@ -109,9 +130,9 @@ struct More {
   size_t remarks = 0;
 };
 
-using Any = std::variant<Failure, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
-                         UnpairedModel, UnpairedOnBothSides, SkippedRuns, ImpureOperator, NotReplayed,
-                         Unchecked, Healed, NoOutput, OutputNotCompared, OutputOff, ModelIsSound, OnTensor,
+using Any = std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
+                         UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator, NotReplayed,
+                         Unchecked, Healed, NoOutput, OpenValue, ModelIsSound, OnTensor,
                          Lacking, Renamed, RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
 
 }  // namespace layerdiff::remark

@@ -30,17 +30,29 @@ struct SettingDifference {
 
 enum class Verdict : uint8_t { kMatch, kDiverged, kInconclusive };  // also the exit status
 
+struct ObligationCounts {
+  size_t agree = 0, differ = 0, open = 0;
+};
+
 struct Report : Findings {
   std::vector<Layer> layers;
   std::vector<Layer> outputs;
   std::vector<SettingDifference> differences;
   std::vector<remark::Any> notes;
-  std::vector<remark::Any> doubts;  // each is a reason why no match can be promised
-  bool by_name = false;             // of tensors paired by name, with no model and no operators
+  std::vector<remark::Any> left_out;  // what the verdict does not cover, which its headline says
+  std::vector<remark::Any> doubts;    // why obligations are open
+  ObligationCounts obligations;
+  bool by_name = false;  // of tensors paired by name, with no model and no operators
 
+  // A finding is one that reaches an obligation and is not allowed. Any other is a warning.
   Verdict verdict() const {
     if (!findings.empty()) return Verdict::kDiverged;
-    return doubts.empty() ? Verdict::kMatch : Verdict::kInconclusive;
+    const bool is_earned = obligations.open == 0 && obligations.agree + obligations.differ > 0;
+    return is_earned ? Verdict::kMatch : Verdict::kInconclusive;
+  }
+  void leave_open(remark::Any doubt, size_t count = 1) {
+    doubts.push_back(std::move(doubt));
+    obligations.open += count;
   }
   size_t compared_count() const {
     return std::ranges::count_if(layers, [](const Layer& layer) { return layer.metrics.has_value(); });

@@ -14,7 +14,8 @@ struct Survey {
   double worst_excess = 0, worst_reference = 0, worst_candidate = 0;
   bool needs_print_error = false;
   double reference_print_error = 0, candidate_print_error = 0;
-  double largest = 0;
+  double largest = 0, largest_offered = 0;
+  double largest_difference = 0;  // beyond what printing explains
 };
 
 class Elements {
@@ -63,6 +64,8 @@ Survey survey(Elements wanted, Elements got, int64_t count, Tolerance tolerance,
       excess = difference - allowed - (blur > 0 ? blur + kParsingError * std::abs(a) : 0);
       result.needs_print_error |= difference > allowed;
       result.largest = std::max(result.largest, std::abs(a));
+      result.largest_offered = std::max(result.largest_offered, std::abs(b));
+      result.largest_difference = std::max(result.largest_difference, difference - blur);
       if (blur > allowed) {
         result.reference_print_error = std::max(result.reference_print_error, wanted.print_error(position));
         result.candidate_print_error = std::max(result.candidate_print_error, got.print_error(position));
@@ -111,6 +114,24 @@ std::optional<Explanation> as_layout(const TensorData& reference, const TensorDa
   return Explanation{Cause::kLayout,
                      mistake::FileLayout{sizes, *order, from_reference ? Side::kReference : Side::kCandidate},
                      Proof{Proof::kReproduced}};
+}
+
+// A narrow float is printed with just the digits that tell it from its neighbours, which may be far from exact.
+TensorData read_back(TensorData printed, DType other) {
+  const DType dtype = printed.printed_dtype.value_or(other);
+  if (printed.print_error.empty() || printed.array.dtype != DType::kFloat64 || (dtype != DType::kFloat16 && dtype != DType::kBFloat16)) return printed;
+  const std::span<double> values = doubles(printed.array);
+  // Text with more digits than the dtype has is of wider values.
+  for (size_t i = 0; i < values.size() && !printed.printed_dtype; ++i) {
+    const bool is_shortest = to_digits(values[i], kNarrowDigits) == values[i];
+    if (std::isfinite(values[i]) && !is_shortest && std::abs(rounded_to(dtype, values[i]) - values[i]) > printed.print_error[i]) return printed;
+  }
+  printed.array = mapped(printed.array, [&](double value) { return rounded_to(dtype, value); });
+  for (size_t i = 0; i < printed.print_error.size(); ++i) {
+    // Only one value of the dtype is printed like that.
+    if (printed.print_error[i] < std::abs(doubles(printed.array)[i]) * epsilon(dtype) / 4) printed.print_error[i] = 0;
+  }
+  return printed;
 }
 
 // Gives both one shape. False if no elements correspond.
@@ -165,7 +186,9 @@ void check_printing(const Survey& found, TensorVerdict& verdict) {
 
 }  // namespace
 
-TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candidate, Tolerance tolerance) {
+TensorVerdict judge_tensors(const TensorData& wanted, const TensorData& got, std::optional<Tolerance> given) {
+  const Tolerance tolerance = given.value_or(Tolerance{kDefaultAtol, 0});
+  const TensorData reference = read_back(wanted, got.array.dtype), candidate = read_back(got, wanted.array.dtype);
   TensorVerdict verdict{reference.array, candidate.array};
   if (!agree_on_shape(reference, candidate, tolerance, verdict)) return verdict;
   Metrics metrics = measure(verdict.reference, verdict.candidate);
@@ -180,8 +203,11 @@ TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candi
     if (auto layout = as_layout(reference, candidate, tolerance, {})) verdict.difference = std::move(layout);
   } else {
     check_printing(found, verdict);
-    if (metrics.max_abs > 0 && found.largest < tolerance.atol)
+    if (!given && !verdict.doubt && found.largest_difference > kLargestDefaultShare * std::max(found.largest, found.largest_offered)) {
+      verdict.doubt = {remark::OnTensor::kTooSmall, {}, metrics.max_abs};
+    } else if (metrics.max_abs > 0 && found.largest < tolerance.atol) {
       verdict.notes.push_back({remark::OnTensor::kAllSmall, {}, metrics.rel_l2});
+    }
   }
   verdict.metrics = std::move(metrics);
   return verdict;

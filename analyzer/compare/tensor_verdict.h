@@ -15,7 +15,8 @@ struct TensorVerdict {
   double print_error = 0;  // the most that was allowed for
 };
 
-TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candidate, Tolerance tolerance);
+// With no tolerance given, the default one holds, and small values are not equal just for being small.
+TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candidate, std::optional<Tolerance> given);
 
 // For each of the reference's tensors, the candidate's with the same name, if there is exactly one. Names
 // that are equal win over those that differ in case or punctuation, or by the name of their file.

@@ -74,6 +74,8 @@ class StartFinder {
     const NodeId weight = main_weight(reference_, entry);
     std::vector<StepId> found;
     if (weight == kNone) {
+      // A step with no weights is a poor landmark, so the calls that the host announces come first.
+      if (std::ranges::any_of(candidate_.runs | std::views::values, &Run::inputs_announced)) return found;
       std::ranges::copy_if(std::views::iota(0, static_cast<StepId>(candidate_.steps.size())),
                            std::back_inserter(found), is_like);
       return found;

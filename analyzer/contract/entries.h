@@ -19,7 +19,7 @@ size_t count_uses(const Program& program, const Run& run, StepId layer);
 // Compares the inputs of those runs with those of the candidate's.
 class RunInputs {
  public:
-  RunInputs(Pair& pair, const ModelRuns& model) : pair_(pair), model_(model) {}
+  RunInputs(Pair& pair, const ModelRuns& model, bool is_partial) : pair_(pair), model_(model), is_partial_(is_partial) {}
 
   // Both take an index into the ModelRuns.
   NodeId of_run(size_t run) const;
@@ -29,15 +29,19 @@ class RunInputs {
   // Where the smaller input lies along the first dimension of the larger: at `expected`, which is negative
   // for the end, or anywhere in a batch.
   std::optional<Part> part(size_t run, size_t start, int64_t expected) const;
+  // The first rows of the larger input, if the smaller has the shape of some. Values play no part.
+  std::optional<Part> fit(size_t run, size_t start) const;
   // Whether that dimension counts samples, of which one side may take only some.
   bool is_batch(size_t run, size_t start) const;
 
  private:
   Pair& pair_;
   const ModelRuns& model_;
+  bool is_partial_;
 };
 
-// Whether a model input is constant, or was made from zeros, ones or noise.
-bool looks_like_warm_up(const Program& program, NodeId node);
+// Warm-up runs on the first two kinds, or on what the program makes of them.
+enum class InputKind : uint8_t { kConstant, kDrawn, kData };
+InputKind input_kind(const Program& program, NodeId node);
 
 }  // namespace layerdiff

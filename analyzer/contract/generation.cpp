@@ -44,7 +44,7 @@ StepId token_lookup(const Program& program, const Run& run) {
     if (!step.is(Op::kLookup) || !step.has_weights() || indices_of(program, id) == kNone) continue;
     const StepId origin = program.origin(indices_of(program, id));
     if (origin == kNone || program.steps[origin].run() != run.number) return id;
-    if (found == kNone) found = id;
+    if (found == kNone && !program.steps[origin].follows_layer) found = id;
   }
   return found;
 }

@@ -17,9 +17,8 @@ NodeId activation_of(const Program& program, StepId id) {
 }
 
 NodeId first_input(const Program& program, StepId id) {
-  const auto run = program.runs.find(program.steps[id].run());
-  return run == program.runs.end() || run->second.inputs.empty() ? activation_of(program, id)
-                                                                 : run->second.inputs[0].node;
+  const Run* run = program.run_of(id);
+  return run == nullptr || run->inputs.empty() ? activation_of(program, id) : run->inputs[0].node;
 }
 
 }  // namespace
@@ -70,24 +69,40 @@ std::optional<Part> RunInputs::part(size_t run, size_t start, int64_t expected) 
   return std::nullopt;
 }
 
+std::optional<Part> RunInputs::fit(size_t run, size_t start) const {
+  const Shape &wanted = pair_.reference.shape(of_run(run)), &offered = pair_.candidate.shape(of_start(start));
+  const bool of_reference = numel(wanted) > numel(offered);
+  const Shape &larger = of_reference ? wanted : offered, &smaller = of_reference ? offered : wanted;
+  if (numel(wanted) == numel(offered) || numel(smaller) == 0 || larger.size() < 2) return std::nullopt;
+  Shape rows = larger;
+  rows[0] = numel(smaller) / (numel(larger) / larger[0]);
+  if (squeezed(rows) != squeezed(smaller)) return std::nullopt;
+  return Part{of_reference, 0, rows[0], larger[0]};
+}
+
 bool RunInputs::is_batch(size_t run, size_t start) const {
   const Geometry &a = pair_.reference.geometry(of_run(run)), &b = pair_.candidate.geometry(of_start(start));
   const Geometry& larger = a.numel() > b.numel() ? a : b;
-  return larger.shape.size() >= (is_inexact(larger.dtype) ? 3 : 2) && larger.shape[0] > 1;
+  if (larger.shape.size() < 2 || larger.shape[0] < 2) return false;
+  // Some rows of a matrix may as well be a sequence that was cut short.
+  return !is_inexact(larger.dtype) || larger.shape.size() > 2 || is_partial_ || fit(run, start).value_or(Part()).count == 1;
 }
 
-bool looks_like_warm_up(const Program& program, NodeId node) {
+InputKind input_kind(const Program& program, NodeId node) {
   for (int depth = 0; depth < kWarmUpSearchDepth && program.origin(node) != kNone; ++depth) {
-    const Step& step = program.steps[program.origin(node)];
-    if (step.operands.empty()) return true;  // zeros, ones or noise
-    const NodeId operand = activation_of(program, program.origin(node));
-    if (program.origin(operand) == program.origin(node)) break;
+    const StepId origin = program.origin(node);
+    const Step& step = program.steps[origin];
+    if (step.is(Op::kRandom) && !step.follows_layer) return InputKind::kDrawn;
+    if (step.operands.empty()) break;
+    // One model may be warmed up on what another made of its warm-up.
+    const NodeId operand = step.follows_layer ? first_input(program, origin) : activation_of(program, origin);
+    if (program.origin(operand) == origin) break;
     node = operand;
   }
   const auto values = readable_values(program, node);
-  if (!values || numel(*values) < 2) return false;
+  if (!values || numel(*values) < 2) return InputKind::kData;
   const Array numbers = to_doubles(*values);
-  return std::ranges::min(doubles(numbers)) == std::ranges::max(doubles(numbers));
+  return std::ranges::min(doubles(numbers)) == std::ranges::max(doubles(numbers)) ? InputKind::kConstant : InputKind::kData;
 }
 
 }  // namespace layerdiff

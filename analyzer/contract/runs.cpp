@@ -3,53 +3,50 @@
 #include <algorithm>
 #include <ranges>
 
-#include "analyzer/contract/entries.h"
 #include "analyzer/contract/generation.h"
+#include "analyzer/contract/model_pairing.h"
 
 namespace layerdiff {
-namespace {
 
-class ModelPairing {
- public:
-  ModelPairing(Pair& pair, const ModelRuns& model)
-      : pair_(pair),
-        runs_(model.runs),
-        starts_(model.starts),
-        inputs_(pair, model),
-        taken_(starts_.size()),
-        chosen_(runs_.size()) {
-    for (const RunPair& run : runs_)
-      uses_.push_back(run.entries_correspond ? count_uses(pair.reference, *run.run, run.reference_entry) : 1);
+ModelPairing::ModelPairing(Pair& pair, const ModelRuns& model, bool is_partial)
+    : pair_(pair), runs_(model.runs), starts_(model.starts), is_partial_(is_partial), inputs_(pair, model, is_partial), taken_(starts_.size()), chosen_(runs_.size()) {
+  for (const RunPair& run : runs_)
+    uses_.push_back(run.entries_correspond ? count_uses(pair.reference, *run.run, run.reference_entry) : 1);
+}
+
+void ModelPairing::solve(RunPairing& pairing) {
+  size_t next = 0;
+  for (size_t run = 0; run < runs_.size() && !starts_.empty(); ++run) {
+    if (const auto start = with_same_input(run, next)) {
+      next = choose(run, {*start});
+    } else if (uses_[run] == 1) {
+      for (const Choice& choice : in_parts(run, next)) next = choose(run, choice);
+    }
   }
+  pair_samples_by_value();
+  excuse_runs();
+  // A program that may leave calls out has not mistaken one input for another.
+  if (is_partial_) pair_repeats(pairing);
+  pair_by_order();
+  if (!is_partial_) pair_repeats(pairing);
 
-  void solve(RunPairing& pairing) {
-    size_t next = 0;
-    for (size_t run = 0; run < runs_.size(); ++run) {
-      if (const auto start = with_same_input(run, next)) chosen_[run] = {{*start}};
-      if (chosen_[run].empty() && uses_[run] == 1) chosen_[run] = in_parts(run, next);
-      for (const Choice& choice : chosen_[run]) next = take(run, choice.start);
-    }
-    pair_the_rest();
-    for (size_t run = 0; run < runs_.size(); ++run) {
-      for (const Choice& choice : chosen_[run]) pairing.first.push_back(window(run, choice));
-    }
-    if (std::ranges::count(taken_, false) == 0) return;
-    for (size_t run = 0; run < runs_.size(); ++run) {
-      if (!chosen_[run].empty() && !chosen_[run][0].part) add_repeat(run, chosen_[run][0].start, pairing);
-    }
-    pairing.unpaired_runs += std::ranges::count(taken_, false) / uses_[0];
+  for (size_t run = 0; run < runs_.size(); ++run) {
+    std::ranges::stable_sort(chosen_[run], {}, [](const Choice& choice) { return choice.part.value_or(Part()).first; });
+    for (const Choice& choice : chosen_[run]) pairing.first.push_back(window(run, choice));
   }
+  list_lone_runs(pairing);
+  pairing.unpaired_runs += std::ranges::count(taken_, false) / uses_[0];
+}
 
- private:
-  struct Choice {
-    size_t start = 0;
-    std::optional<Part> part;
-  };
+bool ModelPairing::continues(size_t run) const { return has_state(pair_.reference, *runs_[run].run); }
 
-  const Step& start(size_t index) const { return pair_.candidate.steps[starts_[index]]; }
-  bool continues(size_t run) const { return has_state(pair_.reference, *runs_[run].run); }
+size_t ModelPairing::choose(size_t run, const Choice& choice) {
+  chosen_[run].push_back(choice);
+  if (choice.part && !choice.part->of_reference) shared_starts_[choice.start].push_back(*choice.part);
+  return take(run, choice.start);
+}
 
-  std::multimap<double, size_t>& free_by_magnitude() {
+  std::multimap<double, size_t>& ModelPairing::free_by_magnitude() {
     if (!by_magnitude_) {
       by_magnitude_.emplace();
       for (size_t index = 0; index < starts_.size(); ++index) {
@@ -60,7 +57,7 @@ class ModelPairing {
     return *by_magnitude_;
   }
 
-  std::vector<size_t> similar_starts(size_t run) {
+  std::vector<size_t> ModelPairing::similar_starts(size_t run) {
     auto& free = free_by_magnitude();
     std::vector<size_t> found;
     const double magnitude = pair_.magnitude(pair_.reference, inputs_.of_run(run));
@@ -83,7 +80,7 @@ class ModelPairing {
   }
 
   // Of several calls with this input, the one whose successors go on agreeing for longest.
-  std::optional<size_t> with_same_input(size_t run, size_t next) {
+  std::optional<size_t> ModelPairing::with_same_input(size_t run, size_t next) {
     std::optional<size_t> best;
     size_t best_length = 0;
     const size_t longest = std::min(kRunsAhead, runs_.size() - run);
@@ -108,7 +105,7 @@ class ModelPairing {
 
   // One side may feed a prompt token by token or a batch sample by sample, or run the whole sequence again
   // where the other keeps a cache.
-  std::vector<Choice> in_parts(size_t run, size_t next) {
+  std::vector<ModelPairing::Choice> ModelPairing::in_parts(size_t run, size_t next) {
     if (run > 0 && !chosen_[run - 1].empty()) {
       const auto& [last, before] = chosen_[run - 1].back();
       if (before && !before->of_reference && !before->is_last()) {
@@ -140,8 +137,7 @@ class ModelPairing {
     return {};
   }
 
-  // Returns the index after the last one taken.
-  size_t take(size_t run, size_t index) {
+  size_t ModelPairing::take(size_t run, size_t index) {
     const uint32_t thread = start(index).scope().thread;
     for (size_t left = uses_[run]; left > 0 && index < starts_.size(); ++index) {
       if (start(index).scope().thread != thread) continue;
@@ -151,74 +147,7 @@ class ModelPairing {
     return index;
   }
 
-  // Runs whose input has no equal go by order, since that input may be the very mistake.
-  void pair_the_rest() {
-    std::vector<size_t> runs, free;
-    for (size_t run = 0; run < runs_.size(); ++run) {
-      if (chosen_[run].empty()) runs.push_back(run);
-    }
-    for (size_t index = 0; index < starts_.size(); ++index) {
-      if (!taken_[index]) free.push_back(index);
-    }
-    const bool any_paired = runs.size() < runs_.size();
-    if (runs.empty() || free.empty()) return;
-    const auto drop_warm_ups = [&](std::vector<size_t>& items, const auto& is_warm_up) {
-      std::vector<size_t> kept = items;
-      std::erase_if(kept, is_warm_up);
-      if (any_paired || !kept.empty()) items = std::move(kept);
-    };
-    drop_warm_ups(runs, [&](size_t run) { return looks_like_warm_up(pair_.reference, inputs_.of_run(run)); });
-    drop_warm_ups(free,
-                  [&](size_t index) { return looks_like_warm_up(pair_.candidate, inputs_.of_start(index)); });
-    if (runs.empty() || free.empty()) return;
-
-    size_t next = any_paired ? 0 : first_real_call(runs, free);
-    for (const size_t run : runs) {
-      if (run > 0 && !chosen_[run - 1].empty()) next = std::max(next, chosen_[run - 1].back().start);
-      const auto index = std::find_if(std::ranges::lower_bound(free, next), free.end(),
-                                      [&](size_t at) { return !taken_[at]; });
-      if (index == free.end()) break;
-      chosen_[run] = {{*index}};
-      next = take(run, *index);
-    }
-  }
-
-  // Extra calls are most often warm-up, and come first. A prompt shows by its size.
-  size_t first_real_call(const std::vector<size_t>& runs, const std::vector<size_t>& free) const {
-    size_t needed = 0;
-    for (const size_t run : runs) needed += uses_[run];
-    const size_t extra = free.size() - std::min(needed, free.size());
-    for (size_t skipped = extra + 1; skipped-- > 0;) {
-      if (pair_.candidate.numel(inputs_.of_start(free[skipped])) ==
-          pair_.reference.numel(inputs_.of_run(runs[0])))
-        return free[skipped];
-    }
-    return free[extra];
-  }
-
-  void add_repeat(size_t run, size_t first, RunPairing& pairing) {
-    const Program& candidate = pair_.candidate;
-    const auto original = candidate.runs.find(start(first).run());
-    if (uses_[run] != 1 || original == candidate.runs.end() || continues(run)) return;
-    const auto [low, high] =
-        free_by_magnitude().equal_range(pair_.magnitude(pair_.candidate, inputs_.of_start(first)));
-    for (const auto& [magnitude, index] :
-         std::ranges::subrange(low, high) | std::views::reverse | std::views::take(kRunsTried)) {
-      if (index < first || taken_[index] || !inputs_.are_same(run, index)) continue;
-      const auto repeat = candidate.runs.find(start(index).run());
-      if (repeat == candidate.runs.end() || has_state(candidate, repeat->second)) return;
-      const auto same = [&](const NamedNode& a, const NamedNode& b) {
-        const auto x = readable_values(candidate, a.node), y = readable_values(candidate, b.node);
-        return x && y && deviation(*x, *y) == 0;
-      };
-      if (!std::ranges::equal(original->second.inputs, repeat->second.inputs, same)) continue;
-      take(run, index);
-      pairing.repeated.push_back(window(run, {index}));
-      return;
-    }
-  }
-
-  RunPair window(size_t run, const Choice& choice) const {
+  RunPair ModelPairing::window(size_t run, const Choice& choice) const {
     RunPair run_pair = runs_[run];
     run_pair.part = choice.part;
     run_pair.candidate_entry = starts_[choice.start];
@@ -235,18 +164,6 @@ class ModelPairing {
     return run_pair;
   }
 
-  Pair& pair_;
-  const std::vector<RunPair>& runs_;
-  const std::vector<StepId>& starts_;
-  RunInputs inputs_;
-  std::vector<bool> taken_;
-  std::vector<std::vector<Choice>> chosen_;
-  std::vector<size_t> uses_;
-  std::optional<std::multimap<double, size_t>> by_magnitude_;  // may still list some that are taken
-};
-
-}  // namespace
-
 bool admits(const Program& candidate, const RunPair& run_pair, StepId step) {
   const Scope &entry = candidate.steps[run_pair.candidate_entry].scope(),
               &scope = candidate.steps[step].scope();
@@ -255,11 +172,13 @@ bool admits(const Program& candidate, const RunPair& run_pair, StepId step) {
          (scope.thread == entry.thread || (entry.run != kNoRun && scope.run == kNoRun));
 }
 
-RunPairing pair_runs(Pair& pair, WeightPairs& weights) {
+RunPairing pair_runs(Pair& pair, WeightPairs& weights, bool is_partial) {
   RunPairing pairing;
-  for (const ModelRuns& model : find_model_runs(pair, weights)) {
-    if (!model.starts.empty()) ModelPairing(pair, model).solve(pairing);
+  for (const ModelRuns& model : find_model_runs(pair, weights)) ModelPairing(pair, model, is_partial).solve(pairing);
+  for (const auto& [number, run] : pair.reference.runs) {
+    if (run.threw) pairing.lone.push_back({&run, LoneRun::kExcused});
   }
+  std::ranges::stable_sort(pairing.lone, {}, [](const LoneRun& lone) { return lone.run->number; });
   const std::map<int64_t, int64_t> steps = generation_steps(pair.reference);
   for (auto* pairs : {&pairing.first, &pairing.repeated}) {
     std::ranges::stable_sort(*pairs, {}, &RunPair::reference_entry);

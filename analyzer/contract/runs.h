@@ -27,15 +27,31 @@ struct RunPair {
   bool forks = false;            // the two sides are fed different tokens, and nothing else is compared
 };
 
-struct RunPairing {
-  std::vector<RunPair> first;  // has each of the reference's runs at most once
-  // The last of the candidate's repeated runs on one input, since a fuser changes results only after warm-up.
-  std::vector<RunPair> repeated;
-  size_t unpaired_runs = 0;  // of the candidate
+// A run of the reference, or some of its samples, with no counterpart.
+struct LoneRun {
+  enum Reason : uint8_t {
+    kMissing,
+    kModelMissing,  // the candidate never calls its model
+    kNotSelected,   // the candidate's recording left it out
+    kExcused,       // it threw, warms up, or repeats a paired one
+  };
+  const Run* run = nullptr;
+  Reason reason = kMissing;
+  int64_t samples = 0;  // 0 for the whole run
 };
 
-// Pairs runs by their inputs, and the rest by order.
-RunPairing pair_runs(Pair& pair, WeightPairs& weights);
+struct RunPairing {
+  std::vector<RunPair> first;  // has each sample of the reference at most once
+  // Of the candidate's runs that repeat a paired one's inputs, the one whose results are furthest from its.
+  std::vector<RunPair> repeated;
+  size_t exact_repeats = 0;  // paired runs whose repeats all give the same bits
+  std::vector<LoneRun> lone;
+  std::set<int64_t> repeating_runs;  // of the candidate
+  size_t unpaired_runs = 0;  // of the candidate, other than those
+};
+
+// Pairs runs by their inputs, and the rest by order. With `is_partial` the candidate may leave some out.
+RunPairing pair_runs(Pair& pair, WeightPairs& weights, bool is_partial = false);
 
 // Whether a step of the candidate may be part of this run.
 bool admits(const Program& candidate, const RunPair& run_pair, StepId step);

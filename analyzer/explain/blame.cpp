@@ -124,6 +124,11 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
     result.reference_step = suspects.empty() ? link.reference_reader : suspects.back();
   const StepId extra = trial.candidate_steps.empty() ? kNone : trial.candidate_steps.back();
   if (result.candidate_step == kNone) result.candidate_step = extra != kNone ? extra : link.candidate_reader;
+  // Padding that only the candidate does is meant for the layer that reads it.
+  if (result.module == 0 && link.misshapen && extra != kNone && matching.reference_of(extra) == kNone &&
+      candidate.steps[extra].is(Op::kPads) && link.reference_reader != kNone) {
+    result.module = reference.steps[link.reference_reader].module();
+  }
   if (result.module == 0 && reaches_into_run) {
     result.module = module_around(reference, suspects);
     for (const StepId id : suspects) {

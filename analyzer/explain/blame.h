@@ -25,7 +25,8 @@ struct Occurrence {
   std::vector<StepId> reference_steps, candidate_steps;
   std::pair<int64_t, int64_t> order;  // the run, and the place in it
   bool is_warning = false;
-  std::optional<size_t> link;
+  std::optional<Witness> witness;
+  bool is_harmless = false;
 };
 
 // Makes one finding of one mistake, however many layers and runs it shows in. An allowed cause is a warning.

@@ -31,12 +31,18 @@ struct Explanation {
   std::vector<StepId> span;                  // of the reference, where no one step can be named
   std::optional<mistake::NonFinite> sequel;  // that it leads to a step later
   std::optional<int64_t> repeating_run;      // of the candidate, if it shows on an input that came before
+  std::optional<Side> state;                 // that alone reads here what an earlier call has left
 };
 
 inline Explanation spreading(Explanation explanation) {
   explanation.spreads = true;
   return explanation;
 }
+
+// A link at which a finding shows, in one of its process's assessments.
+struct Witness {
+  size_t assessment = 0, link = 0;
+};
 
 struct Finding {
   Place place;
@@ -48,6 +54,8 @@ struct Finding {
   Names span;                  // the other modules that an unproved fault may be in
   std::string reference_source, candidate_source;
   Names reference_operators, candidate_operators;
+  std::vector<Witness> witnesses;
+  bool is_harmless = false;    // a difference that reaches no obligation
   std::optional<size_t> link;  // where it first shows, in its process's first alignment
 };
 

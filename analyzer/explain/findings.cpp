@@ -1,4 +1,5 @@
 #include <climits>
+#include <ranges>
 
 #include "analyzer/explain/blame.h"
 
@@ -11,19 +12,31 @@ Explanation reduced_precision(const Judgement& judgement, const Metrics& metrics
   return spreading({Cause::kPrecision, other, proof});
 }
 
-// Whether the two best scores of the call before are closer than the two sides are.
-bool follows_near_tie(const Assessment& assessment, size_t run_pair) {
+// Whether the two sides' tokens scored closer to each other in the call before than the two sides are.
+bool follows_near_tie(const Assessment& assessment, const Link& tokens) {
   const auto& links = assessment.links;
+  const auto last_token = [](const Program& program, NodeId node) {
+    const auto values = program.is_float(node) ? std::nullopt : readable_values(program, node);
+    return values && numel(*values) > 0 ? std::optional(doubles(to_doubles(*values)).back()) : std::nullopt;
+  };
+  const auto wanted = last_token(assessment.reference, tokens.reference),
+             got = last_token(assessment.candidate, tokens.candidate);
   for (size_t index = 0; index < links.size(); ++index) {
     const auto& metrics = assessment.metrics(index);
-    if (links[index].run_pair + 1 != run_pair || links[index].role != LinkRole::kOutput || !metrics) continue;
+    if (links[index].run_pair + 1 != tokens.run_pair || links[index].role != LinkRole::kOutput || !metrics)
+      continue;
     const auto logits = readable_values(assessment.reference, links[index].reference);
     if (!logits || logits->shape.empty() || logits->shape.back() < 2 || numel(*logits) == 0) continue;
     const Array numbers = to_doubles(*logits);
     const auto last_row = doubles(numbers).last(logits->shape.back());
     std::vector<double> best(last_row.begin(), last_row.end());
     std::ranges::partial_sort(best, best.begin() + 2, std::greater<>());
-    if (best[0] - best[1] <= 2 * metrics->max_abs) return true;
+    const auto is_tied = [&](std::optional<double> token) {
+      if (!token || wanted == got) return best[0] - best[1] <= 2 * metrics->max_abs;  // it is not known which
+      return *token >= 0 && *token < static_cast<double>(best.size()) &&
+             best[0] - last_row[static_cast<size_t>(*token)] <= 2 * metrics->max_abs;
+    };
+    if (metrics->max_abs > 0 && is_tied(wanted) && is_tied(got)) return true;
   }
   return false;
 }
@@ -39,6 +52,29 @@ bool serves_others(const Assessment& assessment, size_t link, StepId step) {
   });
 }
 
+// The side whose region alone reads what an earlier call has left.
+std::optional<Side> state_read(const Suspect& suspect) {
+  const auto reads_state = [](const Program& program, const Region& region, StepId entry) {
+    const auto is_earlier = [&](NodeId node) {
+      const StepId origin = program.origin(node);
+      const Run *then = origin == kNone ? nullptr : program.run_of(origin), *now = program.run_of(entry);
+      return then != nullptr && now != nullptr && then->number < now->number && then->module == now->module &&
+             program.steps[origin].follows_layer;
+    };
+    return std::ranges::any_of(region.frontier | std::views::keys, is_earlier) ||
+           std::ranges::any_of(region.steps, [&](StepId id) { return is_earlier(program.result(id)); });
+  };
+  if (suspect.run_pair.generation_step >= 0 ||
+      suspect.candidate.run_of(suspect.run_pair.candidate_entry) == nullptr)
+    return std::nullopt;
+  const bool in_reference =
+      reads_state(suspect.reference, suspect.regions.reference, suspect.run_pair.reference_entry);
+  if (in_reference ==
+      reads_state(suspect.candidate, suspect.regions.candidate, suspect.run_pair.candidate_entry))
+    return std::nullopt;
+  return in_reference ? Side::kReference : Side::kCandidate;
+}
+
 Explanation by_chance(const mistake::Chance& chance) {
   if (chance.is_random) return spreading({Cause::kRandom, chance});
   return spreading({Cause::kNearTie, chance, Proof()});
@@ -46,8 +82,9 @@ Explanation by_chance(const mistake::Chance& chance) {
 
 struct FindingCollector {
   const Assessment& assessment;
-  const bool is_repeat;
+  const size_t number;  // of the assessment
   std::vector<Occurrence>& occurrences;
+  const bool is_repeat = number > 0;
   const Program &reference = assessment.reference, &candidate = assessment.candidate;
   // For each module whose result differs, the occurrence and its run pair.
   std::map<ModuleId, std::pair<size_t, size_t>> first_in_generation;
@@ -57,8 +94,8 @@ struct FindingCollector {
     const int64_t index = &trial.link - trial.links.data();
     const std::pair order(blamed.place.run, explanation.at_input ? kNone : index);
     occurrences.push_back({std::move(blamed), std::move(explanation), trial.reference_steps,
-                           trial.candidate_steps, order, is_warning});
-    if (!is_repeat) occurrences.back().link = index;
+                           trial.candidate_steps, order, is_warning,
+                           Witness{number, static_cast<size_t>(index)}, assessment.is_harmless(index)});
   }
 
   void add_difference(size_t index) {
@@ -66,7 +103,7 @@ struct FindingCollector {
     const RunPair& run_pair = assessment.alignment.run_pairs[link.run_pair];
     // A mistake stays in the cache, where it looks different at every later step.
     if (const StepId origin = reference.origin(link.reference);
-        origin != kNone && link.role != LinkRole::kInput &&
+        origin != kNone && link.role != LinkRole::kInput && !assessment.is_harmless(index) &&
         (run_pair.generation_step >= 0 || run_pair.part)) {
       const auto [known, is_new] = first_in_generation.try_emplace(reference.steps[origin].module(),
                                                                    occurrences.size(), link.run_pair);
@@ -74,6 +111,7 @@ struct FindingCollector {
         Occurrence again = occurrences[first];
         again.blame.place.run = again.order.first = run_pair.run->number;
         again.order.second = INT_MAX;
+        again.witness = {number, index};
         return occurrences.push_back(std::move(again));
       }
     }
@@ -86,7 +124,8 @@ struct FindingCollector {
                                                            serves_others(assessment, index, culprit)) {
       explanation.reference_step = explanation.candidate_step = kNone;
     }
-    add(suspect, std::move(explanation), false);
+    explanation.state = state_read(suspect);
+    add(suspect, std::move(explanation), assessment.is_harmless(index));
   }
 
   // The token may have left LibTorch as a number, so that no replay shows how it follows from the logits.
@@ -94,7 +133,7 @@ struct FindingCollector {
     Trial trial(assessment, index, assessment.regions(index));
     if (trial.regions.reference.frontier.empty() || trial.link.misshapen) {
       if (std::ranges::any_of(occurrences, std::not_fn(&Occurrence::is_warning))) return;
-      if (follows_near_tie(assessment, trial.link.run_pair)) return add(trial, by_chance({}), true);
+      if (follows_near_tie(assessment, trial.link)) return add(trial, by_chance({}), true);
     }
     add_difference(index);
   }
@@ -105,6 +144,8 @@ struct FindingCollector {
       const Judgement& judgement = assessment.judgement(index);
       const Link& link = assessment.links[index];
       const RunPair& run_pair = assessment.alignment.run_pairs[link.run_pair];
+      // With another mask, say, the call was no repeat after all.
+      if (is_repeat && assessment.has_other_input(link.run_pair)) continue;
       const auto& metrics = assessment.metrics(index);
       bool is_coarser = judgement.reference_precision.name != judgement.candidate_precision.name &&
                         coarser(judgement.reference_precision, judgement.candidate_precision).is_reduced();
@@ -164,8 +205,8 @@ struct FindingCollector {
 
 Findings find_mistakes(const std::deque<Assessment>& assessments, const std::set<Cause>& allowed) {
   std::vector<Occurrence> occurrences;
-  for (const Assessment& assessment : assessments) {
-    FindingCollector collector{assessment, &assessment != &assessments.front(), occurrences};
+  for (size_t number = 0; const Assessment& assessment : assessments) {
+    FindingCollector collector{assessment, number++, occurrences};
     collector.add_links();
     if (!collector.is_repeat) collector.add_raw_reads();
   }

@@ -89,8 +89,10 @@ Finding to_finding(const Pair& pair, const Group& group) {
   for (const Occurrence* occurrence : group) {
     add_once(finding.layers, occurrence->blame.place.module);
     add_once(finding.runs, occurrence->blame.place.run);
+    if (occurrence->witness) finding.witnesses.push_back(*occurrence->witness);
   }
-  finding.link = first.link;
+  if (first.witness && first.witness->assessment == 0) finding.link = first.witness->link;
+  finding.is_harmless = first.is_harmless;
   if (!explanation.proof) {
     for (const ModuleId module : first.blame.span) finding.span.push_back(pair.reference.module_name(module));
   }

@@ -182,8 +182,22 @@ struct UnusedMask {
   auto likeness() const { return std::tie(op, argument); }
 };
 struct Wiring {
-  std::string reader;
+  std::string reader;  // empty if the tensor is returned
   std::pair<std::string, std::string> used, meant;  // an operator and its module
+};
+struct ExchangedOutputs {
+  std::string output, holds;  // as the reference names them
+};
+struct OutputShape {
+  std::string output;
+  Shape reference, candidate;
+};
+struct UnseenOutput {
+  std::string output;
+};
+struct OtherRows {
+  int64_t reference = 0, candidate = 0;
+  std::string chooser;  // the reference's operator that gives the indices
 };
 struct LoneStep {
   std::string op, constant;
@@ -261,7 +275,7 @@ struct ComplexOnOneSide {};
 using Any = std::variant<Unknown, StaleMemory, InputDType, InputOrder, InputScale, InputChannels, InputLayout,
                          InputShape, InputRank, InputValues, Weights, FoldedNorm, ExchangedResults, Arguments,
                          ShiftedPositions, ShiftedSlice, AttentionScale, NoMask, OtherMask, HeadGrouping,
-                         CacheSlot, NoRotation, RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring,
+                         CacheSlot, NoRotation, RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows,
                          LoneStep, MissingSteps, OtherSteps, TrainingMode, NonFinite, Kernel, Collective,
                          OtherPrecision, Chance, RawRead, Outside, FileLayout, ComplexOnOneSide>;
 

@@ -129,9 +129,17 @@ Explanation describe_weights(Suspect& suspect, const Choice& choice, Proof proof
             ? relate_weights(suspect, difference->step, weight, difference->values, *substitute)
             : WeightRelation{weight_name(reference, difference->step, weight)});
   }
-  const StepId first = choice[0].first->step;
+  // Another order is no mistake where the next layer takes it, so that layer's own mistake is the one to
+  // name.
+  const auto own = std::ranges::find_if(wrong.weights, [](const WeightRelation& relation) {
+    return relation.kind != WeightRelation::kReordered;
+  });
+  const WeightDifference& blamed =
+      *choice[own == wrong.weights.end() ? 0 : own - wrong.weights.begin()].first;
+  if (own != wrong.weights.end()) std::rotate(wrong.weights.begin(), own, own + 1);
+  const StepId first = blamed.step;
   const ModuleId reader = reference.steps[first].module();
-  const Parameter* parameter = reference.parameter(choice[0].first->weight->node);
+  const Parameter* parameter = reference.parameter(blamed.weight->node);
   // A fused step may read its submodules' weights. A tied weight belongs to a module elsewhere.
   const bool is_inside =
       parameter != nullptr && reference.common_ancestor(parameter->module, reader) == reader;
@@ -155,6 +163,7 @@ std::optional<Explanation> wrong_weights(Suspect& suspect) {
       return deviation(difference.values, offered);
     });
     if (closest != difference.substitutes.end()) all.emplace_back(&difference, &*closest);
+    if (difference.substitutes.empty() && may_be_absent(difference)) all.emplace_back(&difference, nullptr);
   }
   if (all.size() > 1) choices.push_back(all);
   for (const Choice& choice : choices) {

@@ -23,6 +23,7 @@ struct TensorData {
   // For text: how far each real number may be from the one that was printed.
   std::vector<double> print_error;
   std::vector<FileNote> notes;
+  std::optional<DType> printed_dtype;  // if a printout says that its values are of a narrow float
 };
 
 struct StoredTensor {

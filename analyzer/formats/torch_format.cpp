@@ -192,10 +192,7 @@ std::optional<DType> dtype_from_torch_name(std::string_view name) {
   std::string lower(name);
   std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
   if (const auto spelling = kSpellings.find(lower); spelling != kSpellings.end()) lower = spelling->second;
-  for (int code = 0; code <= UINT8_MAX; ++code) {
-    if (const auto dtype = dtype_from_code(code); dtype && info(*dtype).name == lower) return dtype;
-  }
-  return std::nullopt;
+  return dtype_named(lower);
 }
 
 TensorSet open_torch_archive(const std::shared_ptr<ZipArchive>& archive, const std::string& pickle_member) {

@@ -56,12 +56,20 @@ void CallCollector::leave(const Leave& leave) {
   if (!is_run) return;
   Run& run = program_.runs[scope.run];
   run.outputs = program_.calls.back().outputs;
-  run.outputs_announced = !run.outputs.empty();
+  for (const NamedTensor& output : leave.outputs) returned_.insert(output.tensor.snapshot);
+  for (auto [unread, last] = program_.trace.unread.equal_range(leave.call); unread != last; ++unread)
+    run.unread.push_back(&unread->second);
+  run.outputs_announced = !run.outputs.empty() || !run.unread.empty();
 }
 
 void CallCollector::add_operator(const Operator& op) {
   const Scope& scope = op.scope;
   std::vector<Stretch>& open = stretches_[scope.thread];
+  for (const Value& argument : op.arguments) {
+    for_each_tensor(argument, [&](const Tensor& tensor) {
+      if (returned_.erase(tensor.snapshot) > 0) program_.used_results.insert(tensor.snapshot);
+    });
+  }
   if (scope.run == kNoRun) return close_stretches(scope.thread, 0);
   Run& run = program_.runs[scope.run];
   run.number = scope.run;
@@ -117,6 +125,12 @@ void CallCollector::infer_edges(Run& run) {
     }
   }
   if (run.outputs_announced) return;
+  // Masks and counters that are left over are no outputs of a model.
+  const auto is_activation = [&](const NamedNode& output) {
+    const StepId origin = program_.origin(output.node);
+    return origin != kNone && program_.steps[origin].follows_layer;
+  };
+  if (std::ranges::any_of(unused, is_activation)) std::erase_if(unused, std::not_fn(is_activation));
   run.outputs = std::move(unused);
   // A program that only prints a checksum has its output one step earlier.
   for (const StepId id : run.steps | std::views::reverse) {

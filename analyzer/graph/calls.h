@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "analyzer/graph/program.h"
 
 namespace layerdiff {
@@ -31,6 +33,7 @@ class CallCollector {
 
   Program& program_;
   std::map<uint64_t, const Enter*> entered_;
+  std::unordered_set<SnapshotId> returned_;
   std::map<uint32_t, std::vector<ModuleId>> announced_;  // open calls, by thread
   std::map<uint32_t, std::vector<Stretch>> stretches_;
 };

@@ -20,7 +20,7 @@ enum class Op : uint64_t {
   kRandomInTraining = 1 << 8,  // draws if an argument says that it is training
   kDiscontinuous = 1 << 9,     // rounding in its input can change its result by any amount
   kSelects = 1 << 10,          // gives values and their indices, of which only the indices can jump
-  kRanks = 1 << 11,            // gives the best scores, be they logits or probabilities
+  kRanks = 1 << 11,            // finds the best scores, be they logits or probabilities
   kCommutes = 1 << 12,         // in its first two arguments
   kTf32Convolution = 1 << 13,  // follows cuDNN's TF32 setting
   kTf32Product = 1 << 14,      // follows cuBLAS's
@@ -48,6 +48,10 @@ enum class Op : uint64_t {
   kCounts = 1ULL << 36,  // gives 0, 1, 2 and so on
   kTurns = 1ULL << 37,   // takes angles
   kNeedsMask = 1ULL << 38,
+  kTakesRows = 1ULL << 39,    // of its first operand, by indices or a mask
+  kGivesNumber = 1ULL << 40,  // takes a tensor's value out of LibTorch
+  kRecurrent = 1ULL << 41,
+  kPads = 1ULL << 42,
   kArithmetic = kAdd | kSubtract | kMultiply | kDivide,
 };
 

@@ -1,10 +1,12 @@
 #include "analyzer/graph/program.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "analyzer/graph/calls.h"
 #include "analyzer/graph/dataflow.h"
 #include "analyzer/graph/load.h"
+#include "analyzer/tensor/metrics.h"
 #include "analyzer/tensor/stored_values.h"
 #include "recorder/error.h"
 
@@ -69,6 +71,11 @@ void Program::add_operator(const Operator& op) {
     });
   }
   if (op.threw) return;
+  if (step.is(Op::kGivesNumber) && !step.operands.empty() && !op.results.empty() &&
+      op.results[0].kind == ValueKind::kFloat) {
+    if (latest_numbers_.size() == kLatestNumbers) latest_numbers_.pop_front();
+    latest_numbers_.push_back({step.operands[0].node, op.results[0].real, op.scope.run});
+  }
   // The order is the replay engine's: results first.
   const auto add_output = [&](const Tensor& tensor) {
     const NodeId known = node_count(), node = node_for(tensor);
@@ -87,7 +94,27 @@ void Program::add_operator(const Operator& op) {
   if (std::ranges::any_of(step.operands, [&](const Operand& in) { return snapshot_id(in.node) >= first; }))
     return;
   for (const NodeId output : step.outputs) writer_[snapshot_id(output)] = static_cast<StepId>(steps.size());
+  step.numbers = numbers_in(step);
   steps.push_back(std::move(step));
+}
+
+// The program may have computed with the number, so any argument that nobody would have typed is suspect.
+std::vector<NodeId> Program::numbers_in(const Step& step) const {
+  std::vector<NodeId> equal, earlier;
+  for (const Number& number : latest_numbers_) {
+    if (number.run != step.run()) continue;
+    for (const Value& argument : step.op->arguments) {
+      const bool is_float = argument.kind == ValueKind::kFloat;
+      const bool is_wrapped = argument.kind == ValueKind::kTensor && argument.tensor.geometry.shape.empty() &&
+                              argument.tensor.snapshot > snapshot_id(number.node) &&
+                              writer_[argument.tensor.snapshot] == kNone;
+      if (is_float && argument.real == number.value) equal.push_back(number.node);
+      if (is_wrapped || (is_float && std::isnormal(argument.real) &&
+                         to_digits(argument.real, kTypedDigits) != argument.real))
+        earlier.push_back(number.node);
+    }
+  }
+  return equal.empty() ? earlier : equal;
 }
 
 // Whatever built or loaded a weight is no part of the computation.
@@ -193,6 +220,16 @@ std::optional<Array> readable_values(const Program& program, NodeId node) {
   } catch (const DamagedTrace&) {
     return std::nullopt;  // the program remembers the damage for the report
   }
+}
+
+double deviation_within(const Program& program, NodeId a, NodeId b) {
+  Tensor like_a = program.tensor(b);
+  like_a.snapshot = program.snapshot_id(a);
+  if (like_a == program.tensor(a) && program.storage_hash(a) &&
+      program.storage_hash(a) == program.storage_hash(b))
+    return 0;
+  const auto first = readable_values(program, a), second = readable_values(program, b);
+  return first && second ? deviation_beside_large(*first, *second) : INFINITY;
 }
 
 }  // namespace layerdiff

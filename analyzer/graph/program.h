@@ -35,6 +35,7 @@ struct Step {
   const Settings* settings = nullptr;
   std::vector<Operand> operands;  // those whose values it reads
   std::vector<NodeId> outputs;
+  std::vector<NodeId> numbers;  // tensors that item() read, and that one of its arguments may derive from
   std::vector<StepId> parents;  // past views and copies; none for a copy
   std::vector<StepId> children;
   bool is_stored = false;            // it only fills a tensor, or rearranges stored ones
@@ -91,6 +92,7 @@ struct Run {
   bool inputs_announced = false;  // by the host, and not inferred from dataflow
   bool outputs_announced = false;
   bool threw = false;
+  std::vector<const Unread*> unread;  // of what it returns
 };
 
 struct Access {
@@ -111,6 +113,7 @@ class Program {
   std::map<int64_t, Run> runs;
   std::set<ModuleId> models;  // those that ran
   std::vector<Access> accesses;
+  std::set<SnapshotId> used_results;  // that a run returned, and the program went on to use
   std::vector<const Parameter*> parameters;
   std::map<const Parameter*, std::string> given_names;  // by the user
   const Settings* last_settings = nullptr;
@@ -154,6 +157,11 @@ class Program {
   const Parameter* parameter(NodeId node) const;
   std::string parameter_name(const Parameter& parameter) const;
   const std::string& module_name(ModuleId module) const { return trace.modules[module].name; }
+  // Null for a step outside any run.
+  const Run* run_of(StepId step) const {
+    const auto found = runs.find(steps[step].run());
+    return found == runs.end() ? nullptr : &found->second;
+  }
   std::optional<int64_t> rank() const;
   ModuleId root_of(ModuleId module) const;
   // 0 if they belong to different models.
@@ -175,6 +183,7 @@ class Program {
 
   NodeId node_for(const Tensor& tensor);
   void add_operator(const Operator& op);
+  std::vector<NodeId> numbers_in(const Step& step) const;
   void forget_how_weights_were_made();
   Write last_write(NodeId node) const;
 
@@ -183,6 +192,12 @@ class Program {
   std::vector<std::vector<NodeId>> nodes_on_;
   mutable std::deque<Node> nodes_;  // references stay valid as views are numbered
   mutable std::unordered_multimap<uint64_t, NodeId> nodes_by_place_;
+  struct Number {
+    NodeId node;
+    double value;
+    int64_t run;
+  };
+  std::deque<Number> latest_numbers_;  // while the program is read
   std::vector<StepId> writer_;  // by snapshot
   std::multimap<uint64_t, const Parameter*> parameters_by_storage_;
 };
@@ -192,5 +207,7 @@ bool is_scalar_constant(const Program& program, NodeId node);
 
 // Empty if they were not recorded or are damaged.
 std::optional<Array> readable_values(const Program& program, NodeId node);
+// Between two tensors of one program. Infinite if values are missing.
+double deviation_within(const Program& program, NodeId a, NodeId b);
 
 }  // namespace layerdiff

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/judge/recipe.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {
@@ -25,13 +26,43 @@ void judge_by_growth(Trial& trial, const Evidence& evidence, Judgement& judgemen
     return;
   }
   const double allowed = kernel_allowance(trial.candidate, trial.regions.candidate, trial.precision);
-  decide(judgement, evidence.metrics->deviation, allowed + kGrowth * evidence.inherited);
+  const auto wanted = readable_values(trial.reference, trial.link.reference);
+  const double error = wanted && trial.recorded() != nullptr
+                           ? deviation_beside_large(*wanted, *trial.recorded())
+                           : evidence.metrics->deviation;
+  decide(judgement, error, allowed + kGrowth * evidence.inherited);
+  const bool is_borne_out = error <= std::max(kOutputDrift, allowed + kTrustedGrowth * evidence.inherited);
+  // Code that cannot be seen may cancel, as a mean does.
+  const bool may_have_cancelled =
+      trial.regions.unseen_sources && error <= kOutputDrift && evidence.inherited > 0;
   if (judgement.status == Status::kDiffers && trial.has_discontinuity() && evidence.inherited > 0) {
     judgement.status = Status::kAgrees;
     judgement.flipped = true;
-  } else if (evidence.inherited > kMaxInherited && !trial.precision.is_reduced()) {
+  } else if ((evidence.inherited > kMaxInherited && !trial.precision.is_reduced()) ||
+             (judgement.status == Status::kAgrees ? !is_borne_out : may_have_cancelled)) {
     judgement.status = Status::kUnchecked;
   }
+}
+
+// The candidate's own rounding shows whether its small values are what is left of large ones, or stand apart.
+double error_among_small_values(Trial& trial) {
+  if (trial.said() == nullptr || !comparable(*trial.wanted(), *trial.said())) return 0;
+  const Sums whole = measure(*trial.wanted(), *trial.said()).tally.unmasked;
+  if (whole.max_reference <= kLargeRatio || whole.max_difference <= kConstantRounding) return 0;
+  const Array wanted = to_doubles(*trial.wanted()), said = to_doubles(*trial.said()),
+              recorded = to_doubles(*trial.recorded());
+  double error = 0, rounding = 0, size = 1;
+  int64_t count = 0;
+  for (size_t i = 0; i < doubles(wanted).size() && numel(recorded) == numel(said); ++i) {
+    const double value = doubles(wanted)[i], exact = doubles(said)[i];
+    if (!(std::abs(value) * kLargeRatio <= whole.max_reference)) continue;
+    error = std::max(error, std::abs(exact - value));
+    rounding = std::max(rounding, std::abs(exact - doubles(recorded)[i]));
+    size = std::max(size, std::abs(value));
+    ++count;
+  }
+  return count >= kFewestSmallValues && error > kConditioningMargin * rounding ? error / size / kPeakDiscount
+                                                                               : 0;
 }
 
 void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgement& judgement) {
@@ -41,10 +72,11 @@ void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgemen
   judgement.flipped = trial.has_discontinuity() && evidence.metrics != nullptr &&
                       evidence.metrics->deviation > plain_allowance + kGrowth * evidence.inherited &&
                       evidence.inherited < output_allowance(trial.precision);
-  if (same && judgement.own_error <= plain_allowance)
+  if (same && !evidence.needs_replay && judgement.own_error <= plain_allowance)
     return decide(judgement, judgement.own_error, plain_allowance);
 
-  const double said_differently = trial.deviation_between(wanted, *trial.got());
+  const double said_differently =
+      std::max(trial.deviation_between(wanted, *trial.got()), error_among_small_values(trial));
   if (evidence.after_shape_fault &&
       (squeezed(wanted.shape) != squeezed(recorded.shape) || !trial.regions.frontiers_agree)) {
     return;  // sizes that the programs derive from the input's shape now differ too
@@ -52,9 +84,13 @@ void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgemen
   // The allowance takes further replays, and is never less than this.
   const bool is_exact = said_differently <= kFloat32Epsilon;
   decide(judgement, said_differently, is_exact ? kFloat32Epsilon : trial.allowance());
-  if (judgement.status == Status::kDiffers && trial.regions.reference.is_partly_given &&
-      said_differently <= kGrowth * evidence.inherited) {
-    judgement.status = Status::kUnchecked;
+  // Neither replay can start from the other side's number, or from the part of a tensor that has no link.
+  const Regions& regions = trial.regions;
+  const bool reads_numbers = regions.reference.reads_numbers || regions.candidate.reads_numbers;
+  if (judgement.status == Status::kDiffers && (regions.reference.is_partly_given || reads_numbers) &&
+      said_differently <= kGrowth * (evidence.inherited + (reads_numbers ? trial.precision.epsilon : 0))) {
+    judgement.status =
+        evidence.inherited <= output_allowance(trial.precision) ? Status::kAgrees : Status::kUnchecked;
     return;
   }
   if (trial.said() == nullptr) judgement.obstacle = trial.obstacle();
@@ -68,17 +104,48 @@ void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgemen
   judgement.kernel_at_fault = true;
 }
 
-}  // namespace
-
-bool is_bare_input(const Trial& trial) {
-  return trial.link.role == LinkRole::kInput && trial.regions.reference.frontier.empty();
+// The floats that a region's discontinuous steps read of what it computes, other than scores made
+// probabilities.
+std::vector<NodeId> before_jumps(const Program& program, const Region& region, bool& has_own) {
+  std::vector<NodeId> nodes;
+  for (const StepId id : region.jumps(program)) {
+    for (const Operand& operand : program.steps[id].operands) {
+      if (!program.is_float(operand.node) || program.is_float(program.steps[id].outputs.back())) continue;
+      NodeId node = operand.node;
+      const auto is_own = [&] { return std::ranges::binary_search(region.steps, program.origin(node)); };
+      while (is_own() && program.steps[program.origin(node)].is(Op::kSquashes))
+        node = program.steps[program.origin(node)].operands.at(0).node;
+      has_own |= is_own() && program.steps[program.origin(node)].follows_layer;
+      nodes.push_back(node);
+    }
+  }
+  return nodes;
 }
 
-Judgement judge(Trial& trial, const Evidence& evidence) {
+// Inside a model, equal choices are no evidence that the scores behind them are equal.
+bool rests_on_jump(Trial& trial) {
+  if (trial.link.role == LinkRole::kAfterwards || trial.link.role == LinkRole::kInput || trial.run_pair.forks)
+    return false;
+  bool has_own = false;
+  std::vector<NodeId> wanted = before_jumps(trial.reference, trial.regions.reference, has_own);
+  const std::vector<NodeId> offered = before_jumps(trial.candidate, trial.regions.candidate, has_own);
+  if (!has_own || wanted.empty() || offered.empty()) return false;
+  const double allowed = kernel_allowance(trial.candidate, trial.regions.candidate, trial.precision);
+  return std::ranges::none_of(wanted, [&](NodeId node) {
+    const auto scores = trial.reference_value(node);
+    return scores && std::ranges::any_of(offered, [&](NodeId other) {
+             const auto others = trial.candidate_value(other);
+             return others && comparable(*scores, *others) &&
+                    deviation_in_any_order(*scores, *others) <= allowed;
+           });
+  });
+}
+
+Judgement judge_values(Trial& trial, const Evidence& evidence) {
   const Program &reference = trial.reference, &candidate = trial.candidate;
-  Judgement judgement;
+  Judgement judgement{.precision = trial.precision};
   const Metrics* metrics = evidence.metrics;
-  if (metrics != nullptr && metrics->identical) {
+  if (metrics != nullptr && metrics->identical && !evidence.needs_replay) {
     judgement.status = Status::kAgrees;
     return judgement;
   }
@@ -93,25 +160,45 @@ Judgement judge(Trial& trial, const Evidence& evidence) {
   // Only a kernel could be at fault here, and this little error shows that none is.
   const bool same = same_recipe(trial.pair, trial.matching, trial.regions);
   decide(judgement, error, kernel_allowance(candidate, trial.regions.candidate, trial.precision));
-  if (same && judgement.status == Status::kAgrees) return judgement;
+  const auto is_opaque = [](const Step& step) { return !step.is(Op::kReplayable); };
+  if (same && judgement.status == Status::kAgrees && !evidence.needs_replay &&
+      !any_step(candidate, trial.candidate_steps, is_opaque))
+    return judgement;
   judgement.status = Status::kUnchecked;
 
   const auto draws = [](const Step& step) { return step.is_random() && !step.is_in_training_mode(); };
   // A port may sample its next token with a generator of its own.
   const bool is_token = trial.run_pair.forks;
   if (any_step(reference, trial.reference_steps, draws) &&
-      (is_token || any_step(candidate, trial.candidate_steps, draws))) {
+      (is_token || trial.link.role == LinkRole::kAfterwards ||
+       any_step(candidate, trial.candidate_steps, draws))) {
     judgement.status = Status::kAgrees;
     judgement.random = true;
   } else if (metrics != nullptr && std::isinf(error) &&
              evidence.inherited < output_allowance(trial.precision)) {
     judgement.status = Status::kDiffers;  // float64 might not overflow where the reference did
     judgement.kernel_at_fault = same;
-  } else if (trial.wanted() != nullptr && trial.recorded() != nullptr) {
+  } else if (!trial.regions.unseen_sources && trial.wanted() != nullptr && trial.recorded() != nullptr) {
     judge_by_replay(trial, evidence, same, judgement);
   } else {
     judge_by_growth(trial, evidence, judgement);
   }
+  return judgement;
+}
+
+}  // namespace
+
+bool is_bare_input(const Trial& trial) {
+  return trial.link.role == LinkRole::kInput && trial.regions.reference.frontier.empty();
+}
+
+Judgement judge(Trial& trial, const Evidence& evidence) {
+  Judgement judgement = judge_values(trial, evidence);
+  judgement.has_jump = trial.has_discontinuity();
+  judgement.reads_unseen = trial.regions.unseen_sources.has_value();
+  judgement.rests_on_jump = judgement.has_jump && judgement.status == Status::kAgrees &&
+                            !evidence.needs_replay && rests_on_jump(trial);
+  if (judgement.rests_on_jump) judgement.status = Status::kUnchecked;
   return judgement;
 }
 

@@ -21,8 +21,12 @@ struct Judgement {
   bool kernel_at_fault = false;  // both sides say the same, and the candidate computed something else
   bool flipped = false;          // rounding decided a near tie the other way
   bool random = false;
+  bool has_jump = false;  // a discontinuous step in either region
+  bool reads_unseen = false;  // the reference computes it outside LibTorch
+  bool rests_on_jump = false;  // the results agree after a discontinuous step, and what it reads does not
   std::optional<Obstacle> obstacle;
-  Precision reference_precision, candidate_precision;
+  Precision precision;  // of the whole trial
+  Precision reference_precision, candidate_precision;  // only where the two tensors are not identical
 };
 
 // What is known of a link before it is judged.
@@ -30,6 +34,7 @@ struct Evidence {
   const Metrics* metrics = nullptr;  // null if the link is misshapen
   double inherited = 0;              // the largest deviation on the frontier
   bool after_shape_fault = false;
+  bool needs_replay = false;  // even if the recorded values are close, since a difference may have faded
 };
 
 Judgement judge(Trial& trial, const Evidence& evidence);

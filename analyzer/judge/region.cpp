@@ -12,8 +12,22 @@ std::vector<StepId> Region::computing_steps(const Program& program) const {
   return computing;
 }
 
+std::vector<StepId> Region::jumps(const Program& program) const {
+  std::vector<StepId> found;
+  std::ranges::copy_if(steps, std::back_inserter(found), [&](StepId id) {
+    const Step& step = program.steps[id];
+    const auto is_float = [&](NodeId node) { return program.is_float(node); };
+    // The values of topk or max move no further than their input; their indices do.
+    const NodeId used = program.origin(result) == id ? result : step.outputs.back();
+    const bool selects = step.is(Op::kSelects) || step.outputs.size() == 1;
+    return std::ranges::any_of(step.operands, is_float, &Operand::node) &&
+           (step.is(Op::kDiscontinuous) || (selects && !is_float(used)));
+  });
+  return found;
+}
+
 std::set<size_t> Regions::frontier_links() const {
-  std::set<size_t> links;
+  std::set<size_t> links = unseen_sources.value_or(std::set<size_t>());
   for (const Region* region : {&reference, &candidate}) {
     for (const auto& [node, link] : region->frontier) links.insert(link);
   }
@@ -46,7 +60,7 @@ RegionFinder::RegionFinder(const Pair& pair, const Alignment& alignment)
 class RegionFinder::Growth {
  public:
   // `other` is the candidate's region, once that is known.
-  Growth(const RegionFinder& finder, const Ends& side, size_t link, const LinkSet& ignored,
+  Growth(const RegionFinder& finder, const Ends& side, size_t link, const LinkFilter& ignored,
          const Region* other)
       : finder_(finder),
         side_(side),
@@ -72,6 +86,9 @@ class RegionFinder::Growth {
   bool is_reference() const { return other_ != nullptr; }
   NodeId end(size_t link) const { return links_[link].*side_.end; }
   const Geometry& geometry(size_t link) const { return program_.geometry(end(link)); }
+  bool is_of_same_run(const Link& a, const Link& b) const {
+    return finder_.alignment_.run_pairs[a.run_pair].run == finder_.alignment_.run_pairs[b.run_pair].run;
+  }
   bool is_in_use(size_t link) const {
     return is_reference() && other_->frontier.contains(links_[link].candidate);
   }
@@ -89,7 +106,7 @@ class RegionFinder::Growth {
     std::vector<size_t> found;
     std::copy_if(first, last, std::back_inserter(found), [&](size_t index) {
       if (links_[index].is_state && links_[index].run_pair == judged.run_pair) return false;
-      return index != link_ && !ignored_.contains(index) &&
+      return index != link_ && !ignored_(index) &&
              (!at_result || (links_[index].primary && (!judged.primary || index < link_)));
     });
     return found;
@@ -110,6 +127,17 @@ class RegionFinder::Growth {
     return best.has_value();
   }
 
+  // Whether the candidate computes its part of a batch from that part alone. The other rows then play no
+  // role.
+  bool is_self_contained() const {
+    const Link& judged = links_[link_];
+    const StepId begin = finder_.alignment_.run_pairs[judged.run_pair].begin;
+    return is_reference() && judged.is_part && (other_->steps.empty() || other_->steps[0] >= begin) &&
+           std::ranges::all_of(other_->frontier, [&](const auto& held) {
+             return links_[held.second].run_pair == judged.run_pair;
+           });
+  }
+
   // Such as the blocks of a fused layer's result, or the used rows of a cache.
   bool hold_in_pieces(NodeId node) {
     const Link& judged = links_[link_];
@@ -118,6 +146,9 @@ class RegionFinder::Growth {
     int64_t held = 0;
     for (const size_t index : offers(node)) {
       const Link& offer = links_[index];
+      if (offer.is_part && offer.run_pair != judged.run_pair && is_of_same_run(offer, judged) &&
+          is_self_contained())
+        continue;
       const bool counts = offer.primary || (is_reference() && offer.is_part &&
                                             (is_in_use(index) || offer.run_pair < judged.run_pair));
       const int64_t shared = counts && !offer.misshapen
@@ -135,14 +166,15 @@ class RegionFinder::Growth {
       return true;
     }
     for (const size_t index : parts) region_.pieces[node].push_back(end(index));
-    region_.is_partly_given |= !is_whole;
+    region_.is_partly_given |=
+        !is_whole && !(finder_.alignment_.run_pairs[judged.run_pair].part && is_self_contained());
     return true;
   }
 
   // The link on a cache as it was after this write, which spares the walk through all the earlier ones.
   std::optional<size_t> earlier_state(NodeId written) const {
     const auto known = finder_.states_.find(written);
-    if (is_reference() || known == finder_.states_.end() || ignored_.contains(known->second) ||
+    if (is_reference() || known == finder_.states_.end() || ignored_(known->second) ||
         links_[known->second].run_pair >= links_[link_].run_pair) {
       return std::nullopt;
     }
@@ -170,6 +202,8 @@ class RegionFinder::Growth {
   }
 
   void add_operands(StepId step) {
+    std::ranges::copy(program_.steps[step].numbers, std::back_inserter(pending_));
+    region_.reads_numbers |= !program_.steps[step].numbers.empty();
     for (const Operand& operand : program_.steps[step].operands) {
       if (operand.is_weight) {
         region_.weights.insert(operand.node);
@@ -184,14 +218,35 @@ class RegionFinder::Growth {
   const Program& program_;
   const std::vector<Link>& links_;
   size_t link_;
-  const LinkSet& ignored_;
+  const LinkFilter& ignored_;
   const Region* other_;
   Region region_;
   std::set<StepId> steps_;
   std::vector<NodeId> pending_;
 };
 
-Regions RegionFinder::around(size_t link, const LinkSet& ignored) const {
+std::optional<LinkSet> RegionFinder::unseen_sources(size_t link, const LinkFilter& ignored) const {
+  const Program& reference = *reference_.program;
+  const std::vector<Link>& links = alignment_.links;
+  const NodeId result = links[link].reference;
+  if (links[link].role != LinkRole::kOutput || reference.origin(result) != kNone ||
+      reference.parameter(result) != nullptr || inputs_.contains(reference.identity(result))) {
+    return std::nullopt;
+  }
+  const Run& run = *alignment_.run_pairs[links[link].run_pair].run;
+  const auto is_inside = [&](StepId id) { return std::ranges::binary_search(run.steps, id); };
+  LinkSet sources;
+  for (const Link& other : std::ranges::equal_range(links, links[link].run_pair, {}, &Link::run_pair)) {
+    const StepId origin = other.primary ? reference.origin(other.reference) : kNone;
+    const auto index = static_cast<size_t>(&other - links.data());
+    if (is_inside(origin) && std::ranges::none_of(reference.steps[origin].children, is_inside) &&
+        !ignored(index))
+      sources.insert(index);
+  }
+  return sources;
+}
+
+Regions RegionFinder::around(size_t link, const LinkFilter& ignored) const {
   Regions regions;
   regions.candidate = Growth(*this, candidate_, link, ignored, nullptr).run();
   regions.reference = Growth(*this, reference_, link, ignored, &regions.candidate).run();
@@ -202,6 +257,7 @@ Regions RegionFinder::around(size_t link, const LinkSet& ignored) const {
   }
   for (const auto& [node, held] : regions.candidate.frontier) read.insert(candidate.identity(node));
   regions.frontiers_agree = given == read;
+  regions.unseen_sources = unseen_sources(link, ignored);
   regions.reads_unlinked_input = std::ranges::any_of(
       regions.reference.leaves, [&](NodeId leaf) { return inputs_.contains(reference.snapshot_id(leaf)); });
   return regions;

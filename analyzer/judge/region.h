@@ -14,10 +14,13 @@ struct Region {
   // Tensors made of several others, which are on the frontier or are results of steps. Oldest first.
   // What they leave out is as it was recorded.
   std::map<NodeId, std::vector<NodeId>> pieces;
+  bool reads_numbers = false;  // that came out of item()
   bool is_partly_given = false;  // some of its input has no link, so it is the program's own
 
   // Without the copies.
   std::vector<StepId> computing_steps(const Program& program) const;
+  // Those whose result can change by any amount, or not at all, with a small change in the floats they read.
+  std::vector<StepId> jumps(const Program& program) const;
 };
 
 struct Regions {
@@ -25,18 +28,21 @@ struct Regions {
   Region candidate;
   bool frontiers_agree = false;
   bool reads_unlinked_input = false;
+  // For a result that the reference computes outside LibTorch: the links that nothing else is seen to read.
+  std::optional<std::set<size_t>> unseen_sources;
 
   std::set<size_t> frontier_links() const;
 };
 
 using LinkSet = std::set<size_t>;
+using LinkFilter = std::function<bool(size_t link)>;
 
 class RegionFinder {
  public:
   RegionFinder(const Pair& pair, const Alignment& alignment);
 
   // The regions grow past the `ignored` links.
-  Regions around(size_t link, const LinkSet& ignored) const;
+  Regions around(size_t link, const LinkFilter& ignored) const;
 
  private:
   struct Ends {
@@ -45,6 +51,8 @@ class RegionFinder {
     std::unordered_map<SnapshotId, std::vector<size_t>> links;
   };
   class Growth;
+
+  std::optional<LinkSet> unseen_sources(size_t link, const LinkFilter& ignored) const;
 
   const Alignment& alignment_;
   Ends reference_, candidate_;

@@ -40,11 +40,14 @@ class Evaluation {
       return with_noise(*given);
     }
     std::vector<std::pair<Array, Geometry>> parts;
+    const auto add_part = [&](NodeId part, const Array& values) {
+      parts.emplace_back(as_seen_through(values, program_.tensor(part), program_.tensor(node)), program_.geometry(part));
+    };
     if (const auto pieces = region.pieces.find(node); pieces != region.pieces.end()) {
-      for (const NodeId piece : pieces->second) parts.emplace_back(value(piece), program_.geometry(piece));
+      for (const NodeId piece : pieces->second) add_part(piece, value(piece));
     } else {
       for (const auto& [step, output] : program_.writes(node))
-        parts.emplace_back(output == node ? result(step, output) : value(output), program_.geometry(output));
+        add_part(output, output == node ? result(step, output) : value(output));
     }
     const Geometry& geometry = program_.geometry(node);
     if (parts.size() == 1 && parts[0].second == geometry) return parts[0].first;  // in whatever shape it came
@@ -69,7 +72,7 @@ class Evaluation {
     for (const auto& [changed, values] : changes_.values) {
       if (program_.snapshot_id(changed) == program_.snapshot_id(node) &&
           covers(program_.geometry(changed), program_.geometry(node)))
-        return project(values, program_.geometry(changed), program_.geometry(node));
+        return project(as_seen_through(values, program_.tensor(changed), program_.tensor(node)), program_.geometry(changed), program_.geometry(node));
     }
     return std::nullopt;
   }

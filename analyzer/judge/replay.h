@@ -33,6 +33,11 @@ struct Obstacle {
   std::string detail;  // an error's message, or the kind of tensor or argument
 };
 
+// The values of `holder` with the signs that a view of it has, which may be conjugated or negated lazily.
+inline Array as_seen_through(const Array& values, const Tensor& holder, const Tensor& view) {
+  return with_signs_flipped(values, holder.conjugated != view.conjugated, holder.negated != view.negated);
+}
+
 using StepResults = std::map<StepId, std::vector<Array>>;
 
 struct Replay {

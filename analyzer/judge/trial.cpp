@@ -9,6 +9,18 @@
 namespace layerdiff {
 namespace {
 
+Precision precision_in(const Bench& bench, const Regions& regions) {
+  Precision precision = coarser(precision_of(bench.reference, regions.reference), precision_of(bench.candidate, regions.candidate));
+  if (!regions.unseen_sources) return precision;
+  // A Python float is a float64, whatever it was computed in.
+  precision = coarser(precision, precision_of(DType::kFloat32));
+  for (const size_t source : *regions.unseen_sources) {
+    const Link& link = bench.links[source];
+    precision = coarser(precision, coarser(precision_of(bench.reference.dtype(link.reference)), precision_of(bench.candidate.dtype(link.candidate))));
+  }
+  return precision;
+}
+
 bool has_float_leaves(const Program& program, const Region& region) {
   return std::ranges::any_of(region.leaves, [&](NodeId leaf) {
     return program.is_float(leaf) && !is_scalar_constant(program, leaf);
@@ -23,8 +35,7 @@ Trial::Trial(const Bench& bench, size_t link_index, Regions link_regions, Shared
       regions(std::move(link_regions)),
       reference_steps(regions.reference.computing_steps(reference)),
       candidate_steps(regions.candidate.computing_steps(candidate)),
-      precision(
-          coarser(precision_of(reference, regions.reference), precision_of(candidate, regions.candidate))),
+      precision(precision_in(bench, regions)),
       weight_precision_(weight_precision(pair, regions)),
       reference_{
           {reference, regions.reference, engine, [this](NodeId node) { return input(reference_, node); }}},
@@ -46,7 +57,7 @@ std::optional<Array> Trial::input(Replayed& side, NodeId node) {
                    : read_widened(program.store(), program.tensor(node));
   }
   const Link& holder = links[held->second];
-  Array values = widened(candidate.values(holder.candidate));
+  Array values = as_seen_through(widened(candidate.values(holder.candidate)), program.tensor(holder.reference), program.tensor(node));
   const Geometry& geometry = program.geometry(holder.reference);
   if (is_inexact(geometry.dtype) && !is_inexact(values.dtype)) values = to_doubles(values);
   if (holder.misshapen && holder.reference != node) return std::nullopt;
@@ -103,7 +114,7 @@ std::vector<NodeId> Trial::whole_frontier() const {
 
 double Trial::deviation_between(const Array& reference_result, const Array& candidate_result) const {
   if (link.misshapen && squeezed(reference_result.shape) != squeezed(candidate_result.shape)) return INFINITY;
-  return deviation(reference_result, candidate_result);
+  return deviation_beside_large(reference_result, candidate_result);
 }
 
 double Trial::rounding_allowance() {
@@ -175,18 +186,7 @@ std::optional<Proof> Trial::candidate_repaired(const Changes& changes) {
 }
 
 bool Trial::has_discontinuity() const {
-  const auto jumps = [](const Program& program, const Region& region) {
-    return std::ranges::any_of(region.steps, [&](StepId id) {
-      const Step& step = program.steps[id];
-      const auto is_float = [&](NodeId node) { return program.is_float(node); };
-      const bool reads_floats = std::ranges::any_of(step.operands, is_float, &Operand::node);
-      // The values of topk or max move no further than their input; their indices do.
-      const NodeId used = program.origin(region.result) == id ? region.result : step.outputs.back();
-      const bool selects = step.is(Op::kSelects) || step.outputs.size() == 1;
-      return reads_floats && (step.is(Op::kDiscontinuous) || (selects && !is_float(used)));
-    });
-  };
-  return jumps(reference, regions.reference) || jumps(candidate, regions.candidate);
+  return !regions.reference.jumps(reference).empty() || !regions.candidate.jumps(candidate).empty();
 }
 
 bool Trial::has_unmatched_steps() const {

@@ -81,8 +81,9 @@ std::string to_json(const Report& report) {
        {{"reference", report.layers.size()},
         {"compared", report.compared_count()},
         {"missing", describe_all(report.layers, std::not_fn(is_compared))}}},
-      {"doubts", sentences_of(report.doubts)},
-      {"notes", sentences_of(report.notes)},
+      {"obligations", {{"agree", report.obligations.agree}, {"differ", report.obligations.differ}, {"open", report.obligations.open}}},
+      {"doubts", doubts_of(report)},
+      {"notes", notes_of(report)},
       {"differences", describe_all(report.differences, any)},
       {"outputs", describe_all(report.outputs, is_compared)},
       {"layers", describe_all(report.layers, is_compared)}};

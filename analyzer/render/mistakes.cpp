@@ -284,10 +284,37 @@ Wording word(const Wiring& it, Proof) {
   const auto place = [](const auto& step) {
     return step.first + (step.second.empty() ? "" : " in " + step.second);
   };
+  if (it.reader.empty()) {
+    return {text("your model returns the result of {}, and the reference that of {}", place(it.used), place(it.meant)),
+            "the dataflow shows it, and the two tensors differ", "return the result of " + place(it.meant)};
+  }
   return {text("{} reads the result of {} here, and that of {} in the reference", it.reader, place(it.used),
                place(it.meant)),
           "the dataflow shows it, and the two tensors differ", "pass it the result of " + place(it.meant)};
 }
+std::string output_called(const std::string& name) { return name.empty() ? "the output" : "the output " + name; }
+
+Wording word(const ExchangedOutputs& it, Proof proof) {
+  return {text("in the place of {}, your model returns the reference's output {}", output_called(it.output), it.holds),
+          text("the two are equal (rel {:.0e})", proof.residual), "return the values in the reference's order, or under its keys"};
+}
+
+Wording word(const OutputShape& it, Proof) {
+  const char* relation = numel(it.candidate) < numel(it.reference) ? "yours holds some of the reference's values"
+                         : numel(it.candidate) > numel(it.reference) ? "yours holds the reference's values, and more"
+                                                                     : "yours holds the reference's values in the same order";
+  return {differs(output_called(it.output), it.candidate, it.reference), text("on your inputs {}", relation), text("return it with the shape {}", it.reference)};
+}
+
+Wording word(const UnseenOutput& it, Proof) {
+  return {output_called(it.output) + " differs; it is computed outside LibTorch, from tensors that agree", "", "compare that code by hand"};
+}
+
+Wording word(const OtherRows& it, Proof) {
+  return {text("your program keeps {} rows and the reference {}{}", it.candidate, it.reference, it.chooser.empty() ? "" : ", whose indices come from " + it.chooser),
+          "", "compare how the two programs choose their indices"};
+}
+
 Wording word(const LoneStep& it, Proof proof) {
   const std::string name = it.op + (it.constant.empty() ? "" : "(" + it.constant + ")");
   return {it.is_missing ? text("the reference runs {} here, and your program does not", name)
@@ -406,6 +433,9 @@ Wording wording_of(const Finding& finding) {
   if (!explanation.proof) wording.proof.clear();
   std::string& message = wording.message;
   if (explanation.sequel) message = word(*explanation.sequel, {}).message + ", because " + message;
+  if (explanation.state)
+    message += text("; only {} reads state there that an earlier call has left", *explanation.state == Side::kReference ? "the reference" : "your program");
+  if (finding.is_harmless) message += " (nothing that is compared depends on it)";
   if (explanation.repeating_run)
     message +=
         text(" (in your program's run {}, which repeats an earlier input)", *explanation.repeating_run);

@@ -74,6 +74,20 @@ std::string output_phrase(const Report& report) {
   return fmt::format("the model output is off by rel {:.1e}, max abs {:.1e}", worst->rel_l2, worst->max_abs);
 }
 
+std::string outcome_phrase(const Report& report) {
+  std::string text = output_phrase(report);
+  for (const remark::Any& remark : report.left_out) {
+    if (std::holds_alternative<remark::Accepted>(remark)) text += "; " + sentence_of(remark);
+  }
+  return text;
+}
+
+Names notes_of(const Report& report) {
+  Names notes = sentences_of(report.left_out);
+  std::ranges::move(sentences_of(report.notes), std::back_inserter(notes));
+  return notes;
+}
+
 std::string coverage_phrase(const Report& report) {
   if (report.by_name) {
     const auto differing = std::ranges::count_if(report.layers, [](const Layer& layer) {

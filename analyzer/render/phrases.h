@@ -26,7 +26,10 @@ std::string sentence_of(const Obstacle& obstacle);
 std::string sentence_of(const Sizes& sizes);
 std::string sentence_of(const remark::Any& remark);
 // Each only once, however many runs or processes gave rise to it; a file's, once for each side that reads it.
-Names sentences_of(const std::vector<remark::Any>& remarks);
+Names sentences_of(const std::vector<remark::Any>& remarks, bool with_next_steps = false);
+inline Names doubts_of(const Report& report) { return sentences_of(report.doubts, true); }
+// What the verdict leaves out comes first.
+Names notes_of(const Report& report);
 
 // "prefill" or "decode step 3". Empty for a run that is no part of a generation.
 std::string step_name(int64_t generation_step);
@@ -43,6 +46,8 @@ std::string layer_label(const Layer& layer);
 std::string place_phrase(const Report& report, const Place& place);
 // "the model output is off by ..."
 std::string output_phrase(const Report& report);
+// The same, and the calls and samples that a match leaves out.
+std::string outcome_phrase(const Report& report);
 // "94 of 94 reference outputs compared; no other fault."
 std::string coverage_phrase(const Report& report);
 // "threads is 1 here and 8 in the reference"

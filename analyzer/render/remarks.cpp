@@ -13,6 +13,7 @@ std::string output_name(const std::string& output, int64_t run) {
 }
 
 std::string say(const Failure& it) { return it.error; }
+std::string say(const Damage& it) { return it.error; }
 std::string say(const Truncated& it) {
   return text("the {}trace is truncated: {}", it.side ? text("{}'s ", *it.side) : "", it.reason);
 }
@@ -39,9 +40,23 @@ std::string say(const LargerRun& it) {
 std::string say(const UnpairedModel& it) {
   return "nothing in the candidate answers to the reference's " + it.type.value_or("code");
 }
-std::string say(UnpairedOnBothSides) {
-  return "each side has calls that could not be paired with the other's";
+std::string counted(const LoneRuns& it) {
+  const auto some = [](size_t count, const char* what) { return text("{} {}{}", count, what, count == 1 ? "" : "s"); };
+  Names parts;
+  if (!it.runs.empty()) parts.push_back(text("{} (run {})", some(it.runs.size(), "call"), listed(it.runs)));
+  if (it.samples > 0) parts.push_back(text("{} (in run {})", some(it.samples, "sample"), listed(it.batches)));
+  return text("{} of the reference", fmt::join(parts, " and "));
 }
+
+std::string say(const Missing& it) { return "your program has no counterpart of " + counted(it); }
+std::string say(const Accepted& it) { return counted(it) + (it.count() == 1 ? " was" : " were") + " not compared"; }
+
+std::string say(const NotReturned& it) {
+  return text("the reference also returns {}, which your program need not: it is state, leads to a value that was compared, or goes unused", listed(it.outputs));
+}
+
+std::string say(SeparateWays) { return "post-processing was not compared, or not to its end"; }
+
 std::string say(const SkippedRuns& it) {
   const std::string count = text("{} call{}", it.unnumbered, it.unnumbered > 1 ? "s" : "");
   return text("skipped as warm-up or extra: {} of the {}", it.runs.empty() ? count : "run " + listed(it.runs),
@@ -64,15 +79,27 @@ std::string say(Healed it) {
 }
 
 std::string say(NoOutput) { return "no output of the reference could be compared"; }
-std::string say(const OutputNotCompared& it) {
-  return output_name(it.output, it.run) + " has no counterpart with recorded values";
+std::string say(const OpenValue& it) {
+  const std::string value = it.output ? output_name(*it.output, it.run) : text("a result of the post-processing of run {}", it.run);
+  const std::string step = it.detail.empty() ? "code outside LibTorch" : it.detail;
+  switch (it.reason) {
+    case OpenValue::kNoCounterpart:
+      return value + " has no counterpart in your program";
+    case OpenValue::kOutOfOrder:
+      return "your program returns " + value + " in another position";
+    case OpenValue::kNoValues:
+      return value + " has no counterpart with recorded values";
+    case OpenValue::kUnread:
+      return text("{} is a {}, which cannot be read", value, it.detail);
+    case OpenValue::kUnchecked:
+      return text("{} rests on {}, which could not be replayed behind the error in its inputs", value, step);
+    case OpenValue::kJump:
+      return text("{} agrees only after {}, which is discontinuous, and the scores before that step do not", value, step);
+    default:
+      return text("no layer is at fault, yet {} is off by rel {:.1e}: {}", value, it.error, it.chance ? wording_of(*it.chance).message : "the model amplifies rounding");
+  }
 }
-std::string say(const OutputOff& it) {
-  return text(
-      "no layer is at fault, yet {} is off by rel {:.1e}: {}", output_name(it.output, it.run), it.rel_l2,
-      it.chance ? wording_of(*it.chance).message
-                : "the model amplifies rounding, or the fault is in a part that could not be checked");
-}
+
 std::string say(ModelIsSound) { return "given your input, no fault was found in the model itself"; }
 
 std::string say(const OnTensor& it) {
@@ -89,6 +116,8 @@ std::string say(const OnTensor& it) {
           "{0}: it is printed with too few digits: a difference of up to {1:.1g} would not show; "
           "print more digits, or accept that with --atol {1:.1g}",
           it.name, it.figure);
+    case OnTensor::kTooSmall:
+      return text("{}: it is within the default tolerance only because its values are small; it is off by {:.1g}, which is over a tenth of the largest", it.name, it.figure);
     case OnTensor::kAllSmall:
       return text("{}: all its values are below the tolerance; it is off by rel {:.1e}", it.name, it.figure);
     default:
@@ -133,6 +162,52 @@ std::string say(const FileNote& it) {
               it.kind == FileNote::kHeaderLine ? "a header" : "the shape");
 }
 
+// What to do about a doubt. Those that are never one, or that say so themselves, have nothing to add.
+std::string next_step(const auto&) { return ""; }
+std::string next_step(const Failure&) { return "put that right, and compare again"; }
+std::string next_step(const Damage&) { return "copy or record the trace again"; }
+std::string next_step(const Truncated&) { return "let the program finish, or copy or record the trace again"; }
+std::string next_step(const MissingRank&) { return "record the same ranks on both sides"; }
+std::string next_step(const FewerProcesses&) { return "record as many on both sides"; }
+std::string next_step(const Fork&) { return "feed both programs the same tokens"; }
+std::string next_step(NoOutput) { return "record a call of the model that returns tensors, on both sides"; }
+std::string next_step(const Lacking&) { return "save the same tensors on both sides, or pair their names with --map"; }
+std::string next_step(More) { return "settle those above, and compare again"; }
+
+std::string next_step(const UnpairedModel&) {
+  return "run that model with the same weights in your program, or pass --partial if it is meant to be left out";
+}
+
+std::string next_step(const Missing&) {
+  return "give it the same inputs, or pass --partial to accept that, as an older trace that was recorded with --runs needs";
+}
+
+std::string next_step(const OnTensor& it) {
+  if (it.kind == OnTensor::kTooSmall) return "give the tolerance that suits it with --atol or --rtol";
+  if (it.kind == OnTensor::kOtherCount) return "write all the values and nothing else, or save a tensor file";
+  return it.kind == OnTensor::kNotCompared ? "give it one shape on both sides" : "";
+}
+
+std::string next_step(const OpenValue& it) {
+  switch (it.reason) {
+    case OpenValue::kNoCounterpart:
+      return "return it there too, or have the reference return or use only what your program does";
+    case OpenValue::kOutOfOrder:
+      return "return the values in the reference's order";
+    case OpenValue::kNoValues:
+      return "record both programs whole, and give it one shape on both sides";
+    case OpenValue::kUnread:
+      return "return its values as tensors, arrays or numbers";
+    case OpenValue::kUnchecked:
+      return "remove the difference before it, or give both programs the same precision";
+    case OpenValue::kJump:
+      return "compute those scores as the reference does, or return them from both models";
+    default:
+      if (!it.chance) return "run both programs in float64, or give the error that you accept with --atol and --rtol";
+      return it.chance->explanation.cause == Cause::kRandom ? "seed both programs alike, or load the same numbers in both" : "try another input";
+  }
+}
+
 }  // namespace
 
 std::string sentence_of(const Obstacle& obstacle) {
@@ -160,12 +235,14 @@ std::string sentence_of(const remark::Any& remark) {
   return std::visit([](const auto& it) { return say(it); }, remark);
 }
 
-Names sentences_of(const std::vector<remark::Any>& remarks) {
+Names sentences_of(const std::vector<remark::Any>& remarks, bool with_next_steps) {
   Names sentences;
   std::set<std::string> seen;
   for (const remark::Any& remark : remarks) {
     const auto [sentence, is_new] = seen.insert(sentence_of(remark));
-    if (is_new || std::holds_alternative<FileNote>(remark)) sentences.push_back(*sentence);
+    if (!is_new && !std::holds_alternative<FileNote>(remark)) continue;
+    const std::string next = with_next_steps ? std::visit([](const auto& it) { return next_step(it); }, remark) : "";
+    sentences.push_back(next.empty() ? *sentence : *sentence + "; " + next);
   }
   return sentences;
 }

@@ -13,6 +13,7 @@ constexpr size_t kContextRows = 2;
 constexpr size_t kShortestFold = 3;
 constexpr size_t kFindingsInFull = 8;
 constexpr size_t kMissingListed = 20;
+constexpr size_t kDoubtsListed = 24;
 
 // A container that returns a faulty layer's tensor has no error of its own.
 Standing standing_at(const Report& report, size_t index) {
@@ -79,9 +80,8 @@ class Printer {
   Printer(const Report& report, bool in_colour) : report_(report), in_colour_(in_colour) {}
 
   std::string print(bool all_layers) && {
-    if (report_.verdict() == Verdict::kMatch) headline("MATCH", Tone::kGood, ": " + output_phrase(report_));
-    if (report_.verdict() == Verdict::kInconclusive)
-      headline("INCONCLUSIVE", Tone::kDoubtful, ": " + sentence_of(report_.doubts[0]));
+    if (report_.verdict() == Verdict::kMatch) match_headline();
+    if (report_.verdict() == Verdict::kInconclusive) headline("INCONCLUSIVE", Tone::kDoubtful, ": " + doubts_of(report_).at(0));
     findings(report_.findings, false);
     findings(report_.warnings, true);
     if (all_layers) every_layer();
@@ -107,6 +107,14 @@ class Printer {
   void headline(const char* word, Tone tone, const std::string& rest) {
     text_ += (text_.empty() ? "" : "\n") + painted(word, shown(tone));
     line(rest, Tone::kStrong);
+  }
+
+  void match_headline() {
+    const std::string outcome = outcome_phrase(report_);
+    headline("MATCH", Tone::kGood, ": " + outcome);
+    for (const std::string& remark : sentences_of(report_.left_out)) {
+      if (outcome.find(remark) == std::string::npos) line("Note: " + remark, Tone::kDoubtful);
+    }
   }
 
   void findings(std::span<const Finding> all, bool are_warnings) {
@@ -191,10 +199,11 @@ class Printer {
   void remarks() {
     const bool is_inconclusive = report_.verdict() == Verdict::kInconclusive;
     if (is_inconclusive && !report_.outputs.empty()) line("Note: " + output_phrase(report_));
-    const Names doubts = sentences_of(report_.doubts);
-    for (const std::string& doubt : std::span(doubts).subspan(is_inconclusive ? 1 : 0))
+    const Names doubts = doubts_of(report_);
+    for (const std::string& doubt : doubts | std::views::take(kDoubtsListed) | std::views::drop(is_inconclusive ? 1 : 0))
       line("Note: " + doubt, Tone::kDoubtful);
-    for (const std::string& note : sentences_of(report_.notes)) line("Note: " + note);
+    if (doubts.size() > kDoubtsListed) line(fmt::format("Note: {} more doubts are in --json", doubts.size() - kDoubtsListed), Tone::kDoubtful);
+    for (const std::string& note : report_.verdict() == Verdict::kMatch ? sentences_of(report_.notes) : notes_of(report_)) line("Note: " + note);
     for (const SettingDifference& difference : report_.differences)
       line("Setting: " + setting_phrase(difference), Tone::kFaint);
   }

@@ -219,6 +219,14 @@ Array widened(const Array& array) {
   return is_inexact(array.dtype) ? Array{widened(array.dtype), array.shape, to_doubles(array).data} : array;
 }
 
+Array with_signs_flipped(const Array& array, bool conjugated, bool negated) {
+  if (!conjugated && !negated) return array;
+  Array copy = make_array(array.dtype, array.shape);
+  std::ranges::copy(bytes_of(array), copy.data.get());
+  flip_signs(copy, conjugated, negated);
+  return copy;
+}
+
 double rounded_to(DType dtype, double value) {
   // Adding a number whose last bit is worth one step of `dtype` rounds to that, and ties to even.
   const double power = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & 0x7ff0000000000000);

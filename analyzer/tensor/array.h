@@ -44,6 +44,8 @@ DType widened(DType dtype);
 
 // Carries out lazy conjugation and negation, in place.
 void flip_signs(const Array& array, bool conjugated, bool negated);
+// The same in a copy, if there is anything to do.
+Array with_signs_flipped(const Array& array, bool conjugated, bool negated);
 
 // The nearest value that `dtype` holds, for float16, bfloat16 and float32.
 double rounded_to(DType dtype, double value);

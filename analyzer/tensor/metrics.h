@@ -29,6 +29,8 @@ Metrics measure(const Array& reference, const Array& candidate, Engine* device =
 
 // Infinite if the arrays cannot be compared element by element.
 double deviation(const Array& reference, const Array& candidate);
+// The same, but large values excuse an error only if they have one of that size themselves.
+double deviation_beside_large(const Array& reference, const Array& candidate);
 bool comparable(const Array& reference, const Array& candidate);
 
 struct Tolerance {

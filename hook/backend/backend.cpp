@@ -210,8 +210,8 @@ class TorchBackend final : public Backend {
     return describe_script_call(callee.name(), values.slice(values.size() - count), &callee);
   }
 
-  std::vector<LiveNamedTensor> script_results(const void* stack) override {
-    std::vector<LiveNamedTensor> results;
+  std::vector<LiveResult> script_results(const void* stack) override {
+    std::vector<LiveResult> results;
     const auto& values = *static_cast<const torch::jit::Stack*>(stack);
     if (!values.empty()) flatten(values.back(), "", results);
     return results;

@@ -20,11 +20,13 @@ ScriptCall describe_script_call(std::string_view method, const auto& arguments,
   if (arguments.empty() || !arguments[0].isModule()) return call;
   call.object = &arguments[0].toObjectRef();
   if (function == nullptr) function = arguments[0].toObjectRef().type()->findMethod(std::string(method));
+  std::vector<LiveResult> values;
   for (size_t i = 1; i < arguments.size(); ++i) {
     const bool named = function != nullptr && i < function->getSchema().arguments().size();
     flatten(arguments[i], named ? function->getSchema().arguments()[i].name() : std::to_string(i - 1),
-            call.inputs);
+            values);
   }
+  for (LiveResult& input : values) add_named(std::move(input.value), std::move(input.name), call.inputs);
   return call;
 }
 

@@ -1,6 +1,8 @@
 // Describes LibTorch's values in the core's terms. Nothing here runs an operator or reads an element.
 #pragma once
 
+#include <ATen/functorch/BatchedTensorImpl.h>
+#include <ATen/functorch/TensorWrapper.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 #include <c10/util/strides.h>
@@ -18,12 +20,21 @@ inline LiveValue text_value(ValueKind kind, std::string_view text) {
   return value;
 }
 
+// The tensors of torch.func hold plain ones.
+inline const at::functorch::TensorWrapper* as_grad_wrapper(const c10::TensorImpl& tensor) {
+  return tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper) ? static_cast<const at::functorch::TensorWrapper*>(&tensor) : nullptr;
+}
+
+inline const at::functorch::BatchedTensorImpl* as_batched(const c10::TensorImpl& tensor) {
+  return tensor.key_set().has(c10::DispatchKey::FuncTorchBatched) ? static_cast<const at::functorch::BatchedTensorImpl*>(&tensor) : nullptr;
+}
+
 inline const char* why_unreadable(const c10::TensorImpl& tensor) {
   if (tensor.is_python_dispatch()) return "tensor subclass";
   if (tensor.is_meta()) return "meta tensor";
   const c10::DispatchKeySet keys = tensor.key_set();
   if (tensor._is_zerotensor() || keys.has(c10::DispatchKey::Functionalize) ||
-      keys.has(c10::DispatchKey::FuncTorchBatched) || keys.has(c10::DispatchKey::FuncTorchGradWrapper) ||
+      
       !(tensor.is_cpu() || tensor.is_cuda()) ||
       (!tensor.has_storage() && special_layout(tensor) == nullptr)) {
     return "tensor with no readable storage";
@@ -70,7 +81,21 @@ inline LiveValue describe_special(const c10::TensorImpl& tensor, const char* lay
   return value;
 }
 
+// Under vmap a tensor stands for each of many. It is described as all of them, along a first dimension.
+inline LiveValue describe_batched(const at::functorch::BatchedTensorImpl& batched) {
+  LiveValue value = describe_tensor(*batched.value().unsafeGetTensorImpl());
+  if (value.kind != ValueKind::kTensor) return value;
+  const int64_t outer = std::ssize(value.tensor.geometry.shape) - batched.value().dim();
+  for (Shape* dims : {&value.tensor.geometry.shape, &value.tensor.geometry.strides}) {
+    const auto mapped = dims->begin() + outer + batched.bdim();
+    std::rotate(dims->begin() + outer, mapped, mapped + 1);
+  }
+  return value;
+}
+
 inline LiveValue describe_tensor(const c10::TensorImpl& tensor) {
+  if (const auto* wrapper = as_grad_wrapper(tensor)) return describe_tensor(*wrapper->value().unsafeGetTensorImpl());
+  if (const auto* batched = as_batched(tensor)) return describe_batched(*batched);
   if (const char* reason = why_unreadable(tensor)) return text_value(ValueKind::kOpaque, reason);
   if (const char* layout = special_layout(tensor)) return describe_special(tensor, layout);
   LiveValue value;
@@ -150,8 +175,14 @@ inline std::vector<LiveValue> describe_last(const auto& stack, size_t count) {
   return values;
 }
 
+// Whether an operator on it runs other operators, on the plain tensors inside.
+inline bool is_subclass(const c10::TensorImpl& tensor) {
+  if (const auto* wrapper = as_grad_wrapper(tensor)) return is_subclass(*wrapper->value().unsafeGetTensorImpl());
+  return tensor.is_python_dispatch() || as_batched(tensor) != nullptr;
+}
+
 inline bool holds_subclass(const c10::IValue& value) {
-  if (value.isTensor()) return value.unsafeToTensorImpl()->is_python_dispatch();
+  if (value.isTensor()) return is_subclass(*value.unsafeToTensorImpl());
   return value.isList() && std::ranges::any_of(value.toListRef(), holds_subclass);
 }
 
@@ -159,13 +190,12 @@ inline std::string dotted(const std::string& prefix, const std::string& name) {
   return prefix.empty() ? name : prefix + "." + name;
 }
 
-// Collects the tensors in tuples, lists and dicts, named by their path.
-inline void flatten(const c10::IValue& source, const std::string& path, std::vector<LiveNamedTensor>& out,
-                    int depth = 0) {
-  if (depth >= kMaxValueDepth) return;
-  if (source.isTensor()) {
-    add_named(describe_value(source), to_text(path), out);
-  } else if (source.isList() || source.isTuple()) {
+// Collects the values in tuples, lists, dicts and objects, named by their path.
+inline void flatten(const c10::IValue& source, const std::string& path, std::vector<LiveResult>& out, int depth = 0) {
+  if (source.isNone() || source.isString() || source.isDevice() || source.isModule()) return;
+  if (depth >= kMaxValueDepth) {
+    out.push_back({to_text(path), text_value(ValueKind::kOpaque, "deeply nested value")});
+  } else if (source.isTuple() || (source.isList() && !source.isIntList() && !source.isDoubleList() && !source.isBoolList())) {
     const c10::ArrayRef<c10::IValue> items = items_of(source);
     for (size_t i = 0; i < items.size(); ++i)
       flatten(items[i], dotted(path, std::to_string(i)), out, depth + 1);
@@ -176,6 +206,12 @@ inline void flatten(const c10::IValue& source, const std::string& path, std::vec
       flatten(entry.value(), dotted(path, key), out, depth + 1);
       ++position;
     }
+  } else if (source.isObject()) {
+    const c10::ivalue::Object& object = source.toObjectRef();
+    for (size_t slot = 0; slot < std::min(object.type()->numAttributes(), object.slots().size()); ++slot)
+      flatten(object.getSlot(slot), dotted(path, object.type()->getAttributeName(slot)), out, depth + 1);
+  } else {
+    out.push_back({to_text(path), describe_value(source)});
   }
 }
 

@@ -21,6 +21,13 @@ std::vector<LiveNamedTensor> tensors_in(Word vector) {
   return tensors;
 }
 
+std::vector<LiveResult> results_in(Word vector) {
+  std::vector<LiveResult> results;
+  for (LiveNamedTensor& named : tensors_in(vector))
+    results.push_back({std::move(named.name), {.kind = ValueKind::kTensor, .tensor = std::move(named.tensor)}});
+  return results;
+}
+
 class CompiledCall {
  public:
   CompiledCall(Word model, Word inputs) {
@@ -42,7 +49,7 @@ class CompiledCall {
     if (!entered_) return;
     Hook::instance().with_recording([&](Recording& recording, ThreadState& thread) {
       if (outputs == nullptr) return recording.leave(thread.scopes, Outcome::kThrew, {});
-      recording.leave(thread.scopes, Outcome::kReturned, tensors_in(outputs));
+      recording.leave(thread.scopes, Outcome::kReturned, results_in(outputs));
     });
   }
 

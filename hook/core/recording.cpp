@@ -14,6 +14,37 @@ constexpr int kHastyMilliseconds = 2000;
 
 std::atomic<uint64_t> recording_count{0};
 
+struct Numbers {
+  Geometry geometry;
+  std::vector<std::byte> bytes;
+
+  void add(const LiveValue& number) {
+    const auto append = [&](DType dtype, const auto& value) {
+      geometry.dtype = dtype;
+      std::ranges::copy(std::as_bytes(std::span(&value, 1)), std::back_inserter(bytes));
+    };
+    if (number.kind == ValueKind::kBool) append(DType::kBool, number.integer != 0);
+    if (number.kind == ValueKind::kInt) append(DType::kInt64, number.integer);
+    if (number.kind == ValueKind::kFloat) append(DType::kFloat64, number.real);
+    if (number.kind == ValueKind::kComplex) append(DType::kComplex128, std::array{number.real, number.imaginary});
+  }
+};
+
+// Empty unless it is a number, a list of them, or an array that no tensor holds.
+std::optional<Numbers> as_numbers(const LiveValue& value) {
+  if (value.kind == ValueKind::kTensor) {
+    const LiveStorage& storage = value.tensor.storage;
+    if (storage.identity != nullptr) return std::nullopt;
+    return Numbers{value.tensor.geometry, {storage.data, storage.data + storage.bytes}};
+  }
+  Numbers numbers;
+  numbers.add(value);
+  for (const LiveValue& item : value.items) numbers.add(item);
+  if (numbers.bytes.empty()) return std::nullopt;
+  if (value.kind == ValueKind::kList) numbers.geometry = Geometry::contiguous(numbers.geometry.dtype, {std::ssize(value.items)});
+  return numbers;
+}
+
 }  // namespace
 
 Recording::Recording(Backend& backend, const std::filesystem::path& trace, const std::string& id,
@@ -26,6 +57,7 @@ Recording::Recording(Backend& backend, const std::filesystem::path& trace, const
       tracker_(backend, writer_, staging_),
       attribution_(writer_, staging_, tracker_, options_, backend.string_size()) {
   for (const Property& property : properties) writer_.add(property);
+  if (const std::string& runs = options_.runs(); !runs.empty()) writer_.add(Property{"runs", runs});
 }
 
 void Recording::adopt(ThreadScopes& thread) {
@@ -74,12 +106,30 @@ void Recording::enter(ThreadScopes& thread, ModuleId module, std::string_view me
   if (thread.calls.size() == 1) open_runs_[call.scope.call] = thread.calls.back();
 }
 
-void Recording::leave(ThreadScopes& thread, Outcome outcome, std::span<const LiveNamedTensor> outputs) {
+void Recording::record_result(const LiveResult& result, const OpenCall& call, std::vector<NamedTensor>& recorded) {
+  const auto& [name, value] = result;
+  if (const auto numbers = as_numbers(value)) {
+    recorded.push_back({std::string(view_of(name)), tracker_.store(numbers->geometry, numbers->bytes)});
+    return;
+  }
+  if (value.kind == ValueKind::kOpaque || (value.kind == ValueKind::kTensor && !is_recordable(value.tensor))) {
+    const std::string_view type = value.text.empty() ? "tensor of an unsupported dtype" : view_of(value.text);
+    staging_.add(Unread{call.scope.call, std::string(view_of(name)), std::string(type)});
+    return;
+  }
+  std::vector<LiveNamedTensor> tensors;
+  add_named(value, name, tensors);
+  std::ranges::move(record_all(tensors, call.captured, call.scope.run), std::back_inserter(recorded));
+}
+
+void Recording::leave(ThreadScopes& thread, Outcome outcome, std::span<const LiveResult> results) {
   if (thread.calls.empty()) return;  // the call began before this recording
   const OpenCall call = thread.calls.back();
   thread.calls.pop_back();
   if (call.recorded) {
-    staging_.add(Leave{call.scope.call, outcome, record_all(outputs, call.captured, call.scope.run)});
+    Leave left{call.scope.call, outcome, {}};
+    for (const LiveResult& result : results) record_result(result, call, left.outputs);
+    staging_.add(std::move(left));
     flush_if_synchronous();
   }
   if (!thread.calls.empty()) return;

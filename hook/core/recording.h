@@ -41,7 +41,7 @@ class Recording {
 
   void enter(ThreadScopes& thread, ModuleId module, std::string_view method,
              std::span<const LiveNamedTensor> inputs, const Origin& origin);
-  void leave(ThreadScopes& thread, Outcome outcome, std::span<const LiveNamedTensor> outputs);
+  void leave(ThreadScopes& thread, Outcome outcome, std::span<const LiveResult> results);
   void raw_access(ThreadScopes& thread, AccessKind kind, const LiveTensor& tensor);
   void note(const std::string& text);
 
@@ -92,6 +92,7 @@ class Recording {
   void forget_written(const Schema& schema, std::span<const LiveValue> arguments);
   void record_settings();
   std::vector<NamedTensor> record_all(std::span<const LiveNamedTensor> tensors, bool capture, int64_t run);
+  void record_result(const LiveResult& result, const OpenCall& call, std::vector<NamedTensor>& recorded);
 
   Backend& backend_;
   const uint64_t serial_;

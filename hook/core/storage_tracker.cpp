@@ -199,6 +199,15 @@ Tensor StorageTracker::refer(const LiveTensor& tensor) {
   return {state.snapshot, tensor.geometry, tensor.conjugated, tensor.negated};
 }
 
+Tensor StorageTracker::store(const Geometry& geometry, Bytes values) {
+  Entry state{.number = ++storage_count_, .bytes = values.size()};
+  state.pieces.resize(piece_count(values.size()));
+  const LiveTensor tensor{nullptr, {nullptr, values.data(), values.size()}, geometry};
+  start_snapshot(state, tensor.storage, {});
+  capture(state, tensor, {0, values.size()}, kNoRun);
+  return {state.snapshot, geometry};
+}
+
 Tensor StorageTracker::read(const LiveTensor& tensor, ReadContext context) {
   if (tensor.storage.layout != nullptr) return record_dense_value(tensor, false, context.run);
   Entry& state = entry(tensor.storage);

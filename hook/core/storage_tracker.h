@@ -37,6 +37,8 @@ class StorageTracker {
   // Names the tensor without touching its values.
   Tensor refer(const LiveTensor& tensor);
   Tensor read(const LiveTensor& tensor, ReadContext context);
+  // For contiguous values that no tensor holds, and that nothing will read again.
+  Tensor store(const Geometry& geometry, Bytes values);
   // An operator wrote `region` of the tensor's storage.
   Tensor wrote(const LiveTensor& tensor, const Geometry& region, bool capture, int64_t run);
 

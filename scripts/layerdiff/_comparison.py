@@ -77,6 +77,7 @@ def compare(
     candidate: _Path,
     *,
     allow: str | Iterable[str] = (),
+    partial: bool = False,
     atol: float | None = None,
     rtol: float | None = None,
     device: str | None = None,
@@ -100,7 +101,7 @@ def compare(
         for flag, path in (("map", map), ("html", html), ("repro", repro))
         if path is not None
     ]
-    flags = [f"--{flag}={value}" for flag, value in options]
+    flags = [f"--{flag}={value}" for flag, value in options] + (["--partial"] if partial else [])
     sides = [
         os.path.join(".", side) if str(side).startswith("-") else side for side in (reference, candidate)
     ]

@@ -6,7 +6,7 @@ import ctypes
 import enum
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint32, c_void_p
 from typing import TYPE_CHECKING, NamedTuple
 
 from layerdiff._paths import core_library
@@ -37,6 +37,23 @@ class Weight(NamedTuple):
     tensor: torch.Tensor
 
 
+class Plain(NamedTuple):
+    """A result that is no tensor."""
+
+    type: str  # a dtype if there is data, and otherwise what could not be read
+    data: bytes | None = None
+    shape: tuple[int, ...] = ()
+
+
+class _PlainResult(ctypes.Structure):
+    _fields_ = (
+        ("type", c_char_p),
+        ("data", c_char_p),
+        ("rank", c_size_t),
+        ("shape", ctypes.POINTER(c_int64)),
+    )
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
     # PyDLL keeps the GIL, which LibTorch may need for a tensor that the core converts under its lock.
@@ -58,7 +75,7 @@ def library() -> ctypes.CDLL:
             [c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, *[c_void_p] * 3],
         ),
         (core.layerdiff_enter, None, [c_uint32, c_char_p, *tensors]),
-        (core.layerdiff_leave, None, [c_uint8, *tensors]),
+        (core.layerdiff_leave, None, [c_uint8, *tensors, c_void_p]),
         (core.layerdiff_enter_child, None, [c_uint32]),
         (core.layerdiff_return_tensor, None, [c_void_p]),
     ):
@@ -102,5 +119,19 @@ def enter(module: int, method: str, inputs: NamedTensors) -> None:
     library().layerdiff_enter(module, method.encode(), *_tensor_arguments(inputs))
 
 
-def leave(outcome: Outcome, outputs: NamedTensors = ()) -> None:
-    library().layerdiff_leave(outcome, *_tensor_arguments(outputs))
+def leave(outcome: Outcome, results: Sequence[tuple[str, torch.Tensor | Plain]]) -> None:
+    addresses = [None if isinstance(value, Plain) else value._cdata for _, value in results]
+    plain = [
+        _PlainResult(
+            _packed([value.type]), value.data, len(value.shape), (c_int64 * len(value.shape))(*value.shape)
+        )
+        for _, value in results
+        if isinstance(value, Plain)
+    ]
+    library().layerdiff_leave(
+        outcome,
+        len(results),
+        _packed(name for name, _ in results),
+        (c_void_p * len(results))(*addresses),
+        (_PlainResult * len(plain))(*plain) if plain else None,
+    )

@@ -18,12 +18,14 @@ bool has_only(const Report& report) {
 
 const Perceptron kWrongSlope{.slopes = {0.1, 0.25}};
 
-TEST(Verdict, AFindingOutweighsADoubtAndNeitherAWarningNorANoteCounts) {
+TEST(Verdict, AMatchNeedsAnObligationAndNoneOpenAndAFindingOutweighsAll) {
   Report report;
+  EXPECT_EQ(report.verdict(), Verdict::kInconclusive);
+  report.obligations.agree = 1;
   report.warnings.emplace_back();
   report.notes.emplace_back(remark::Healed{1});
   EXPECT_EQ(report.verdict(), Verdict::kMatch);
-  report.doubts.emplace_back(remark::NoOutput{});
+  report.leave_open(remark::NoOutput{});
   EXPECT_EQ(report.verdict(), Verdict::kInconclusive);
   report.findings.emplace_back();
   EXPECT_EQ(report.verdict(), Verdict::kDiverged);
@@ -88,7 +90,7 @@ TEST(Verdict, AnOutputWithoutValuesIsNoMatch) {
   port.trace.snapshots.back().pieces.clear();
   const Report report = report_on({Perceptron()}, port);
   EXPECT_EQ(report.verdict(), Verdict::kInconclusive);
-  EXPECT_TRUE(has_only<remark::OutputNotCompared>(report));
+  EXPECT_TRUE(has_only<remark::OpenValue>(report));
 }
 
 TEST(Verdict, AToleranceReplacesTheJudge) {

@@ -134,13 +134,14 @@ Json overview_of(const Report& report, std::span<const PageRow> rows) {
   return {{"verdict", report.verdict()},
           {"byName", report.by_name},
           {"version", LAYERDIFF_VERSION},
-          {"outcome", output_phrase(report)},
+          {"outcome", outcome_phrase(report)},
           {"coverage", coverage_phrase(report)},
+{"leftOut", fitted(sentences_of(report.left_out), kRemarkBytes, clipped)},
           {"standings", each(std::views::iota(0, static_cast<int>(Standing::kNotCompared) + 1), word)},
           {"findings", describe_findings(report, rows, report.findings)},
           {"warnings", describe_findings(report, rows, report.warnings)},
-          {"doubts", fitted(sentences_of(report.doubts), kRemarkBytes, clipped)},
-          {"notes", fitted(sentences_of(report.notes), kRemarkBytes, clipped)},
+          {"doubts", fitted(doubts_of(report), kRemarkBytes, clipped)},
+          {"notes", fitted(notes_of(report), kRemarkBytes, clipped)},
           {"settings", fitted(report.differences, kRemarkBytes, setting)},
           {"rows", describe_rows(report, rows)}};
 }

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from layerdiff import _core
 from layerdiff._core import Outcome
 from layerdiff.torch import _callers, _models
+from layerdiff.torch._results import named_results
 from layerdiff.torch._values import named_tensors
 
 
@@ -147,8 +148,9 @@ class Calls:
             sys.setprofile(None)
         call = self._stack.pop()
         if call.announced:
-            _core.leave(outcome, list(named_tensors(output)))
             self._in_run = any(outer.announced for outer in self._stack)
+            ends_selected_run = not self._in_run and self._first_id != 0
+            _core.leave(outcome, named_results(output) if ends_selected_run else list(named_tensors(output)))
 
     def _yield_to(self, module: nn.Module | None) -> bool:
         """Ends the running method if this is a call of its own model."""

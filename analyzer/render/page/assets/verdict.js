@@ -29,6 +29,9 @@ function showVerdict(choose) {
   const facts = first ? [...first.facts] : [];
   if (verdict === "inconclusive" && rows.length > 0) facts.push(["outcome", overview.outcome]);
   for (const doubt of doubts.slice(verdict === "inconclusive" ? 1 : 0)) facts.push(["doubt", doubt]);
+  for (const remark of verdict === "match" ? overview.leftOut.shown : []) {
+    if (!headline.includes(remark)) facts.push(["caveat", remark]);
+  }
   facts.push(["coverage", overview.coverage]);
 
   document.title = visible(

@@ -1,0 +1,234 @@
+// The counterparts of what a run returns.
+#include <cmath>
+#include <ranges>
+
+#include "analyzer/align/links.h"
+#include "analyzer/contract/generation.h"
+
+namespace layerdiff {
+namespace {
+
+// The length of the sequence that a step of a language model looks up. 0 for any other step.
+int64_t tokens_at(const Program& program, StepId lookup) {
+  const NodeId indices = lookup == kNone ? kNone : indices_of(program, lookup);
+  return indices == kNone || program.shape(indices).empty() ? 0 : program.shape(indices).back();
+}
+
+// The one view of a result that the program goes on with, such as its first token. kNone if there is none.
+NodeId view_taken_afterwards(const Program& program, NodeId output, const Shape& shape) {
+  for (const NodeId node : program.nodes_on(program.snapshot_id(output))) {
+    const Scope* view = program.viewed_in(node);
+    if (view != nullptr && view->run == kNoRun && squeezed(program.shape(node)) == squeezed(shape) &&
+        covers(program.geometry(output), program.geometry(node))) {
+      return node;
+    }
+  }
+  return kNone;
+}
+
+// Computed in a call that is seen to return, and neither returned nor read.
+bool is_thrown_away(const Program& program, NodeId node) {
+  const StepId origin = program.origin(node);
+  const Run* run = origin == kNone ? nullptr : program.run_of(origin);
+  return run != nullptr && run->outputs_announced && program.steps[origin].children.empty() &&
+         std::ranges::none_of(run->outputs, [&](const NamedNode& output) {
+           return program.origin(output.node) == origin || program.origin(output.node) == kNone;
+         });
+}
+
+}  // namespace
+
+// Its last tensor is then no output, and would pass for a missing step.
+bool LinkBuilder::is_cut_short() const {
+  const Program &reference = pair_.reference, &candidate = pair_.candidate;
+  const Run &run = *run_pair().run, *other = candidate.run_of(run_pair().candidate_entry);
+  const bool is_last = run.steps.back() + 1 == std::ssize(reference.steps);
+  const bool other_is_last = run_pair().end == std::ssize(candidate.steps);
+  return (!reference.trace.incomplete.empty() && is_last && !run.outputs_announced) ||
+         (other != nullptr && other->threw) ||
+         (!candidate.trace.incomplete.empty() && other_is_last &&
+          (other == nullptr || !other->outputs_announced));
+}
+
+// The counterpart of its step or of the nearest matched ones before, and the unmatched steps that follow.
+std::vector<StepId> LinkBuilder::steps_related_to(NodeId output) const {
+  const StepId origin = pair_.reference.origin(output);
+  if (origin == kNone) return {};
+  std::vector<StepId> related = alignment_.matching.results_of(origin);
+  if (related.empty()) related = matched_ancestors(pair_, alignment_.matching, origin);
+  const auto is_free = [&](StepId id) { return alignment_.matching.reference_of(id) == kNone; };
+  std::ranges::copy_if(reach(pair_.candidate, related, &Step::children, is_free), std::back_inserter(related),
+                       is_free);
+  return related;
+}
+
+std::vector<Counterpart> LinkBuilder::counterparts_in_call(const Run& call) {
+  const std::vector<NamedNode>& outputs = run_pair().run->outputs;
+  std::pair<NodeId, std::vector<StepId>> related{kNone, {}};
+  return pair_returned(outputs, call.outputs, [&](size_t wanted, size_t offered) {
+    const NodeId output = outputs[wanted].node, returned = call.outputs[offered].node;
+    const StepId origin = pair_.candidate.origin(returned);
+    const int size = are_same_size(pair_, output, returned, run_pair().part) ? kSameSize : 0;
+    const auto alike = [&] {
+      return size > 0 && pair_.dissimilarity(output, returned) < kCloseMoments ? kSameValues : 0;
+    };
+    if (origin != kNone && alignment_.matching.result_of(pair_.reference.origin(output)) == origin)
+      return kSameOrigin + size + alike();
+    // A cache is large, and no evidence is needed that it is not the result of another step.
+    if (alignment_.matching.reference_of(origin) != kNone && is_nested(outputs[wanted].name)) return size;
+    if (related.first != output) related = {output, steps_related_to(output)};
+    return size + alike() + (std::ranges::count(related.second, origin) > 0 ? kFollowsFromIt : 0);
+  });
+}
+
+// The latest first, so that a hidden state does not claim the output that is computed from it.
+std::vector<Counterpart> LinkBuilder::counterparts_by_dataflow(const std::vector<NamedNode>& offered) {
+  const Program& candidate = pair_.candidate;
+  const std::vector<NamedNode>& outputs = run_pair().run->outputs;
+  std::vector<Counterpart> counterparts(outputs.size());
+  std::multimap<NodeId, size_t, std::greater<>> latest_first;
+  for (size_t index = 0; index < outputs.size() && !offered.empty(); ++index)
+    latest_first.emplace(outputs[index].node, index);
+  std::set<size_t> taken;
+  for (const auto& [output, index] : latest_first) {
+    if (taken.size() == offered.size()) break;
+    const StepId counterpart = alignment_.matching.result_of(pair_.reference.origin(output));
+    const std::vector<StepId> related = steps_related_to(output);
+    std::optional<std::pair<bool, double>> best;
+    for (size_t other = 0; other < offered.size(); ++other) {
+      const StepId origin = candidate.origin(offered[other].node);
+      const bool same_size = are_same_size(pair_, output, offered[other].node, run_pair().part);
+      const bool is_counterpart = counterpart != kNone && origin == counterpart;
+      const bool fits =
+          is_counterpart || origin == kNone ? same_size : std::ranges::count(related, origin) > 0;
+      if (!fits || taken.contains(other)) continue;
+      const std::pair misfit(!is_counterpart, pair_.dissimilarity(output, offered[other].node));
+      if (best && misfit >= *best) continue;
+      best = misfit;
+      counterparts[index] = {other, same_size && origin != kNone && !is_nested(outputs[index].name)};
+    }
+    if (const auto chosen = counterparts[index].offered) taken.insert(*chosen);
+  }
+  return counterparts;
+}
+
+// A language model may give its last token alone, which is no answer to a call on earlier ones.
+bool LinkBuilder::lacks_this_token(NodeId output, NodeId returned) const {
+  const std::optional<Part>& part = run_pair().part;
+  return part && !part->is_last() && token_lookup(pair_.reference, *run_pair().run) != kNone &&
+         (returned == kNone || pair_.reference.numel(output) == pair_.candidate.numel(returned));
+}
+
+void LinkBuilder::link_returned(const NamedNode& output, NodeId returned) {
+  const Program& reference = pair_.reference;
+  const StepId lookup = token_lookup(reference, *run_pair().run);
+  const int64_t tokens = std::max(tokens_at(reference, lookup),
+                                  tokens_at(pair_.candidate, alignment_.matching.candidate_of(lookup)));
+  auto arranged = arrange_strictly(pair_, output.node, returned, run_pair().part, tokens);
+  if (const NodeId view =
+          arranged ? kNone : view_taken_afterwards(reference, output.node, pair_.candidate.shape(returned));
+      view != kNone)
+    arranged = {view, returned, true};
+  Link& link = add(arranged.value_or(rows_of_batch(pair_, output.node, returned, run_pair().part)),
+                   LinkRole::kOutput, !is_linked(output.node));
+  link.misshapen |= !arranged;
+  oblige(link, Obligation::kReturned, output);
+}
+
+// Where the candidate is not seen to return it, the tensor that plays its part will do.
+bool LinkBuilder::link_in_its_part(const NamedNode& output) {
+  const Program &reference = pair_.reference, &candidate = pair_.candidate;
+  const size_t known = alignment_.obligations.size();
+  if (const StepId origin = reference.origin(output.node); origin == kNone && !is_linked(output.node)) {
+    std::vector<NodeId> offered;
+    for (const Parameter* parameter :
+         reference.parameter(output.node) != nullptr ? candidate.parameters : std::vector<const Parameter*>())
+      offered.push_back(candidate.view(parameter->tensor));
+    for (StepId id = run_pair().end; id-- > run_pair().candidate_entry && offered.size() < kSearchLimit;) {
+      if (candidate.steps[id].children.empty()) offered.push_back(candidate.result(id));
+    }
+    link_by_value(output.node, offered, kAlikeValues, LinkRole::kOutput);
+  } else if (!is_linked(output.node)) {
+    link_by_value(output.node, tensors_downstream(output.node), INFINITY, LinkRole::kOutput);
+  }
+  for (const bool primary : {true, false}) {
+    for (Link& link : alignment_.links | std::views::reverse) {
+      if (link.run_pair != run_pair_) break;
+      if (link.primary == primary && !link.is_state &&
+          reference.identity(link.reference) == reference.identity(output.node) &&
+          !is_thrown_away(candidate, link.candidate)) {
+        oblige(link, Obligation::kReturned, output);
+      }
+    }
+    if (alignment_.obligations.size() > known) return true;
+  }
+  return false;
+}
+
+void LinkBuilder::link_outputs(std::span<const StepId> post_processing) {
+  const Program& candidate = pair_.candidate;
+  const Matching& matching = alignment_.matching;
+  const Run& run = *run_pair().run;
+  StepId last = run_pair().candidate_entry;
+  for (const StepId id : run.steps) last = std::max(last, matching.candidate_of(id));
+  const Run* call = candidate.run_of(last);
+  const std::vector<NamedNode> offered =
+      call != nullptr && call->module != 0 && run.module != 0 && !is_cut_short() ? call->outputs
+                                                                                 : std::vector<NamedNode>();
+  const auto is_in_call = [&](StepId id) {
+    return matching.candidate_of(id) != kNone && candidate.run_of(matching.candidate_of(id)) == call;
+  };
+  // A port may cut the model in two, or wrap it together with what follows.
+  const bool is_same_call = run.outputs_announced && call != nullptr && call->outputs_announced &&
+                            call == candidate.run_of(run_pair().candidate_entry) &&
+                            runs_in_call_[call->number] <= 1 &&
+                            std::ranges::none_of(post_processing, is_in_call) && !is_cut_short();
+  const std::vector<Counterpart> counterparts =
+      is_same_call ? counterparts_in_call(*call) : counterparts_by_dataflow(offered);
+
+  // Whatever is computed on the way to another output needs no counterpart of its own.
+  std::vector<bool> is_paired(counterparts.size());
+  std::transform(counterparts.begin(), counterparts.end(), is_paired.begin(),
+                 std::mem_fn(&Counterpart::is_certain));
+  const std::vector<bool> is_spare =
+      waivable_outputs(pair_.reference, run, is_same_call ? is_paired : outputs_at_end(pair_.reference, run));
+  for (size_t index = 0; index < counterparts.size(); ++index) {
+    const NamedNode& output = run.outputs[index];
+    const Counterpart& counterpart = counterparts[index];
+    const bool is_returned = counterpart.offered && (counterpart.is_certain || !is_spare[index]);
+    const NodeId returned = is_returned ? offered[counterpart.offered.value_or(0)].node : kNone;
+    if (lacks_this_token(output.node, returned) && (is_returned || !is_linked(output.node))) {
+      is_paired[index] = true;
+    } else if (is_returned && is_same_call) {
+      link_returned(output, returned);
+      is_paired[index] = true;
+    } else if (is_returned) {
+      const auto arranged = run_pair().part ? arrange(pair_, output.node, returned, run_pair().part)
+                                            : arrange_or_last(pair_, output.node, returned);
+      if (arranged)
+        oblige(add(*arranged, LinkRole::kOutput, !is_linked(output.node)), Obligation::kReturned, output);
+      is_paired[index] = arranged || link_in_its_part(output);
+    } else {
+      is_paired[index] = !is_same_call && !is_spare[index] && !is_cut_short() && link_in_its_part(output);
+    }
+  }
+
+  // One that was spare for the sake of an output with no counterpart has to answer for itself.
+  std::vector<bool> is_waived = waivable_outputs(pair_.reference, run, is_paired);
+  for (size_t index = counterparts.size(); index-- > 0 && !is_same_call && !is_cut_short();) {
+    const NamedNode& output = run.outputs[index];
+    if (is_paired[index] || is_waived[index] || !is_linked(output.node) || !link_in_its_part(output))
+      continue;
+    is_paired[index] = true;
+    is_waived = waivable_outputs(pair_.reference, run, is_paired);
+  }
+  for (size_t index = 0; index < counterparts.size(); ++index) {
+    if (is_paired[index]) continue;
+    const NamedNode& output = run.outputs[index];
+    const bool is_misplaced = counterparts[index].is_out_of_order && !is_nested(output.name);
+    alignment_.obligations.push_back({Obligation::kReturned, run_pair_, output, std::nullopt,
+                                      is_waived[index] && !is_misplaced, is_misplaced});
+  }
+}
+
+}  // namespace layerdiff

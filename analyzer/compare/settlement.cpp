@@ -1,0 +1,185 @@
+#include "analyzer/compare/settlement.h"
+
+#include <utility>
+
+namespace layerdiff {
+namespace {
+
+// What lies upstream of a link, itself included.
+struct Upstream {
+  bool has_finding = false;
+  bool has_allowed_mistake = false;
+  const Finding* chance = nullptr;  // a near tie, or random draws
+  std::optional<size_t> unchecked;
+  double epsilon = 0;  // of the coarsest precision
+
+  bool take_in(const Upstream& earlier) {
+    const Upstream before = *this;
+    has_finding |= earlier.has_finding;
+    has_allowed_mistake |= earlier.has_allowed_mistake;
+    if (chance == nullptr) chance = earlier.chance;
+    if (!unchecked) unchecked = earlier.unchecked;
+    epsilon = std::max(epsilon, earlier.epsilon);
+    return *this != before;
+  }
+  bool operator==(const Upstream&) const = default;
+};
+
+std::vector<Upstream> upstream_of_links(const Assessment& assessment, size_t number, const Report& report) {
+  std::vector<Upstream> upstream(assessment.links.size());
+  for (const auto* findings : {&report.findings, &report.warnings}) {
+    for (const Finding& finding : *findings) {
+      const Cause cause = finding.explanation.cause;
+      for (const auto& [shown_in, link] : finding.witnesses) {
+        if (shown_in != number || finding.is_harmless) continue;
+        if (findings == &report.findings) {
+          upstream[link].has_finding = true;
+        } else if (cause == Cause::kNearTie || cause == Cause::kRandom) {
+          upstream[link].chance = &finding;
+        } else if (cause != Cause::kPrecision) {
+          upstream[link].has_allowed_mistake = true;
+        }
+      }
+    }
+  }
+  for (size_t link = 0; link < upstream.size(); ++link) {
+    upstream[link].epsilon = assessment.judgement(link).precision.epsilon;
+    if (assessment.judgement(link).status == Status::kUnchecked) upstream[link].unchecked = link;
+  }
+  // Nearly every link comes after those that it depends on.
+  LinkSet again;
+  for (size_t next = 0; next < upstream.size() || !again.empty();) {
+    const size_t link = again.empty() ? next++ : again.extract(again.begin()).value();
+    if (assessment.is_dropped(link)) continue;
+    for (const size_t later : assessment.dependents(link)) {
+      if (upstream[later].take_in(upstream[link]) && later < next) again.insert(later);
+    }
+  }
+  return upstream;
+}
+
+// Values that are large beside the others may hide an error that the link's metrics take for small.
+double error_of(const Assessment& assessment, size_t index, const Metrics& metrics, double allowed) {
+  if (metrics.deviation > allowed || metrics.tally.unmasked.max_difference <= allowed)
+    return metrics.deviation;
+  const Link& link = assessment.links[index];
+  const auto wanted = readable_values(assessment.reference, link.reference),
+             got = readable_values(assessment.candidate, link.candidate);
+  return wanted && got ? deviation_beside_large(*wanted, *got) : INFINITY;
+}
+
+remark::OpenValue doubt_about(const Assessment& assessment, const Obligation& obligation,
+                              remark::OpenValue::Reason reason) {
+  return {reason,
+          obligation.kind == Obligation::kReturned ? std::optional(obligation.wanted.name) : std::nullopt,
+          assessment.alignment.run_pairs[obligation.run_pair].run->number, assessment.reference.rank()};
+}
+
+void settle_link(const Assessment& assessment, const Obligation& obligation, size_t link,
+                 const Upstream& upstream, Report& report) {
+  using enum remark::OpenValue::Reason;
+  const std::optional<Metrics>& metrics = assessment.metrics(link);
+  remark::OpenValue doubt = doubt_about(assessment, obligation, kNoValues);
+  if (upstream.has_finding || (upstream.has_allowed_mistake && !upstream.unchecked)) {
+    ++report.obligations.differ;
+    return;
+  }
+  if (!metrics) return report.leave_open(doubt);
+  const double allowed = output_allowance({"", upstream.epsilon});
+  doubt.error = error_of(assessment, link, *metrics, allowed);
+  if (doubt.error > allowed && (upstream.chance != nullptr || !upstream.unchecked)) {
+    doubt.reason = kOff;
+    if (upstream.chance != nullptr) doubt.chance = *upstream.chance;
+  } else if (upstream.unchecked) {
+    doubt.reason = assessment.judgement(*upstream.unchecked).rests_on_jump ? kJump : kUnchecked;
+    const StepId origin = assessment.reference.origin(assessment.links[*upstream.unchecked].reference);
+    if (origin != kNone) doubt.detail = short_name(assessment.reference.steps[origin]);
+  } else {
+    ++report.obligations.agree;
+    return;
+  }
+  report.leave_open(doubt);
+}
+
+void add_lone_run(const LoneRun& lone, remark::LoneRuns& runs) {
+  (lone.samples > 0 ? runs.batches : runs.runs).push_back(lone.run->number);
+  runs.samples += lone.samples;
+}
+
+}  // namespace
+
+void settle_runs(const std::deque<Assessment>& assessments, const RunPairing& runs, bool is_partial,
+                 Report& report) {
+  const Assessment& assessment = assessments.front();
+  const Alignment& alignment = assessment.alignment;
+  size_t after_fork = alignment.after_fork.size();
+  for (size_t index = 0; index < alignment.run_pairs.size(); ++index) {
+    const RunPair& run_pair = alignment.run_pairs[index];
+    if (!run_pair.forks) {
+      ++(assessment.has_other_input(index) ? report.obligations.differ : report.obligations.agree);
+      continue;
+    }
+    const remark::Fork fork{run_pair.generation_step, run_pair.run->number};
+    const size_t count = 1 + std::exchange(after_fork, 0);
+    if (report.findings.empty()) {
+      report.leave_open(fork, count);
+    } else {
+      report.obligations.differ += count;
+      report.notes.emplace_back(fork);
+    }
+  }
+  report.obligations.agree += runs.exact_repeats;
+
+  remark::Missing missing;
+  remark::Accepted accepted;
+  for (const LoneRun& lone : runs.lone) {
+    if (lone.reason == LoneRun::kExcused) continue;
+    if (is_partial || lone.reason == LoneRun::kNotSelected) {
+      add_lone_run(lone, accepted);
+    } else if (lone.reason == LoneRun::kMissing) {
+      add_lone_run(lone, missing);
+    } else {
+      const ModuleId model = lone.run->module;
+      report.leave_open(remark::UnpairedModel{
+          model == 0 ? std::nullopt : std::optional(assessment.reference.trace.modules[model].type)});
+    }
+  }
+  if (missing.count() > 0) report.leave_open(missing, missing.count());
+  if (accepted.count() > 0) report.left_out.emplace_back(accepted);
+}
+
+void settle_values(const std::deque<Assessment>& assessments, const CompareOptions& options, Report& report) {
+  using enum remark::OpenValue::Reason;
+  const Alignment& first = assessments.front().alignment;
+  remark::NotReturned waived;
+  for (size_t number = 0; number < assessments.size(); ++number) {
+    const Assessment& assessment = assessments[number];
+    const std::vector<Upstream> upstream =
+        options.tolerance ? std::vector<Upstream>() : upstream_of_links(assessment, number, report);
+    for (const Obligation& obligation : assessment.alignment.obligations) {
+      if (number > 0 && assessment.has_other_input(obligation.run_pair)) continue;
+      if (obligation.is_waived) {
+        const std::string item = obligation.wanted.name.substr(0, obligation.wanted.name.find('.'));
+        if (std::ranges::count(waived.outputs, item) == 0) waived.outputs.push_back(item);
+      } else if (!obligation.link) {
+        report.leave_open(
+            doubt_about(assessment, obligation, obligation.is_out_of_order ? kOutOfOrder : kNoCounterpart));
+      } else if (!options.tolerance) {
+        settle_link(assessment, obligation, *obligation.link, upstream[*obligation.link], report);
+      } else if (obligation.kind == Obligation::kReturned && !assessment.metrics(*obligation.link)) {
+        report.leave_open(doubt_about(assessment, obligation, kNoValues));
+      }
+    }
+  }
+  for (const RunPair& run_pair : first.run_pairs) {
+    for (const Unread* unread : run_pair.run->unread)
+      report.leave_open(remark::OpenValue{kUnread, unread->name, run_pair.run->number, {}, 0, unread->type});
+    if (run_pair.run->outputs.empty() && run_pair.run->unread.empty()) report.leave_open(remark::NoOutput{});
+  }
+  if (!waived.outputs.empty()) report.notes.emplace_back(waived);
+  const auto is_result = [](const Obligation& obligation) { return obligation.kind == Obligation::kResult; };
+  if (first.parts_ways || (options.tolerance && std::ranges::any_of(first.obligations, is_result)))
+    report.left_out.emplace_back(remark::SeparateWays{});
+}
+
+}  // namespace layerdiff
