@@ -8,7 +8,7 @@ LinkBuilder::LinkBuilder(Pair& pair, Alignment& alignment, const std::vector<Run
     : pair_(pair), alignment_(alignment) {
   for (const ModuleCall& call : pair.reference.calls) calls_by_run_.emplace(call.run, &call);
   for (const RunPair& run_pair : run_pairs)
-    runs_in_call_[pair.candidate.steps[run_pair.candidate_entry].run()] += int{!run_pair.part};
+    entries_in_call_[pair.candidate.steps[run_pair.candidate_entry].run()].insert(run_pair.candidate_entry);
 }
 
 Link& LinkBuilder::add(Link link) {

@@ -56,7 +56,8 @@ class LinkBuilder {
   std::unordered_map<SnapshotId, bool> linked_;  // in this run pair, and whether by a primary link
   std::set<SnapshotId> inputs_;
   std::multimap<int64_t, const ModuleCall*> calls_by_run_;
-  std::map<int64_t, int> runs_in_call_;  // of the reference, by the candidate's run
+  std::map<int64_t, std::set<StepId>>
+      entries_in_call_;  // where the reference's runs start in each of the candidate's
 };
 
 }  // namespace layerdiff

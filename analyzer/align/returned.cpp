@@ -14,16 +14,43 @@ int64_t tokens_at(const Program& program, StepId lookup) {
   return indices == kNone || program.shape(indices).empty() ? 0 : program.shape(indices).back();
 }
 
-// The one view of a result that the program goes on with, such as its first token. kNone if there is none.
-NodeId view_taken_afterwards(const Program& program, NodeId output, const Shape& shape) {
-  for (const NodeId node : program.nodes_on(program.snapshot_id(output))) {
-    const Scope* view = program.viewed_in(node);
-    if (view != nullptr && view->run == kNoRun && squeezed(program.shape(node)) == squeezed(shape) &&
-        covers(program.geometry(output), program.geometry(node))) {
-      return node;
-    }
-  }
-  return kNone;
+// Whether it has a score for each row of one of the run's tables, as a language model's output does.
+bool scores_tokens(const Program& program, const Run& run, NodeId output) {
+  return !program.shape(output).empty() && std::ranges::any_of(run.steps, [&](StepId id) {
+    const Step& step = program.steps[id];
+    const NodeId table = step.is(Op::kLookup) ? main_weight(program, step) : kNone;
+    return table != kNone && program.shape(table).size() == 2 &&
+           program.shape(table)[0] == program.shape(output).back();
+  });
+}
+
+// The part of its output that the reference goes on with, such as the first token, if that is what is
+// returned.
+std::optional<Arranged> view_taken_afterwards(const Pair& pair, NodeId output, NodeId returned) {
+  const Program& reference = pair.reference;
+  const auto used = reference.used_results.find(reference.snapshot_id(output));
+  if (used == reference.used_results.end()) return std::nullopt;
+  std::set<NodeId> views = used->second;
+  std::erase_if(views, [&](NodeId node) {
+    return !covers(reference.geometry(output), reference.geometry(node)) ||
+           squeezed(reference.shape(node)) != squeezed(pair.candidate.shape(returned));
+  });
+  if (views.empty()) return std::nullopt;
+  return Arranged{std::ranges::min(views, {}, [&](NodeId node) { return pair.deviation(node, returned); }),
+                  returned, true};
+}
+
+// The rows in use, where the candidate writes its cache into room that it has set aside.
+std::optional<Arranged> start_of_cache(const Pair& pair, NodeId output, NodeId returned) {
+  const Shape& wanted = pair.reference.shape(output);
+  Tensor used = pair.candidate.tensor(returned);
+  if (pair.candidate.snapshot(returned).base == 0 || used.geometry.shape.size() != wanted.size())
+    return std::nullopt;
+  const auto [rows, room] = std::ranges::mismatch(wanted, used.geometry.shape);
+  if (rows == wanted.end() || *rows > *room) return std::nullopt;
+  *room = *rows;
+  return used.geometry.shape == wanted ? std::optional(Arranged{output, pair.candidate.view(used)})
+                                       : std::nullopt;
 }
 
 // Computed in a call that is seen to return, and neither returned nor read.
@@ -115,22 +142,26 @@ std::vector<Counterpart> LinkBuilder::counterparts_by_dataflow(const std::vector
 // A language model may give its last token alone, which is no answer to a call on earlier ones.
 bool LinkBuilder::lacks_this_token(NodeId output, NodeId returned) const {
   const std::optional<Part>& part = run_pair().part;
-  return part && !part->is_last() && token_lookup(pair_.reference, *run_pair().run) != kNone &&
+  if (!part || part->is_last()) return false;
+  const int64_t tokens = tokens_at(pair_.reference, token_lookup(pair_.reference, *run_pair().run));
+  return tokens == (part->of_reference ? part->total : part->count) &&
          (returned == kNone || pair_.reference.numel(output) == pair_.candidate.numel(returned));
 }
 
 void LinkBuilder::link_returned(const NamedNode& output, NodeId returned) {
   const Program& reference = pair_.reference;
-  const StepId lookup = token_lookup(reference, *run_pair().run);
-  const int64_t tokens = std::max(tokens_at(reference, lookup),
-                                  tokens_at(pair_.candidate, alignment_.matching.candidate_of(lookup)));
-  auto arranged = arrange_strictly(pair_, output.node, returned, run_pair().part, tokens);
-  if (const NodeId view =
-          arranged ? kNone : view_taken_afterwards(reference, output.node, pair_.candidate.shape(returned));
-      view != kNone)
-    arranged = {view, returned, true};
-  Link& link = add(arranged.value_or(rows_of_batch(pair_, output.node, returned, run_pair().part)),
-                   LinkRole::kOutput, !is_linked(output.node));
+  const auto& part = run_pair().part;
+  auto arranged = arrange_strictly(pair_, output.node, returned, part);
+  if (!arranged) arranged = view_taken_afterwards(pair_, output.node, returned);
+  if (!arranged && is_nested(output.name)) arranged = start_of_cache(pair_, output.node, returned);
+  if (!arranged && scores_tokens(reference, *run_pair().run, output.node)) {
+    const StepId lookup = token_lookup(reference, *run_pair().run);
+    const int64_t tokens = std::max(tokens_at(reference, lookup),
+                                    tokens_at(pair_.candidate, alignment_.matching.candidate_of(lookup)));
+    arranged = arrange_strictly(pair_, output.node, returned, part, tokens);
+  }
+  Link& link = add(arranged.value_or(rows_of_batch(pair_, output.node, returned, part)), LinkRole::kOutput,
+                   !is_linked(output.node));
   link.misshapen |= !arranged;
   oblige(link, Obligation::kReturned, output);
 }
@@ -172,16 +203,18 @@ void LinkBuilder::link_outputs(std::span<const StepId> post_processing) {
   StepId last = run_pair().candidate_entry;
   for (const StepId id : run.steps) last = std::max(last, matching.candidate_of(id));
   const Run* call = candidate.run_of(last);
+  const std::set<StepId>& entries = entries_in_call_[call != nullptr ? call->number : kNoRun];
+  const bool goes_on = entries.upper_bound(run_pair().candidate_entry) != entries.end();
   const std::vector<NamedNode> offered =
-      call != nullptr && call->module != 0 && run.module != 0 && !is_cut_short() ? call->outputs
-                                                                                 : std::vector<NamedNode>();
+      call != nullptr && call->module != 0 && run.module != 0 && !goes_on && !is_cut_short()
+          ? call->outputs
+          : std::vector<NamedNode>();
   const auto is_in_call = [&](StepId id) {
     return matching.candidate_of(id) != kNone && candidate.run_of(matching.candidate_of(id)) == call;
   };
   // A port may cut the model in two, or wrap it together with what follows.
   const bool is_same_call = run.outputs_announced && call != nullptr && call->outputs_announced &&
-                            call == candidate.run_of(run_pair().candidate_entry) &&
-                            runs_in_call_[call->number] <= 1 &&
+                            call == candidate.run_of(run_pair().candidate_entry) && entries.size() <= 1 &&
                             std::ranges::none_of(post_processing, is_in_call) && !is_cut_short();
   const std::vector<Counterpart> counterparts =
       is_same_call ? counterparts_in_call(*call) : counterparts_by_dataflow(offered);

@@ -74,8 +74,6 @@ class StartFinder {
     const NodeId weight = main_weight(reference_, entry);
     std::vector<StepId> found;
     if (weight == kNone) {
-      // A step with no weights is a poor landmark, so the calls that the host announces come first.
-      if (std::ranges::any_of(candidate_.runs | std::views::values, &Run::inputs_announced)) return found;
       std::ranges::copy_if(std::views::iota(0, static_cast<StepId>(candidate_.steps.size())),
                            std::back_inserter(found), is_like);
       return found;
@@ -160,7 +158,7 @@ std::vector<ModelRuns> find_model_runs(Pair& pair, WeightPairs& weights) {
                        (starts.empty() || count_uses(reference, run, linear) == 1);
         if (enters_later) starts = std::move(later);
       }
-      if (starts.empty()) starts = finder.guessed(entry);
+      if (starts.empty() && step.has_weights()) starts = finder.guessed(entry);
       const auto same = starts.empty() ? models.end() : std::ranges::find(models, starts, &ModelRuns::starts);
       model = same - models.begin();
       if (same == models.end()) models.push_back({{}, std::move(starts)});
@@ -170,6 +168,12 @@ std::vector<ModelRuns> find_model_runs(Pair& pair, WeightPairs& weights) {
   for (ModelRuns& model : models) {
     if (!model.starts.empty()) continue;
     model.starts = unclaimed_calls(pair.candidate, models);
+    const StepId entry = model.runs[0].reference_entry;
+    // A step with no weights is a poor landmark, and the last resort.
+    if (model.starts.empty() && !reference.steps[entry].has_weights()) {
+      model.starts = finder.guessed(entry);
+      continue;
+    }
     for (RunPair& run : model.runs) run.entries_correspond = false;
   }
   return models;

@@ -19,15 +19,16 @@ size_t count_uses(const Program& program, const Run& run, StepId layer);
 // Compares the inputs of those runs with those of the candidate's.
 class RunInputs {
  public:
-  RunInputs(Pair& pair, const ModelRuns& model, bool is_partial) : pair_(pair), model_(model), is_partial_(is_partial) {}
+  RunInputs(Pair& pair, const ModelRuns& model, bool is_partial)
+      : pair_(pair), model_(model), is_partial_(is_partial) {}
 
   // Both take an index into the ModelRuns.
   NodeId of_run(size_t run) const;
   NodeId of_start(size_t start) const;
 
   bool are_same(size_t run, size_t start) const;
-  // Where the smaller input lies along the first dimension of the larger: at `expected`, which is negative
-  // for the end, or anywhere in a batch.
+  // Where the smaller input lies along the first dimension of the larger, or along its tokens: at `expected`,
+  // which is negative for the end, or anywhere in a batch.
   std::optional<Part> part(size_t run, size_t start, int64_t expected) const;
   // The first rows of the larger input, if the smaller has the shape of some. Values play no part.
   std::optional<Part> fit(size_t run, size_t start) const;

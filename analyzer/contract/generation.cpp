@@ -14,12 +14,19 @@ bool extends(const Program& program, NodeId earlier, NodeId later) {
 }  // namespace
 
 bool has_state(const Program& program, const Run& run) {
-  return std::ranges::any_of(run.steps, [&](StepId id) {
-    return std::ranges::any_of(program.steps[id].parents, [&](StepId parent) {
-      const Step& step = program.steps[parent];
-      return step.run() != kNoRun && step.run() != run.number;
-    });
-  });
+  const auto is_earlier = [&](StepId id) {
+    const Run* other = program.run_of(id);
+    return other != nullptr && other != &run && other->module == run.module;
+  };
+  // Beam search puts the rows of a cache in another order between two runs.
+  const auto is_left = [&](StepId id) {
+    const Step& step = program.steps[id];
+    return is_earlier(id) ||
+           (step.run() == kNoRun && step.is(Op::kTakesRows) && program.is_float(step.result()) &&
+            std::ranges::any_of(step.parents, is_earlier));
+  };
+  return std::ranges::any_of(
+      run.steps, [&](StepId id) { return std::ranges::any_of(program.steps[id].parents, is_left); });
 }
 
 bool is_fed_back(const Program& program, NodeId input) {

@@ -5,7 +5,7 @@
 
 namespace layerdiff {
 
-// Whether the run reads anything that an earlier one computed, as a decoder reads its cache.
+// Whether the run reads anything that an earlier one of its model computed, as a decoder reads its cache.
 bool has_state(const Program& program, const Run& run);
 
 // Whether an input of a run was computed from an earlier run's results, as the next token is.

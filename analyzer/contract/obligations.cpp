@@ -121,12 +121,16 @@ std::vector<bool> waivable_outputs(const Program& program, const Run& run,
     waivable[i] = is_state || is_unused || ancestors.contains(program.identity(node)) ||
                   ancestors.contains(program.snapshot_id(node));
   }
-  // A cache's counters and flags go with its tensors.
+  // A cache's counters and flags are no more than its tensors say.
+  const std::vector<bool> at_end = outputs_at_end(program, run);
+  const auto is_in_cache = [&](size_t i) {
+    return waivable[i] || (is_paired[i] && !at_end[i] && program.origin(outputs[i].node) != kNone);
+  };
   for (size_t i = 0; i < outputs.size(); ++i) {
     const StepId origin = program.origin(outputs[i].node);
     const bool is_computed = origin != kNone && program.steps[origin].follows_layer;
     for (size_t other = 0; other < outputs.size() && !waivable[i] && !is_computed; ++other)
-      waivable[i] = waivable[other] && in_same_item(outputs[i].name, outputs[other].name);
+      waivable[i] = !is_paired[i] && is_in_cache(other) && in_same_item(outputs[i].name, outputs[other].name);
   }
   return waivable;
 }

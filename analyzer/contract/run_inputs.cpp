@@ -16,6 +16,12 @@ NodeId activation_of(const Program& program, StepId id) {
   return found == step.operands.end() ? step.result() : found->node;
 }
 
+// One batch of tokens, of which the two sides take more and fewer at a time.
+bool are_sequences(const Geometry& a, const Geometry& b) {
+  return !is_inexact(a.dtype) && a.shape.size() == 2 && b.shape.size() == 2 && a.shape[0] == b.shape[0] &&
+         a.shape[0] > 1;
+}
+
 NodeId first_input(const Program& program, StepId id) {
   const Run* run = program.run_of(id);
   return run == nullptr || run->inputs.empty() ? activation_of(program, id) : run->inputs[0].node;
@@ -53,6 +59,10 @@ std::optional<Part> RunInputs::part(size_t run, size_t start, int64_t expected) 
        some = readable_values(pair_.candidate, of_start(start));
   if (!whole || !some) return std::nullopt;
   if (wanted < offered) std::swap(whole, some);
+  if (are_sequences(pair_.reference.geometry(of_run(run)), pair_.candidate.geometry(of_start(start)))) {
+    whole = permuted(*whole, std::array<size_t, 2>{1, 0});
+    some = permuted(*some, std::array<size_t, 2>{1, 0});
+  }
   const int64_t total = squeezed(whole->shape)[0], row = numel(*whole) / total, count = numel(*some) / row;
   const auto lies_at = [&](int64_t first) {
     const Geometry rows{whole->dtype, {count * row}, {1}, first * row};
@@ -83,9 +93,10 @@ std::optional<Part> RunInputs::fit(size_t run, size_t start) const {
 bool RunInputs::is_batch(size_t run, size_t start) const {
   const Geometry &a = pair_.reference.geometry(of_run(run)), &b = pair_.candidate.geometry(of_start(start));
   const Geometry& larger = a.numel() > b.numel() ? a : b;
-  if (larger.shape.size() < 2 || larger.shape[0] < 2) return false;
+  if (larger.shape.size() < 2 || larger.shape[0] < 2 || are_sequences(a, b)) return false;
   // Some rows of a matrix may as well be a sequence that was cut short.
-  return !is_inexact(larger.dtype) || larger.shape.size() > 2 || is_partial_ || fit(run, start).value_or(Part()).count == 1;
+  return !is_inexact(larger.dtype) || larger.shape.size() > 2 || is_partial_ ||
+         fit(run, start).value_or(Part()).count == 1;
 }
 
 InputKind input_kind(const Program& program, NodeId node) {
@@ -102,7 +113,8 @@ InputKind input_kind(const Program& program, NodeId node) {
   const auto values = readable_values(program, node);
   if (!values || numel(*values) < 2) return InputKind::kData;
   const Array numbers = to_doubles(*values);
-  return std::ranges::min(doubles(numbers)) == std::ranges::max(doubles(numbers)) ? InputKind::kConstant : InputKind::kData;
+  return std::ranges::min(doubles(numbers)) == std::ranges::max(doubles(numbers)) ? InputKind::kConstant
+                                                                                  : InputKind::kData;
 }
 
 }  // namespace layerdiff

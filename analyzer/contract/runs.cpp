@@ -9,7 +9,13 @@
 namespace layerdiff {
 
 ModelPairing::ModelPairing(Pair& pair, const ModelRuns& model, bool is_partial)
-    : pair_(pair), runs_(model.runs), starts_(model.starts), is_partial_(is_partial), inputs_(pair, model, is_partial), taken_(starts_.size()), chosen_(runs_.size()) {
+    : pair_(pair),
+      runs_(model.runs),
+      starts_(model.starts),
+      is_partial_(is_partial),
+      inputs_(pair, model, is_partial),
+      taken_(starts_.size()),
+      chosen_(runs_.size()) {
   for (const RunPair& run : runs_)
     uses_.push_back(run.entries_correspond ? count_uses(pair.reference, *run.run, run.reference_entry) : 1);
 }
@@ -31,7 +37,8 @@ void ModelPairing::solve(RunPairing& pairing) {
   if (!is_partial_) pair_repeats(pairing);
 
   for (size_t run = 0; run < runs_.size(); ++run) {
-    std::ranges::stable_sort(chosen_[run], {}, [](const Choice& choice) { return choice.part.value_or(Part()).first; });
+    std::ranges::stable_sort(chosen_[run], {},
+                             [](const Choice& choice) { return choice.part.value_or(Part()).first; });
     for (const Choice& choice : chosen_[run]) pairing.first.push_back(window(run, choice));
   }
   list_lone_runs(pairing);
@@ -46,123 +53,124 @@ size_t ModelPairing::choose(size_t run, const Choice& choice) {
   return take(run, choice.start);
 }
 
-  std::multimap<double, size_t>& ModelPairing::free_by_magnitude() {
-    if (!by_magnitude_) {
-      by_magnitude_.emplace();
-      for (size_t index = 0; index < starts_.size(); ++index) {
-        if (!taken_[index])
-          by_magnitude_->emplace(pair_.magnitude(pair_.candidate, inputs_.of_start(index)), index);
-      }
+std::multimap<double, size_t>& ModelPairing::free_by_magnitude() {
+  if (!by_magnitude_) {
+    by_magnitude_.emplace();
+    for (size_t index = 0; index < starts_.size(); ++index) {
+      if (!taken_[index])
+        by_magnitude_->emplace(pair_.magnitude(pair_.candidate, inputs_.of_start(index)), index);
     }
-    return *by_magnitude_;
   }
+  return *by_magnitude_;
+}
 
-  std::vector<size_t> ModelPairing::similar_starts(size_t run) {
-    auto& free = free_by_magnitude();
-    std::vector<size_t> found;
-    const double magnitude = pair_.magnitude(pair_.reference, inputs_.of_run(run));
-    for (auto above = free.lower_bound(magnitude); above != free.end() && found.size() < kRunsTried / 2;) {
-      if (taken_[above->second]) {
-        above = free.erase(above);
-      } else {
-        found.push_back((above++)->second);
-      }
+std::vector<size_t> ModelPairing::similar_starts(size_t run) {
+  auto& free = free_by_magnitude();
+  std::vector<size_t> found;
+  const double magnitude = pair_.magnitude(pair_.reference, inputs_.of_run(run));
+  for (auto above = free.lower_bound(magnitude); above != free.end() && found.size() < kRunsTried / 2;) {
+    if (taken_[above->second]) {
+      above = free.erase(above);
+    } else {
+      found.push_back((above++)->second);
     }
-    for (auto below = free.lower_bound(magnitude); below != free.begin() && found.size() < kRunsTried;) {
-      if (taken_[(--below)->second]) {
-        below = free.erase(below);
-      } else {
-        found.push_back(below->second);
-      }
-    }
-    std::ranges::sort(found);
-    return found;
   }
-
-  // Of several calls with this input, the one whose successors go on agreeing for longest.
-  std::optional<size_t> ModelPairing::with_same_input(size_t run, size_t next) {
-    std::optional<size_t> best;
-    size_t best_length = 0;
-    const size_t longest = std::min(kRunsAhead, runs_.size() - run);
-    const auto is_settled_by = [&](size_t index) {
-      size_t length = 0;
-      for (size_t at = index;
-           length < longest && at < starts_.size() && !taken_[at] && inputs_.are_same(run + length, at);) {
-        at += uses_[run + length++];
-      }
-      if (length > best_length) std::tie(best, best_length) = std::pair(index, length);
-      return best_length == longest;
-    };
-    // A decoder sees a token again in another context, so its steps stay in order.
-    if (run > 0 && continues(run)) {
-      if (!chosen_[run - 1].empty()) is_settled_by(next);
-      return best;
+  for (auto below = free.lower_bound(magnitude); below != free.begin() && found.size() < kRunsTried;) {
+    if (taken_[(--below)->second]) {
+      below = free.erase(below);
+    } else {
+      found.push_back(below->second);
     }
-    if (std::ranges::none_of(std::views::iota(next, next + kRunsTried), is_settled_by))
-      std::ignore = std::ranges::any_of(similar_starts(run), is_settled_by);
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+// Of several calls with this input, the one whose successors go on agreeing for longest.
+std::optional<size_t> ModelPairing::with_same_input(size_t run, size_t next) {
+  std::optional<size_t> best;
+  size_t best_length = 0;
+  const size_t longest = std::min(kRunsAhead, runs_.size() - run);
+  const auto is_settled_by = [&](size_t index) {
+    size_t length = 0;
+    for (size_t at = index;
+         length < longest && at < starts_.size() && !taken_[at] && inputs_.are_same(run + length, at);) {
+      at += uses_[run + length++];
+    }
+    if (length > best_length) std::tie(best, best_length) = std::pair(index, length);
+    return best_length == longest;
+  };
+  // A decoder sees a token again in another context, so its steps stay in order.
+  if (run > 0 && continues(run)) {
+    if (!chosen_[run - 1].empty()) is_settled_by(next);
     return best;
   }
+  if (std::ranges::none_of(std::views::iota(next, next + kRunsTried), is_settled_by))
+    std::ignore = std::ranges::any_of(similar_starts(run), is_settled_by);
+  return best;
+}
 
-  // One side may feed a prompt token by token or a batch sample by sample, or run the whole sequence again
-  // where the other keeps a cache.
-  std::vector<ModelPairing::Choice> ModelPairing::in_parts(size_t run, size_t next) {
-    if (run > 0 && !chosen_[run - 1].empty()) {
-      const auto& [last, before] = chosen_[run - 1].back();
-      if (before && !before->of_reference && !before->is_last()) {
-        if (const auto part = inputs_.part(run, last, before->first + before->count)) return {{last, part}};
-      }
-      const auto part = next < starts_.size() && !taken_[next] ? inputs_.part(run, next, -1) : std::nullopt;
-      const auto held_before = [&] {
-        const Program& side = part->of_reference ? pair_.reference : pair_.candidate;
-        const NodeId now = part->of_reference ? inputs_.of_run(run) : inputs_.of_start(next),
-                     earlier = part->of_reference ? inputs_.of_run(run - 1) : inputs_.of_start(last);
-        return side.numel(earlier) * part->total == side.numel(now) * part->first;
-      };
-      if (part && held_before()) return {{next, part}};
+// One side may feed a prompt token by token or a batch sample by sample, or run the whole sequence again
+// where the other keeps a cache.
+std::vector<ModelPairing::Choice> ModelPairing::in_parts(size_t run, size_t next) {
+  if (run > 0 && !chosen_[run - 1].empty()) {
+    const auto& [last, before] = chosen_[run - 1].back();
+    if (before && !before->of_reference && !before->is_last()) {
+      if (const auto part = inputs_.part(run, last, before->first + before->count)) return {{last, part}};
     }
-    for (size_t index = next; index < std::min(next + kRunsTried, starts_.size()); ++index) {
-      std::vector<Choice> choices;
-      int64_t done = 0;
-      for (size_t at = index; at < starts_.size() && !taken_[at]; ++at) {
-        const auto part = inputs_.part(run, at, done);
-        if (!part || part->first < done) break;
-        choices.push_back({at, part});
-        done = part->first + part->count;
-        if (part->is_last() || !part->of_reference) break;
-      }
-      if (choices.empty()) continue;
-      const Part last = choices.back().part.value_or(Part());
-      if (inputs_.is_batch(run, index) || (last.of_reference && last.is_last())) return choices;
-    }
-    return {};
-  }
-
-  size_t ModelPairing::take(size_t run, size_t index) {
-    const uint32_t thread = start(index).scope().thread;
-    for (size_t left = uses_[run]; left > 0 && index < starts_.size(); ++index) {
-      if (start(index).scope().thread != thread) continue;
-      taken_[index] = true;
-      --left;
-    }
-    return index;
-  }
-
-  RunPair ModelPairing::window(size_t run, const Choice& choice) const {
-    RunPair run_pair = runs_[run];
-    run_pair.part = choice.part;
-    run_pair.candidate_entry = starts_[choice.start];
-    run_pair.end = static_cast<StepId>(pair_.candidate.steps.size());
-    const auto same_thread = [&](size_t other) {
-      return start(other).scope().thread == start(choice.start).scope().thread;
+    const auto part = next < starts_.size() && !taken_[next] ? inputs_.part(run, next, -1) : std::nullopt;
+    const auto held_before = [&] {
+      const Program& side = part->of_reference ? pair_.reference : pair_.candidate;
+      const NodeId now = part->of_reference ? inputs_.of_run(run) : inputs_.of_start(next),
+                   earlier = part->of_reference ? inputs_.of_run(run - 1) : inputs_.of_start(last);
+      return side.numel(earlier) * part->total == side.numel(now) * part->first;
     };
-    for (size_t before = choice.start; before-- > 0 && run_pair.begin == 0;) {
-      if (same_thread(before)) run_pair.begin = starts_[before] + 1;
-    }
-    for (size_t after = choice.start + 1, left = uses_[run]; after < starts_.size() && left > 0; ++after) {
-      if (same_thread(after) && --left == 0) run_pair.end = starts_[after];
-    }
-    return run_pair;
+    if (part && held_before()) return {{next, part}};
   }
+  for (size_t index = next; index < std::min(next + kRunsTried, starts_.size()); ++index) {
+    std::vector<Choice> choices;
+    int64_t done = 0;
+    for (size_t at = index; at < starts_.size() && !taken_[at]; ++at) {
+      const auto part = inputs_.part(run, at, done);
+      if (!part || part->first < done) break;
+      choices.push_back({at, part});
+      done = part->first + part->count;
+      if (part->is_last() || !part->of_reference) break;
+    }
+    if (choices.empty()) continue;
+    const Part last = choices.back().part.value_or(Part());
+    if (inputs_.is_batch(run, index) || (last.of_reference && last.is_last())) return choices;
+  }
+  return {};
+}
+
+size_t ModelPairing::take(size_t run, size_t index) {
+  const uint32_t thread = start(index).scope().thread;
+  for (size_t left = uses_[run]; left > 0 && index < starts_.size(); ++index) {
+    if (start(index).scope().thread != thread) continue;
+    taken_[index] = true;
+    --left;
+  }
+  return index;
+}
+
+RunPair ModelPairing::window(size_t run, const Choice& choice) const {
+  RunPair run_pair = runs_[run];
+  run_pair.part = choice.part;
+
+  run_pair.candidate_entry = starts_[choice.start];
+  run_pair.end = static_cast<StepId>(pair_.candidate.steps.size());
+  const auto same_thread = [&](size_t other) {
+    return start(other).scope().thread == start(choice.start).scope().thread;
+  };
+  for (size_t before = choice.start; before-- > 0 && run_pair.begin == 0;) {
+    if (same_thread(before)) run_pair.begin = starts_[before] + 1;
+  }
+  for (size_t after = choice.start + 1, left = uses_[run]; after < starts_.size() && left > 0; ++after) {
+    if (same_thread(after) && --left == 0) run_pair.end = starts_[after];
+  }
+  return run_pair;
+}
 
 bool admits(const Program& candidate, const RunPair& run_pair, StepId step) {
   const Scope &entry = candidate.steps[run_pair.candidate_entry].scope(),
@@ -174,7 +182,8 @@ bool admits(const Program& candidate, const RunPair& run_pair, StepId step) {
 
 RunPairing pair_runs(Pair& pair, WeightPairs& weights, bool is_partial) {
   RunPairing pairing;
-  for (const ModelRuns& model : find_model_runs(pair, weights)) ModelPairing(pair, model, is_partial).solve(pairing);
+  for (const ModelRuns& model : find_model_runs(pair, weights))
+    ModelPairing(pair, model, is_partial).solve(pairing);
   for (const auto& [number, run] : pair.reference.runs) {
     if (run.threw) pairing.lone.push_back({&run, LoneRun::kExcused});
   }

@@ -47,7 +47,7 @@ struct RunPairing {
   size_t exact_repeats = 0;  // paired runs whose repeats all give the same bits
   std::vector<LoneRun> lone;
   std::set<int64_t> repeating_runs;  // of the candidate
-  size_t unpaired_runs = 0;  // of the candidate, other than those
+  size_t unpaired_runs = 0;          // of the candidate, other than those
 };
 
 // Pairs runs by their inputs, and the rest by order. With `is_partial` the candidate may leave some out.

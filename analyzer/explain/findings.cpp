@@ -80,6 +80,26 @@ Explanation by_chance(const mistake::Chance& chance) {
   return spreading({Cause::kNearTie, chance, Proof()});
 }
 
+// A layer's mistake also shows in those of its results that nothing uses, and another precision in all
+// layers.
+void join_harmless(std::vector<Occurrence>& occurrences) {
+  const auto scope = [](const Occurrence& of) {
+    return of.explanation.cause == Cause::kPrecision ? std::nullopt : std::optional(of.blame.place.module);
+  };
+  std::map<std::optional<std::string>, const Occurrence*> reaching;
+  for (const Occurrence& occurrence : occurrences) {
+    if (!occurrence.is_warning) reaching.emplace(scope(occurrence), &occurrence);
+  }
+  for (Occurrence& occurrence : occurrences) {
+    const auto same = reaching.find(scope(occurrence));
+    if (!occurrence.is_harmless || same == reaching.end()) continue;
+    const std::optional<Witness> witness = occurrence.witness;
+    occurrence = *same->second;
+    occurrence.witness = witness;
+    occurrence.order.second = INT_MAX;
+  }
+}
+
 struct FindingCollector {
   const Assessment& assessment;
   const size_t number;  // of the assessment
@@ -170,7 +190,8 @@ struct FindingCollector {
 
       Trial trial(assessment, index, assessment.regions(index));
       if (is_coarser && metrics)
-        add(trial, reduced_precision(judgement, *metrics), link.role == LinkRole::kAfterwards);
+        add(trial, reduced_precision(judgement, *metrics),
+            link.role == LinkRole::kAfterwards || assessment.is_harmless(index));
       if (judgement.flipped || judgement.random)
         add(trial, by_chance({names_of(reference, trial.reference_steps), judgement.random}), true);
     }
@@ -210,6 +231,7 @@ Findings find_mistakes(const std::deque<Assessment>& assessments, const std::set
     collector.add_links();
     if (!collector.is_repeat) collector.add_raw_reads();
   }
+  join_harmless(occurrences);
   return group_findings(assessments.front().pair, occurrences, allowed);
 }
 

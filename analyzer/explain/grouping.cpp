@@ -48,7 +48,8 @@ bool spares_no_block(const Pair& pair, const Group& group) {
 struct ByLikeness {
   bool operator()(const Occurrence* a, const Occurrence* b) const {
     const auto kind = [](const Occurrence* of) {
-      return std::tuple(of->is_warning, id_of(of->explanation.cause), of->explanation.what.index());
+      return std::tuple(of->is_warning, of->is_harmless, id_of(of->explanation.cause),
+                        of->explanation.what.index());
     };
     if (kind(a) != kind(b)) return kind(a) < kind(b);
     const auto is_less = [&]<typename Mistake>(const Mistake& first) {

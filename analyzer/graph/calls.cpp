@@ -62,14 +62,23 @@ void CallCollector::leave(const Leave& leave) {
   run.outputs_announced = !run.outputs.empty() || !run.unread.empty();
 }
 
+void CallCollector::note_use_of_results(const Operator& op) {
+  for (const Value& argument : op.arguments) {
+    for_each_tensor(argument, [&](const Tensor& tensor) {
+      if (!returned_.contains(tensor.snapshot)) return;
+      std::set<NodeId>& views = program_.used_results[tensor.snapshot];
+      const Value* result = op.results.empty() || op.scope.run != kNoRun ? nullptr : op.results.data();
+      if (result != nullptr && result->kind == ValueKind::kTensor &&
+          result->tensor.snapshot == tensor.snapshot)
+        views.insert(program_.node_for(result->tensor));
+    });
+  }
+}
+
 void CallCollector::add_operator(const Operator& op) {
   const Scope& scope = op.scope;
   std::vector<Stretch>& open = stretches_[scope.thread];
-  for (const Value& argument : op.arguments) {
-    for_each_tensor(argument, [&](const Tensor& tensor) {
-      if (returned_.erase(tensor.snapshot) > 0) program_.used_results.insert(tensor.snapshot);
-    });
-  }
+  note_use_of_results(op);
   if (scope.run == kNoRun) return close_stretches(scope.thread, 0);
   Run& run = program_.runs[scope.run];
   run.number = scope.run;

@@ -25,6 +25,7 @@ class CallCollector {
   };
 
   void add_operator(const Operator& op);
+  void note_use_of_results(const Operator& op);
   void leave(const Leave& leave);
   void close_stretches(uint32_t thread, size_t keep);
   void infer_edges(Run& run);

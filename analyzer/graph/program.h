@@ -113,7 +113,8 @@ class Program {
   std::map<int64_t, Run> runs;
   std::set<ModuleId> models;  // those that ran
   std::vector<Access> accesses;
-  std::set<SnapshotId> used_results;  // that a run returned, and the program went on to use
+  // What a run returned and the program went on to use, with the views that it took of that.
+  std::map<SnapshotId, std::set<NodeId>> used_results;
   std::vector<const Parameter*> parameters;
   std::map<const Parameter*, std::string> given_names;  // by the user
   const Settings* last_settings = nullptr;
@@ -198,7 +199,7 @@ class Program {
     int64_t run;
   };
   std::deque<Number> latest_numbers_;  // while the program is read
-  std::vector<StepId> writer_;  // by snapshot
+  std::vector<StepId> writer_;         // by snapshot
   std::multimap<uint64_t, const Parameter*> parameters_by_storage_;
 };
 

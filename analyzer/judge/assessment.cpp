@@ -108,8 +108,8 @@ bool Assessment::is_inherited_from_input(size_t link) const {
   if (links[link].role == LinkRole::kInput) return false;
   const Regions around = regions(link);
   const auto is_faulty_input = [&](size_t other) {
-    return confirmed_.contains(other) && links[other].role == LinkRole::kInput &&
-           links[other].run_pair == links[link].run_pair;
+    return confirmed_.contains(other) && !harmless_.contains(other) &&
+           links[other].role == LinkRole::kInput && links[other].run_pair == links[link].run_pair;
   };
   if (around.reads_unlinked_input) return std::ranges::any_of(confirmed_, is_faulty_input);
   return !around.frontiers_agree && std::ranges::any_of(around.frontier_links(), is_faulty_input);
@@ -165,6 +165,26 @@ void Assessment::settle(std::vector<size_t> wave, const Order& order) {
   judge_all({affected.begin(), affected.end()}, order);
 }
 
+void Assessment::find_dead_ends() {
+  std::vector<bool> is_needed(links.size());
+  std::vector<size_t> pending;
+  for (size_t link = 0; link < links.size(); ++link) {
+    if (links[link].is_obliged || alignment.run_pairs[links[link].run_pair].forks ||
+        unanswered_.contains(links[link].run_pair))
+      pending.push_back(link);
+  }
+  while (!pending.empty()) {
+    const size_t link = pending.back();
+    pending.pop_back();
+    if (is_needed[link]) continue;
+    is_needed[link] = true;
+    pending.insert(pending.end(), inputs_[link].begin(), inputs_[link].end());
+  }
+  for (size_t link = 0; link < links.size(); ++link) {
+    if (!is_needed[link] && judgements_[link].status == Status::kAgrees) harmless_.insert(link);
+  }
+}
+
 void Assessment::judge_links(const Order& order) {
   std::vector<size_t> all(links.size());
   std::iota(all.begin(), all.end(), 0);
@@ -178,6 +198,7 @@ void Assessment::judge_links(const Order& order) {
     }
     settle(std::move(wave), order);
   }
+  find_dead_ends();
 }
 
 }  // namespace layerdiff

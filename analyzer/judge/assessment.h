@@ -23,7 +23,7 @@ class Assessment : public Bench {
   }
   Regions regions(size_t link) const;
   size_t healed_count() const { return healed_count_; }
-  // For a link that differs: whether it does so without reaching any obligation.
+  // Whether its difference, or its other precision, reaches no obligation.
   bool is_harmless(size_t link) const { return harmless_.contains(link); }
   // The links in use whose regions start at this one.
   LinkSet dependents(size_t link) const;
@@ -39,6 +39,7 @@ class Assessment : public Bench {
   bool is_unsettled(size_t link) const {
     return judgements_[link].status == Status::kDiffers && !confirmed_.contains(link);
   }
+  void find_dead_ends();
   bool is_inherited_from_input(size_t link) const;
   const std::string& kind_of(size_t link) const;
 

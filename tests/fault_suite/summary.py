@@ -14,8 +14,17 @@ MIN_RIGHT_MODULE = 0.98
 MIN_RIGHT_CAUSE = 0.95
 
 
+def _only_warns(result: Result) -> bool:
+    """Its right answer is a match with a warning, which finds no fault."""
+    return any(expected.is_warning for expected in result.case.expected)
+
+
+def _warned(results: list[Result]) -> list[bool]:
+    return [result.score.exact for result in results if result.counts and _only_warns(result)]
+
+
 def _counted(results: list[Result], group: Group) -> list[Result]:
-    return [result for result in results if result.counts and result.case.group is group]
+    return [r for r in results if r.counts and r.case.group is group and not _only_warns(r)]
 
 
 def _share(outcomes: Iterable[bool]) -> str:
@@ -50,6 +59,7 @@ def _overview(results: list[Result]) -> str:
         row(f"{Group.SEVERAL.value}: exactly those three", Group.SEVERAL, "exact"),
         row(f"{Group.BENEATH.value}: found", Group.BENEATH, "exact", "right_module"),
         row(f"{Group.SUBTLE.value}: found", Group.SUBTLE, "exact", "right_module"),
+        ["Raw reads: `match` with the warning", _share(_warned(results)), *[""] * len(rules)],
     ]
     return _table(["Measure", "layerdiff", *rules], rows)
 
@@ -80,11 +90,17 @@ def missed_targets(results: list[Result], whole_suite: bool) -> list[str]:
         missed.append(f"the right cause for {MIN_RIGHT_CAUSE:.0%} of planted faults")
     if any(result.score.wrong_causes_proved for result in results if result.counts):
         missed.append("no wrong cause presented as proved")
+    if not all(_warned(results)):
+        missed.append("a warning for every raw read")
     for group in Group:
         counted = _counted(results, group)
         if group is not Group.PLANTED and not all(result.score.exact for result in counted):
             missed.append(f"the exact answer in every case of: {group.value}")
-        needed = {Group.PLANTED: MIN_PLANTED, Group.CORRECT: MIN_CORRECT_PAIRS}.get(group, 1)
-        if whole_suite and len(counted) < needed:
+        # Faults that are all void have tested nothing.
+        is_selected = any(result.case.group is group and not _only_warns(result) for result in results)
+        needed = int(is_selected and group is not Group.CORRECT)
+        if whole_suite:
+            needed = {Group.PLANTED: MIN_PLANTED, Group.CORRECT: MIN_CORRECT_PAIRS}.get(group, 1)
+        if len(counted) < needed:
             missed.append(f"at least {needed} counted cases of: {group.value}")
     return missed

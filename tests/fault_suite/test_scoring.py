@@ -8,7 +8,7 @@ from .effect import Effect
 from .job import Job, Reference
 from .runner import Result
 from .scoring import Report, Score, score
-from .summary import missed_targets
+from .summary import markdown, missed_targets
 
 
 def case(group: Group, *expected: Expected) -> Case:
@@ -65,3 +65,15 @@ def test_an_inconclusive_correct_pair_misses_a_target_unless_it_was_bit_identica
 def test_cases_have_names_of_their_own() -> None:
     names = [recipe.name for recipe in RECIPES]
     assert len(set(names)) == len(names)
+
+
+def test_a_void_case_passes_nothing_and_a_raw_read_is_counted_apart() -> None:
+    def result(planted: Case, error: float) -> Result:
+        return Result(planted, Effect(error, 1e-6), report(), Score(True, True, 0, 0, True))
+
+    subtle = case(Group.SUBTLE, Expected(("norm",), "argument"))
+    assert missed_targets([result(subtle, 1e-5)], whole_suite=False) == []
+    assert missed_targets([result(subtle, 1e-7)], whole_suite=False) != []
+    raw_read = case(Group.PLANTED, Expected(("<output>",), "raw-read"))
+    table = markdown([result(EPS, 1), result(raw_read, 1)])
+    assert "right module | 1 of 1" in table and "with the warning | 1 of 1" in table

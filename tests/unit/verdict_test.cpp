@@ -104,6 +104,82 @@ TEST(Verdict, AToleranceReplacesTheJudge) {
   EXPECT_FALSE(report.findings[0].explanation.proof.has_value());
 }
 
+// Blocks of two branches. Each may scale one layer and undo that in the next, or get either step wrong.
+Model::Forward tangled(unsigned seed) {
+  return [=](Model& model, Tensor x) {
+    std::mt19937 random(seed);
+    const auto one_in = [&](unsigned count) { return seed != 0 && random() % count == 0; };
+    for (unsigned block = 0; block < 4; ++block) {
+      std::vector<Tensor> branches;
+      for (unsigned branch = 2 * block; branch < 2 * block + 2; ++branch) {
+        const std::string name = "branch" + std::to_string(branch);
+        const double scale = one_in(2) ? 3 : 1, slope = one_in(12) ? 0.2 : 0.1,
+                     undone = one_in(12) ? 2 : scale;
+        const Tensor hidden = model.linear(name + ".up", x, times(seeded(2 * branch + 1), scale));
+        branches.push_back(model.linear(name + ".down", model.leaky_relu(name + ".act", hidden, slope),
+                                        times(seeded(2 * branch + 2), 1 / undone)));
+      }
+      x = model.binary("", "aten::add", branches[0], branches[1]);
+    }
+    return x;
+  };
+}
+
+TEST(Verdict, TheOrderInWhichLinksAreJudgedChangesNothing) {
+  const std::vector inputs{seeded(7, {4, kWidth}), seeded(8, {4, kWidth})};
+  const Model reference(tangled(0), inputs);
+  std::set<Verdict> verdicts;
+  std::mt19937 random(1);
+  size_t shuffled = 0;
+  const auto shuffle = [&](std::vector<size_t>& links) {
+    std::ranges::shuffle(links, random);
+    shuffled += links.size();
+  };
+  for (unsigned seed = 1; seed <= 12; ++seed) {
+    const Model port(tangled(seed), inputs);
+    const Report report = report_on(reference, port);
+    verdicts.insert(report.verdict());
+    for (int round = 0; round < 3; ++round)
+      EXPECT_EQ(to_json(report_on(reference, port, {.order = shuffle})), to_json(report)) << "seed " << seed;
+  }
+  EXPECT_EQ(verdicts, (std::set{Verdict::kMatch, Verdict::kDiverged}));
+  EXPECT_GT(shuffled, 1000U);
+}
+
+TEST(Verdict, EachRunAndEachOutputIsAnObligation) {
+  const std::vector inputs{seeded(7, {4, kWidth}), seeded(8, {4, kWidth})};
+  const auto counts = [](const Report& report) {
+    return std::array{report.obligations.agree, report.obligations.differ, report.obligations.open};
+  };
+  using Counts = std::array<size_t, 3>;
+  EXPECT_EQ(counts(report_on({Perceptron(), inputs}, {Perceptron(), inputs})), (Counts{4, 0, 0}));
+  EXPECT_EQ(counts(report_on({Perceptron(), inputs}, {kWrongSlope, inputs})), (Counts{2, 2, 0}));
+  EXPECT_EQ(counts(report_on({Perceptron(), inputs}, {Perceptron(), {inputs[1]}})), (Counts{2, 0, 1}));
+}
+
+TEST(Doubts, EachSaysWhatToDoNext) {
+  using namespace remark;
+  std::vector<Any> doubts{Failure{},
+                          Damage{},
+                          Truncated{},
+                          MissingRank{},
+                          FewerProcesses{},
+                          Fork{},
+                          UnpairedModel{},
+                          Missing{},
+                          NoOutput{},
+                          Lacking{},
+                          More{},
+                          OnTensor{OnTensor::kOtherCount},
+                          OnTensor{OnTensor::kTooSmall},
+                          OnTensor{OnTensor::kNotCompared}};
+  for (int reason = OpenValue::kNoCounterpart; reason <= OpenValue::kJump; ++reason)
+    doubts.emplace_back(OpenValue{static_cast<OpenValue::Reason>(reason)});
+  for (const Any& doubt : doubts)
+    EXPECT_TRUE(sentences_of({doubt}, true).at(0).starts_with(sentence_of(doubt) + "; "))
+        << sentence_of(doubt);
+}
+
 TEST(Causes, EachHasItsId) {
   EXPECT_EQ(kCauseIds.size(), static_cast<size_t>(Cause::kRandom) + 1);
   EXPECT_EQ(id_of(Cause::kWeights), "weights");

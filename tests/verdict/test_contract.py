@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import struct
 
+import decoders
 import numpy as np
 import pytest
 import torch
@@ -145,11 +146,20 @@ class TestReturnedValues:
             lambda y, k: (y, y.abs().mean().item() * k),
             lambda y, k: {"y": y, "count": k, "found": True},
             lambda y, k: (y, [0.5, k]),
+            lambda y, k: (y, np.zeros((k - 2, 4))),
         ],
     )
     def test_every_kind_of_value_is_looked_at(self, judge, result):
         assert_match(judge(ending(lambda y: result(y, 2)), ending(lambda y: result(y, 2), X * (1 + 2e-7))))
         assert judge(ending(lambda y: result(y, 2)), ending(lambda y: result(y, 3)))["verdict"] == "diverged"
+
+    def test_another_precision_where_nothing_depends_on_it_is_a_warning(self, judge):
+        def program(dtype):
+            return calls(lambda net, x: (net.a(x), functional.linear(x.to(dtype), net.b.weight.to(dtype)))[0])
+
+        report = judge(program(torch.float32), program(torch.bfloat16))
+        assert_match(report)
+        assert [warning["cause"] for warning in report["warnings"]] == ["precision"]
 
     def test_a_number_inherits_a_fault(self, judge):
         programs = (calls(lambda net, x, k=k: net.b(net.a(x) * k).abs().mean().item()) for k in (2, 3))
@@ -465,8 +475,6 @@ class TestEvidence:
             assert "is missing" in report["doubts"][0] or end == len(whole)
 
     def test_every_layer_at_fault_is_in_a_finding(self, judge):
-        import decoders
-
         model = decoders.seeded("llama")
         port = decoders.Llama(model.state_dict(), "rows", "softmax-dim", 1)
         report = judge(lambda: decoders.generate(model, 4), lambda: port.generate(4))
@@ -499,29 +507,63 @@ class TestPrograms:
         assert_match(judge(lambda: transform(model)(X), lambda: transform(model)(X)))
         assert faults(judge(lambda: transform(model)(X), lambda: transform(wrong)(X))) == [("b", "weights")]
 
+    def test_a_model_with_no_weights_may_be_part_of_another(self, judge):
+        model, last = seeded(Net, base), Apply(lambda y: y.softmax(-1).cumsum(-1))
+        assert_match(judge(lambda: last(model(X)), lambda: nn.Sequential(model, last)(X)))
+
     def test_vmap_matches_a_batch(self, judge):
         model = seeded(Net, base)
         assert_match(judge(lambda: torch.vmap(model)(X), lambda: model(X)))
 
-    @pytest.mark.parametrize("attention", ["same", "rounded"])
-    def test_t5_keeps_its_cache_under_beam_search(self, judge, attention):
+    @pytest.mark.parametrize(
+        ("dtype", "use_cache"), [(torch.float32, True), (torch.float64, True), (torch.float32, False)]
+    )
+    def test_t5_keeps_its_cache_under_beam_search(self, judge, dtype, use_cache):
         from transformers import T5Config, T5ForConditionalGeneration
 
         config = T5Config(
             vocab_size=50, d_model=16, d_kv=8, d_ff=32, num_layers=2, num_heads=2, decoder_start_token_id=0
         )
         model, port = (seeded(T5ForConditionalGeneration, config) for _ in range(2))
-        port = port.double() if attention == "rounded" else port
+        port.to(dtype)
         prompt = torch.tensor([[5, 9, 13, 2, 7, 1]])
 
         def program(of):
-            return lambda: of.generate(prompt, num_beams=3, max_new_tokens=5, min_new_tokens=5)
+            return lambda: of.generate(
+                prompt, num_beams=3, max_new_tokens=5, min_new_tokens=5, use_cache=use_cache or of is model
+            )
 
         assert_match(judge(program(model), program(port)))
         port.decoder.block[1].layer[1].EncDecAttention.v.weight.data *= 1.001
         assert faults(judge(program(model), program(port))) == [
             ("decoder.block.1.layer.1.EncDecAttention.v", "weights")
         ]
+
+
+class TestLanguageModels:
+    @pytest.fixture(scope="class")
+    def gpt2(self):
+        return decoders.seeded("gpt2")
+
+    def test_the_last_token_will_do_and_no_other(self, judge, gpt2):
+        prompt = torch.tensor([decoders.PROMPT])
+
+        def returning(token):
+            port = nn.Sequential(Apply(lambda ids: gpt2(ids).logits[:, token]))
+            return lambda: port(prompt)
+
+        assert_match(judge(lambda: gpt2(prompt), returning(-1)))
+        assert faults(judge(lambda: gpt2(prompt), returning(0))) != []
+        assert_match(judge(lambda: gpt2(prompt).logits[:, 0], returning(0)))
+
+    @pytest.mark.parametrize(
+        "options", [{"use_cache": False}, {"cache_implementation": "static", "disable_compile": True}]
+    )
+    def test_a_cache_may_be_kept_in_another_way(self, judge, gpt2, options):
+        def program(**options):
+            return lambda: gpt2.generate(torch.tensor([decoders.PROMPT]), max_new_tokens=3, **options)
+
+        assert_match(judge(program(), program(**options)))
 
 
 class TestTensorFiles:

@@ -1,0 +1,78 @@
+"""A quick slice of the generated pairs, and the small pairs that failing ones were cut down to."""
+
+import pytest
+
+from .oracle import Truth, truth_of
+from .recipe import Part, Recipe, draw
+from .trial import Outcome, grade, shrink, try_pair
+
+FEATURES, TOKENS = Part("Features"), Part("Tokens")
+BY_HAND = Part("Recurrence", "cell", ("by-hand",))
+EACH_SAMPLE = ("sample-by-sample",)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_generated_pair_gets_the_oracles_answer(seed):
+    outcome, report = try_pair(draw(seed))
+    assert not outcome.is_failure, f"{outcome.value}: {draw(seed)}\n{report}"
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        Recipe((FEATURES, BY_HAND, BY_HAND)),
+        Recipe((FEATURES, Part("Router", "", ("no-softmax",))), switches=EACH_SAMPLE),
+        Recipe(
+            (TOKENS, Part("Recurrence", "cell"), Part("Router", "", ("products",))), form="traced", calls=2
+        ),
+        Recipe((TOKENS,), 591, "clamped", "rows", "plain", 2, 3, EACH_SAMPLE),
+    ],
+)
+def test_a_correct_pair_matches(recipe):
+    outcome, report = try_pair(recipe)
+    assert (outcome, report.warnings) == (Outcome.MATCHED, []), report
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        Recipe((TOKENS, Part("Branches", "summed", ("stale:right",))), calls=2),
+        Recipe((Part("Tokens", "", ("scaled:words",)), Part("Mlp", "ReLU")), switches=("further-call",)),
+        Recipe((FEATURES, Part("Mlp", "SiLU", ("permuted", "no-activation")))),
+        Recipe((FEATURES, Part("Mlp", "GELU", ("permuted", "stale:down")))),
+        Recipe((FEATURES, Part("Attention", "builtin", ("no-key-bias", "other-mask")))),
+        Recipe(
+            (FEATURES, Part("Attention", "builtin", ("no-key-bias", "transposed:q"))), switches=EACH_SAMPLE
+        ),
+        Recipe((TOKENS, Part("Convolution", "dense", ("padding",))), form="plain"),
+        Recipe((TOKENS, Part("Memory")), returns="clamped", calls=2, switches=("last-input-wrong",)),
+        Recipe((FEATURES, Part("Memory", "", ("no-bias:mix",)), Part("Router")), calls=2),
+        Recipe((FEATURES,), switches=(*EACH_SAMPLE, "sliced")),
+        Recipe((Part("Patches"),), calls=2, switches=("repeats", "input-shifted")),
+    ],
+)
+def test_a_fault_is_one_finding_in_its_place(recipe):
+    outcome, report = try_pair(recipe)
+    assert (outcome, len(report.findings)) == (Outcome.PLACED, 1), report
+
+
+def test_the_oracle_counts_only_what_moves_an_obligation():
+    forgets = Part("Memory", "", ("forgets",))
+    assert truth_of(Recipe((FEATURES, forgets), calls=1)) is Truth.NEITHER
+    assert truth_of(Recipe((FEATURES, forgets), calls=2)) is Truth.FAULT
+    assert truth_of(Recipe((FEATURES, Part("Memory", "", ("in-place",))), calls=2)) is Truth.CORRECT
+
+
+def test_a_wrong_answer_is_a_failure():
+    recipe = Recipe((FEATURES,), switches=("scaled:head",))
+    elsewhere = {"verdict": "diverged", "findings": [{"module": "blocks.0"}]}
+    assert grade(recipe, Truth.FAULT, {"verdict": "match"}) is Outcome.WRONG_MATCH
+    assert grade(recipe, Truth.FAULT, elsewhere) is Outcome.MISPLACED
+    assert grade(recipe, Truth.CORRECT, elsewhere) is Outcome.FALSE_ALARM
+
+
+def test_a_failing_pair_shrinks_to_what_makes_it_fail():
+    eps = Part("Norm", "rms", ("by-hand", "rsqrt", "eps"))
+    large = Recipe((FEATURES, BY_HAND, eps, Part("Router")), 5, "dict", "topk", "traced", 3, 3, ("repeats",))
+    small = shrink(large, lambda recipe: any("rsqrt" in part.switches for part in recipe.parts))
+    assert small == Recipe((FEATURES, Part("Norm", "rms", ("rsqrt", "eps"))), 5, batch=1)
