@@ -23,7 +23,8 @@ constexpr size_t kSearchLimit = 192;  // steps in a search of the dataflow, whic
 constexpr size_t kLatestWrites = 16;  // a cache is written for each token, and the latest say what follows
 constexpr size_t kLatestUnread = 8;   // results that a fused kernel is taken to have read
 constexpr size_t kLatestNumbers = 4;  // from item(), that an argument may derive from
-constexpr int kTypedDigits = 6;       // a constant with more was computed
+constexpr size_t kStepsAfterNumber = 32;  // within which it may have been computed with
+constexpr int kTypedDigits = 6;           // a constant with more was computed
 
 // weights/
 constexpr double kCastAveraging = 16;   // rounding averages out in sums of over this many elements, squared

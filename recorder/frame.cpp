@@ -39,14 +39,15 @@ std::optional<Header> read_header(const File& file, uint64_t offset) {
 
 }  // namespace
 
-void append_frame(Compressor& compressor, Bytes raw, DType dtype, std::vector<std::byte>& out, uint32_t number) {
+void append_frame(Compressor& compressor, Bytes raw, DType dtype, std::vector<std::byte>& out,
+                  uint32_t number) {
   if (raw.size() > kMaxFrameBytes) throw Error("a record is larger than 16 MiB");
   const size_t start = out.size();
   out.resize(start + sizeof(Header));
   const Codec codec = compressor.append(raw, dtype, out);
   const Bytes stored = Bytes(out).subspan(start + sizeof(Header));
-  Header header{{kMagic, codec, static_cast<uint32_t>(raw.size()), static_cast<uint32_t>(stored.size()), number},
-                0};
+  Header header{
+      {kMagic, codec, static_cast<uint32_t>(raw.size()), static_cast<uint32_t>(stored.size()), number}, 0};
   header.checksum = frame_checksum(header.description, stored);
   std::memcpy(out.data() + start, &header, sizeof header);
 }

@@ -12,7 +12,8 @@ namespace layerdiff {
 constexpr uint64_t kMaxFrameBytes = uint64_t{16} << 20;
 
 // Frames of records are numbered from 1, so that a missing one shows. Others have the number 0.
-void append_frame(Compressor& compressor, Bytes raw, DType dtype, std::vector<std::byte>& out, uint32_t number = 0);
+void append_frame(Compressor& compressor, Bytes raw, DType dtype, std::vector<std::byte>& out,
+                  uint32_t number = 0);
 
 // A frame whose checksum holds. The payload is valid until this thread reads another.
 struct StoredFrame {

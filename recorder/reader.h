@@ -28,8 +28,8 @@ struct ProcessTrace {
   std::vector<Event> events;
   std::vector<std::string> notes;
   std::multimap<uint64_t, Unread> unread;  // by call
-  std::string incomplete;  // why the records end early; empty when they are whole
-  bool damaged = false;    // and not merely unfinished
+  std::string incomplete;                  // why the records end early; empty when they are whole
+  bool damaged = false;                    // and not merely unfinished
 
   std::string property(const std::string& key) const;
 };

@@ -10,7 +10,8 @@ namespace layerdiff {
 namespace {
 
 // The same steps are about to be matched again, for the next part of their tensors.
-void release(const RunPair& done, const RunPair& next, std::span<const StepId> post_processing, Matching& matching) {
+void release(const RunPair& done, const RunPair& next, std::span<const StepId> post_processing,
+             Matching& matching) {
   if (next.run == done.run) {
     for (const StepId id : done.run->steps) matching.release_reference(id);
     for (const StepId id : post_processing) matching.release_reference(id);
@@ -27,7 +28,8 @@ void sort_links(const Program& reference, Alignment& alignment) {
   std::ranges::stable_sort(order, {}, [&](size_t index) {
     const Link& link = alignment.links[index];
     const bool is_computed = reference.origin(link.reference) != kNone;
-    return std::tuple(link.run_pair, reference.snapshot_id(link.reference), is_computed && !link.primary, link.reference);
+    return std::tuple(link.run_pair, reference.snapshot_id(link.reference), is_computed && !link.primary,
+                      link.reference);
   });
   std::vector<Link> sorted;
   for (const size_t index : order) {

@@ -25,15 +25,15 @@ struct Link {
   bool is_part = false;   // of the reference's tensor, whose other positions the candidate does not have here
   bool is_state = false;  // a cache, which only shortens the regions of later calls
   bool is_reordered = false;  // the candidate's layer lists its features in another order
-  bool is_obliged = false;  // an obligation rests on it
+  bool is_obliged = false;    // an obligation rests on it
 };
 
 struct Alignment {
   std::vector<RunPair> run_pairs;
   Matching matching;
-  std::vector<Link> links;       // in the reference's order
+  std::vector<Link> links;  // in the reference's order
   std::vector<Obligation> obligations;
-  bool parts_ways = false;  // some post-processing has no counterpart
+  bool parts_ways = false;       // some post-processing has no counterpart
   std::set<int64_t> after_fork;  // the reference's runs that follow one
 };
 

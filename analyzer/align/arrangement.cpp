@@ -71,7 +71,7 @@ std::optional<Arranged> arrange_part(Pair& pair, NodeId reference, NodeId candid
   std::optional<Arranged> best;
   std::tuple<bool, bool, bool, double> best_misfit;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
-    if (shape[dim] % part.total != 0) continue;
+    if (shape[dim] % part.total != 0 || (!reorders && dim > 0 && shape[dim] != part.total)) continue;
     const int64_t each = shape[dim] / part.total;
     Arranged cut =
         with_rows(pair, {reference, candidate}, part.of_reference, dim, part.first * each, part.count * each);

@@ -27,8 +27,9 @@ class LinkBuilder {
   void oblige(Link& link, Obligation::Kind kind, const NamedNode& wanted);
   void link_outputs(std::span<const StepId> post_processing);
   bool is_cut_short() const;
+  std::pair<std::vector<NamedNode>, bool> returned_by_candidate(std::span<const StepId> post_processing);
   std::vector<StepId> steps_related_to(NodeId output) const;
-  std::vector<Counterpart> counterparts_in_call(const Run& call);
+  std::vector<Counterpart> counterparts_in_call(const std::vector<NamedNode>& values);
   std::vector<Counterpart> counterparts_by_dataflow(const std::vector<NamedNode>& offered);
   void link_returned(const NamedNode& output, NodeId returned);
   bool link_in_its_part(const NamedNode& output);

@@ -61,6 +61,20 @@ bool is_lone(const Program& program, NodeId node) {
   return program.numel(node) == 1 && (program.is_float(node) || program.dtype(node) == DType::kBool);
 }
 
+// Whether the program goes on from it, by one way only, to a last result of its shape and dtype.
+bool is_on_the_way(const Program& program, const Result& result) {
+  StepId id = result.step;
+  const auto is_alike = [&](NodeId node) {
+    return program.shape(node) == program.shape(result.node) &&
+           (program.dtype(node) == program.dtype(result.node) ||
+            program.dtype(node) == program.dtype(last_form(program, result.step)));
+  };
+  while (program.steps[id].children.size() == 1 && is_alike(program.result(program.steps[id].children[0])))
+    id = program.steps[id].children[0];
+  return id != result.step && program.steps[id].children.empty() && program.numel(result.node) > 1 &&
+         !program.steps[id].is(Op::kRanks);
+}
+
 // What a step takes its rows from, past earlier selections.
 NodeId table_of(const Program& program, StepId id) {
   NodeId table = kNone;
@@ -104,16 +118,18 @@ class ResultPairing {
     for (Result& wanted : wanted_) {
       const StepId counterpart = matching_.candidate_of(wanted.step);
       const auto offered = std::ranges::find(offered_, counterpart, &Result::step);
-      // exp may be one's whole answer to the other's softmax, or only its start.
+      // A like step may be only the start of the candidate's answer, as exp is of a softmax.
       const bool is_doubtful =
-          counterpart != kNone &&
-          !is_same_family(reference_.steps[wanted.step], candidate_.steps[counterpart]) &&
-          offered != offered_.end() && !offered->is_last;
+          offered != offered_.end() && !offered->is_last &&
+          (!is_same_family(reference_.steps[wanted.step], candidate_.steps[counterpart]) ||
+           (wanted.is_last && is_on_the_way(candidate_, *offered)));
       wanted.is_settled = counterpart != kNone && !is_doubtful;
       if (offered != offered_.end()) offered->is_settled = wanted.is_last || wanted.is_index;
     }
     pair_where([&](const Result& a, const Result& b) {
-      return (a.is_wanted() || b.is_wanted()) && !a.is_settled ? if_equal(a, b) : std::nullopt;
+      const bool may_end_here = !a.is_settled && (a.is_wanted() || b.is_wanted()) &&
+                                !is_on_the_way(reference_, a) && !is_on_the_way(candidate_, b);
+      return may_end_here ? if_equal(a, b) : std::nullopt;
     });
     pair_where([&](const Result& a, const Result& b) { return if_same_rows_are_due(a, b); });
     for (const bool indices : {true, false}) {
@@ -175,17 +191,21 @@ class ResultPairing {
 
   // Empty unless they have one shape and kind of dtype.
   std::optional<Arranged> fitted(const Result& a, const Result& b) const {
-    const auto kind = [](DType dtype) {
-      return std::tuple(is_inexact(dtype), is_complex(dtype), dtype == DType::kBool);
+    if (is_lone(reference_, a.node) || is_lone(candidate_, b.node)) return std::nullopt;
+    const auto have_one_kind = [&](const Arranged& both) {
+      const auto kind = [](DType dtype) {
+        return std::tuple(is_inexact(dtype), is_complex(dtype), dtype == DType::kBool);
+      };
+      return kind(reference_.dtype(both.reference)) == kind(candidate_.dtype(both.candidate));
     };
-    if (kind(reference_.dtype(a.node)) != kind(candidate_.dtype(b.node)) || is_lone(reference_, a.node) ||
-        is_lone(candidate_, b.node))
-      return std::nullopt;
-    const auto have_one_shape = [&](const Arranged& both) {
-      return squeezed(reference_.shape(both.reference)) == squeezed(candidate_.shape(both.candidate));
+    const auto are_alike = [&](const Arranged& both) {
+      return have_one_kind(both) &&
+             squeezed(reference_.shape(both.reference)) == squeezed(candidate_.shape(both.candidate));
     };
     if (const std::optional<Part>& part = run_pair_.part) {
-      if (reference_.steps[a.step].is(Op::kTakesRows)) return std::nullopt;  // their number is no share
+      // The number of rows that are selected is no share of the whole.
+      if (reference_.steps[a.step].is(Op::kTakesRows) || !have_one_kind({a.node, b.node}))
+        return std::nullopt;
       if (reference_.numel(a.node) != candidate_.numel(b.node))
         return arrange_strictly(pair_, a.node, b.node, part);
       // Only the parts put together again answer to the whole.
@@ -197,10 +217,10 @@ class ResultPairing {
           !(part->of_reference ? joins(candidate_, offered_) : joins(reference_, wanted_)))
         return std::nullopt;
     }
-    if (have_one_shape({a.node, b.node})) return Arranged{a.node, b.node};
+    if (are_alike({a.node, b.node})) return Arranged{a.node, b.node};
     if (reference_.numel(a.node) != candidate_.numel(b.node) || a.is_index || b.is_index) return std::nullopt;
     const Arranged forms{last_form(reference_, a.step), last_form(candidate_, b.step)};
-    return have_one_shape(forms) ? std::optional(forms) : std::nullopt;
+    return are_alike(forms) ? std::optional(forms) : std::nullopt;
   }
 
   std::optional<Arranged> if_equal(const Result& a, const Result& b) const {

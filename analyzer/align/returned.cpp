@@ -24,8 +24,7 @@ bool scores_tokens(const Program& program, const Run& run, NodeId output) {
   });
 }
 
-// The part of its output that the reference goes on with, such as the first token, if that is what is
-// returned.
+// The view of its output that the reference goes on with, such as the first token, if that is returned.
 std::optional<Arranged> view_taken_afterwards(const Pair& pair, NodeId output, NodeId returned) {
   const Program& reference = pair.reference;
   const auto used = reference.used_results.find(reference.snapshot_id(output));
@@ -51,6 +50,21 @@ std::optional<Arranged> start_of_cache(const Pair& pair, NodeId output, NodeId r
   *room = *rows;
   return used.geometry.shape == wanted ? std::optional(Arranged{output, pair.candidate.view(used)})
                                        : std::nullopt;
+}
+
+// Where the output is less or more than its link holds, what the candidate has in its place. Otherwise kNone.
+NodeId slice_in_its_place(const Pair& pair, NodeId output, const Link& link) {
+  const Program& candidate = pair.candidate;
+  const int64_t size = pair.reference.numel(output), linked = pair.reference.numel(link.reference);
+  if (size > linked) return link.candidate;
+  std::vector<NodeId> views =
+      size < linked ? candidate.nodes_on(candidate.snapshot_id(link.candidate)) : std::vector<NodeId>();
+  std::erase_if(views, [&](NodeId node) {
+    return squeezed(candidate.shape(node)) != squeezed(pair.reference.shape(output));
+  });
+  return views.empty()
+             ? kNone
+             : std::ranges::min(views, {}, [&](NodeId node) { return pair.deviation(output, node); });
 }
 
 // Computed in a call that is seen to return, and neither returned nor read.
@@ -89,11 +103,11 @@ std::vector<StepId> LinkBuilder::steps_related_to(NodeId output) const {
   return related;
 }
 
-std::vector<Counterpart> LinkBuilder::counterparts_in_call(const Run& call) {
+std::vector<Counterpart> LinkBuilder::counterparts_in_call(const std::vector<NamedNode>& values) {
   const std::vector<NamedNode>& outputs = run_pair().run->outputs;
   std::pair<NodeId, std::vector<StepId>> related{kNone, {}};
-  return pair_returned(outputs, call.outputs, [&](size_t wanted, size_t offered) {
-    const NodeId output = outputs[wanted].node, returned = call.outputs[offered].node;
+  return pair_returned(outputs, values, [&](size_t wanted, size_t offered) {
+    const NodeId output = outputs[wanted].node, returned = values[offered].node;
     const StepId origin = pair_.candidate.origin(returned);
     const int size = are_same_size(pair_, output, returned, run_pair().part) ? kSameSize : 0;
     const auto alike = [&] {
@@ -101,7 +115,7 @@ std::vector<Counterpart> LinkBuilder::counterparts_in_call(const Run& call) {
     };
     if (origin != kNone && alignment_.matching.result_of(pair_.reference.origin(output)) == origin)
       return kSameOrigin + size + alike();
-    // A cache is large, and no evidence is needed that it is not the result of another step.
+    // The result of another step is no counterpart of a cache, which would be costly to read.
     if (alignment_.matching.reference_of(origin) != kNone && is_nested(outputs[wanted].name)) return size;
     if (related.first != output) related = {output, steps_related_to(output)};
     return size + alike() + (std::ranges::count(related.second, origin) > 0 ? kFollowsFromIt : 0);
@@ -169,7 +183,7 @@ void LinkBuilder::link_returned(const NamedNode& output, NodeId returned) {
 // Where the candidate is not seen to return it, the tensor that plays its part will do.
 bool LinkBuilder::link_in_its_part(const NamedNode& output) {
   const Program &reference = pair_.reference, &candidate = pair_.candidate;
-  const size_t known = alignment_.obligations.size();
+
   if (const StepId origin = reference.origin(output.node); origin == kNone && !is_linked(output.node)) {
     std::vector<NodeId> offered;
     for (const Parameter* parameter :
@@ -182,42 +196,57 @@ bool LinkBuilder::link_in_its_part(const NamedNode& output) {
   } else if (!is_linked(output.node)) {
     link_by_value(output.node, tensors_downstream(output.node), INFINITY, LinkRole::kOutput);
   }
+  std::vector<Link*> links;
   for (const bool primary : {true, false}) {
     for (Link& link : alignment_.links | std::views::reverse) {
       if (link.run_pair != run_pair_) break;
       if (link.primary == primary && !link.is_state &&
           reference.identity(link.reference) == reference.identity(output.node) &&
           !is_thrown_away(candidate, link.candidate)) {
-        oblige(link, Obligation::kReturned, output);
+        links.push_back(&link);
       }
     }
-    if (alignment_.obligations.size() > known) return true;
+    if (!links.empty()) break;
   }
-  return false;
+  if (const NodeId slice =
+          links.size() == 1 && !run_pair().part ? slice_in_its_place(pair_, output.node, *links[0]) : kNone;
+      slice != kNone) {
+    link_returned(output, slice);
+  } else {
+    for (Link* link : links) oblige(*link, Obligation::kReturned, output);
+  }
+  return !links.empty();
 }
 
-void LinkBuilder::link_outputs(std::span<const StepId> post_processing) {
+// The candidate's values that may answer to the run's, and whether they come from a call that is just this
+// run.
+std::pair<std::vector<NamedNode>, bool> LinkBuilder::returned_by_candidate(
+    std::span<const StepId> post_processing) {
   const Program& candidate = pair_.candidate;
   const Matching& matching = alignment_.matching;
   const Run& run = *run_pair().run;
   StepId last = run_pair().candidate_entry;
   for (const StepId id : run.steps) last = std::max(last, matching.candidate_of(id));
   const Run* call = candidate.run_of(last);
-  const std::set<StepId>& entries = entries_in_call_[call != nullptr ? call->number : kNoRun];
-  const bool goes_on = entries.upper_bound(run_pair().candidate_entry) != entries.end();
-  const std::vector<NamedNode> offered =
-      call != nullptr && call->module != 0 && run.module != 0 && !goes_on && !is_cut_short()
-          ? call->outputs
-          : std::vector<NamedNode>();
+  if (call == nullptr || call->module == 0 || run.module == 0 || is_cut_short()) return {};
+
+  // A port may cut the model in two, or wrap it together with what follows.
+  const std::set<StepId>& entries = entries_in_call_[call->number];
+  if (entries.upper_bound(run_pair().candidate_entry) != entries.end()) return {};
   const auto is_in_call = [&](StepId id) {
     return matching.candidate_of(id) != kNone && candidate.run_of(matching.candidate_of(id)) == call;
   };
-  // A port may cut the model in two, or wrap it together with what follows.
-  const bool is_same_call = run.outputs_announced && call != nullptr && call->outputs_announced &&
+  const bool is_same_call = run.outputs_announced && call->has_returned &&
                             call == candidate.run_of(run_pair().candidate_entry) && entries.size() <= 1 &&
-                            std::ranges::none_of(post_processing, is_in_call) && !is_cut_short();
+                            std::ranges::none_of(post_processing, is_in_call);
+  return {is_same_call && !call->outputs_announced ? std::vector<NamedNode>() : call->outputs, is_same_call};
+}
+
+void LinkBuilder::link_outputs(std::span<const StepId> post_processing) {
+  const Run& run = *run_pair().run;
+  const auto [offered, is_same_call] = returned_by_candidate(post_processing);
   const std::vector<Counterpart> counterparts =
-      is_same_call ? counterparts_in_call(*call) : counterparts_by_dataflow(offered);
+      is_same_call ? counterparts_in_call(offered) : counterparts_by_dataflow(offered);
 
   // Whatever is computed on the way to another output needs no counterpart of its own.
   std::vector<bool> is_paired(counterparts.size());
@@ -232,15 +261,15 @@ void LinkBuilder::link_outputs(std::span<const StepId> post_processing) {
     const NodeId returned = is_returned ? offered[counterpart.offered.value_or(0)].node : kNone;
     if (lacks_this_token(output.node, returned) && (is_returned || !is_linked(output.node))) {
       is_paired[index] = true;
-    } else if (is_returned && is_same_call) {
-      link_returned(output, returned);
-      is_paired[index] = true;
     } else if (is_returned) {
-      const auto arranged = run_pair().part ? arrange(pair_, output.node, returned, run_pair().part)
-                                            : arrange_or_last(pair_, output.node, returned);
-      if (arranged)
-        oblige(add(*arranged, LinkRole::kOutput, !is_linked(output.node)), Obligation::kReturned, output);
-      is_paired[index] = arranged || link_in_its_part(output);
+      // A loose end of inferred code may yet be rearranged, or be the result of more post-processing.
+      const auto freely =
+          is_same_call ? std::nullopt : arrange(pair_, output.node, returned, run_pair().part);
+      if (freely)
+        oblige(add(*freely, LinkRole::kOutput, !is_linked(output.node)), Obligation::kReturned, output);
+      if (!freely && (is_same_call || !run_pair().part || !link_in_its_part(output)))
+        link_returned(output, returned);
+      is_paired[index] = true;
     } else {
       is_paired[index] = !is_same_call && !is_spare[index] && !is_cut_short() && link_in_its_part(output);
     }

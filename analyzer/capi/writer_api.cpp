@@ -113,7 +113,8 @@ const char* layerdiff_begin_subtrace(const char* trace, const char* modules, con
     auto sub_trace = std::make_unique<SubTrace>(trace, recording, RecordingOptions(modules, runs, max_size));
     if (holds_arrays) sub_trace->writer.add(kAddedArraysMark);
     sub_trace->writer.add(Property{"layerdiff", LAYERDIFF_VERSION});
-    if (const std::string& selected = sub_trace->options.runs(); !selected.empty()) sub_trace->writer.add(Property{"runs", selected});
+    if (const std::string& selected = sub_trace->options.runs(); !selected.empty())
+      sub_trace->writer.add(Property{"runs", selected});
     *begun = sub_trace.release();
   });
 }

@@ -57,7 +57,7 @@ struct CompareCommand : Command {
              {"--device", &device, "Where to compute: cpu, cuda or cuda:N", "DEVICE"},
              {"--allow", &allowed, "Make this cause a warning, such as precision", "CAUSE", false, kCauses},
              {"--partial", &partial, "Accept calls and samples of the reference that the port leaves out"},
-{"--map", &map, "Rules that give the candidate's modules the reference's names", "FILE"},
+             {"--map", &map, "Rules that give the candidate's modules the reference's names", "FILE"},
              {"--atol", &atol, "Judge by a fixed absolute tolerance instead"},
              {"--rtol", &rtol, "Judge by a fixed relative tolerance instead"}},
             "Exit status: 0 match, 1 diverged, 2 inconclusive or unusable.\n\n"

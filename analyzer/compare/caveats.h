@@ -8,7 +8,8 @@ namespace layerdiff {
 
 void note_limits_of_replay(const Assessment& assessment, Report& report);
 // After the findings are in.
-void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, const RunPairing& runs, Report& report);
+void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, const RunPairing& runs,
+               Report& report);
 // Last, since reading a trace is what finds damage in it.
 void note_traces(const Pair& pair, Report& report);
 

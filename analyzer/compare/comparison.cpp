@@ -57,8 +57,7 @@ Report compare(const fs::path& reference, const fs::path& candidate, const Compa
   for (const auto& [reference_program, candidate_program] : pair_processes(references, candidates, report))
     merge(compare_programs(*reference_program, *candidate_program, engine, options), report);
   drop_received_faults(report);
-  if (report.verdict() == Verdict::kInconclusive && report.doubts.empty())
-    report.doubts.emplace_back(remark::NoOutput{});
+
   return report;
 }
 

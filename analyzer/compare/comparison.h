@@ -12,9 +12,9 @@ struct CompareOptions {
   std::string device = "cpu";
   std::set<Cause> allowed_causes;
   std::optional<Tolerance> tolerance;  // replaces the judge
-  bool is_partial = false;  // the candidate may leave out calls and samples
+  bool is_partial = false;             // the candidate may leave out calls and samples
   Assessment::Order order;
-  fs::path name_map;                   // rules that rename the candidate's modules; empty for none
+  fs::path name_map;  // rules that rename the candidate's modules; empty for none
   // Called for each pair of processes, with its finished part of the report, while its tensors are at hand.
   std::function<void(const Assessment&, const Report&)> inspect;
   std::function<void(size_t done, size_t total)> progress;

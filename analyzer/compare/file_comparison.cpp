@@ -64,7 +64,7 @@ class NamedComparison {
       : reference_(std::move(reference)),
         candidate_(std::move(candidate)),
         options_(options),
-        
+
         observe_(observe),
         report_(report) {}
 
@@ -116,8 +116,9 @@ class NamedComparison {
     for (const size_t call : calls) {
       const TensorData data = side.set.tensors[call].read();
       notes_.insert(notes_.end(), data.notes.begin(), data.notes.end());
-      Judged judged = wanted_is_file ? Judged{first_wanted, call, judge_tensors(fixed, data, options_.tolerance)}
-                                     : Judged{call, first_offered, judge_tensors(data, fixed, options_.tolerance)};
+      Judged judged = wanted_is_file
+                          ? Judged{first_wanted, call, judge_tensors(fixed, data, options_.tolerance)}
+                          : Judged{call, first_offered, judge_tensors(data, fixed, options_.tolerance)};
       const bool agrees = judged.verdict.metrics && judged.verdict.outside == 0;
       if (call == calls[0] || agrees || judged.distance() < best.distance()) best = std::move(judged);
       if (agrees) break;
@@ -152,7 +153,8 @@ class NamedComparison {
     if (verdict.difference) add_finding(layer.place, *verdict.difference, tensor.run || other.run);
     if (verdict.difference && !layer.metrics && options_.allowed_causes.contains(verdict.difference->cause))
       doubts_.emplace_back(named({remark::OnTensor::kNotCompared}));
-    if (doubts_.size() == earlier_doubts) ++(verdict.difference ? report_.obligations.differ : report_.obligations.agree);
+    if (doubts_.size() == earlier_doubts)
+      ++(verdict.difference ? report_.obligations.differ : report_.obligations.agree);
     if (layer.metrics && observe_) observe_(layer, verdict.reference, verdict.candidate);
     if (report_.by_name) report_.outputs.push_back(layer);
     report_.layers.push_back(std::move(layer));
@@ -175,16 +177,16 @@ class NamedComparison {
   void note_unpaired() {
     const Names wanted = reference_.unpaired(), offered = candidate_.unpaired();
     if (!wanted.empty() && !reference_.set.is_recording) {
-      report_.leave_open(
-          remark::Lacking{Side::kCandidate, wanted, nearest_names(wanted[0], offered)}, wanted.size());
+      report_.leave_open(remark::Lacking{Side::kCandidate, wanted, nearest_names(wanted[0], offered)},
+                         wanted.size());
       for (size_t i = 0; i < reference_.names.size(); ++i) {
         if (!reference_.is_paired[i])
           report_.layers.push_back(layer_for(reference_.set.tensors[i], reference_.names[i]));
       }
     }
     if (!offered.empty() && !candidate_.set.is_recording)
-      report_.leave_open(
-          remark::Lacking{Side::kReference, offered, nearest_names(offered[0], wanted)}, offered.size());
+      report_.leave_open(remark::Lacking{Side::kReference, offered, nearest_names(offered[0], wanted)},
+                         offered.size());
     for (const NamedSet* side : {&reference_, &candidate_}) {
       if (side->set.is_recording) note_rest_of_recording(*side);
     }
@@ -203,7 +205,7 @@ class NamedComparison {
 
   NamedSet reference_, candidate_;
   const CompareOptions& options_;
-  
+
   const PairObserver& observe_;
   Report& report_;
   std::vector<remark::Any> notes_, doubts_;
@@ -229,7 +231,8 @@ Report compare_paths(const fs::path& reference, const fs::path& candidate, const
     TensorSet wanted = open_tensors(reference);
     TensorSet offered = with_reference_names(open_tensors(candidate), options.name_map);
     NamedComparison(std::move(wanted), std::move(offered), options, observe, report).run();
-    if (report.verdict() == Verdict::kInconclusive && report.doubts.empty()) report.doubts.emplace_back(remark::NoOutput{});
+    if (report.verdict() == Verdict::kInconclusive && report.doubts.empty())
+      report.leave_open(remark::NoOutput{});
     return report;
   }
   Report report = compare(reference, candidate, options);

@@ -32,7 +32,8 @@ std::optional<std::pair<Array, Array>> layer_values(const Assessment& assessment
 void add_layers(const Assessment& assessment, const CompareOptions& options, Report& report);
 
 // The rule that users know: the finding is the first layer with an element outside the tolerance.
-void apply_tolerance(const std::deque<Assessment>& assessments, const CompareOptions& options, Report& report);
+void apply_tolerance(const std::deque<Assessment>& assessments, const CompareOptions& options,
+                     Report& report);
 
 // A layer is at fault only if a finding or a warning names it, or a module inside it. Any other inherits.
 void clear_unblamed_layers(Report& report);

@@ -79,7 +79,8 @@ void drop_received_faults(Report& report) {
   // The ranks that receive a fault would add that their outputs are off for no reason.
   const size_t received = std::erase_if(report.doubts, [&](const remark::Any& doubt) {
     const auto* value = std::get_if<remark::OpenValue>(&doubt);
-    return !report.findings.empty() && value != nullptr && value->reason == remark::OpenValue::kOff && value->rank;
+    return !report.findings.empty() && value != nullptr && value->reason == remark::OpenValue::kOff &&
+           value->rank;
   });
   report.obligations.open -= received;
   report.obligations.differ += received;

@@ -100,7 +100,9 @@ struct OnTensor {
     kMaybeTransposed,
     kOtherShape,
     kTooFewDigits,
-    kAllSmall, kTooSmall, kNotCompared
+    kAllSmall,
+    kTooSmall,
+    kNotCompared
   } kind;
   Sizes sizes;
   double figure = 0;  // the error that would not show, or that is there
@@ -130,9 +132,10 @@ struct More {
   size_t remarks = 0;
 };
 
-using Any = std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
-                         UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator, NotReplayed,
-                         Unchecked, Healed, NoOutput, OpenValue, ModelIsSound, OnTensor,
-                         Lacking, Renamed, RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
+using Any =
+    std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
+                 UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator,
+                 NotReplayed, Unchecked, Healed, NoOutput, OpenValue, ModelIsSound, OnTensor, Lacking,
+                 Renamed, RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
 
 }  // namespace layerdiff::remark

@@ -176,9 +176,15 @@ void settle_values(const std::deque<Assessment>& assessments, const CompareOptio
       report.leave_open(remark::OpenValue{kUnread, unread->name, run_pair.run->number, {}, 0, unread->type});
     if (run_pair.run->outputs.empty() && run_pair.run->unread.empty()) report.leave_open(remark::NoOutput{});
   }
+  const auto is_returned = [](const Obligation& obligation) {
+    return obligation.kind == Obligation::kReturned;
+  };
+  if (report.doubts.empty() && report.findings.empty() &&
+      std::ranges::none_of(first.obligations, is_returned))
+    report.leave_open(remark::NoOutput{});
   if (!waived.outputs.empty()) report.notes.emplace_back(waived);
-  const auto is_result = [](const Obligation& obligation) { return obligation.kind == Obligation::kResult; };
-  if (first.parts_ways || (options.tolerance && std::ranges::any_of(first.obligations, is_result)))
+
+  if (first.parts_ways || (options.tolerance && !std::ranges::all_of(first.obligations, is_returned)))
     report.left_out.emplace_back(remark::SeparateWays{});
 }
 

@@ -116,20 +116,25 @@ std::optional<Explanation> as_layout(const TensorData& reference, const TensorDa
                      Proof{Proof::kReproduced}};
 }
 
-// A narrow float is printed with just the digits that tell it from its neighbours, which may be far from exact.
+// A narrow float is printed with just the digits that tell it from its neighbours.
 TensorData read_back(TensorData printed, DType other) {
   const DType dtype = printed.printed_dtype.value_or(other);
-  if (printed.print_error.empty() || printed.array.dtype != DType::kFloat64 || (dtype != DType::kFloat16 && dtype != DType::kBFloat16)) return printed;
+  if (printed.print_error.empty() || printed.array.dtype != DType::kFloat64 ||
+      (dtype != DType::kFloat16 && dtype != DType::kBFloat16))
+    return printed;
   const std::span<double> values = doubles(printed.array);
   // Text with more digits than the dtype has is of wider values.
   for (size_t i = 0; i < values.size() && !printed.printed_dtype; ++i) {
     const bool is_shortest = to_digits(values[i], kNarrowDigits) == values[i];
-    if (std::isfinite(values[i]) && !is_shortest && std::abs(rounded_to(dtype, values[i]) - values[i]) > printed.print_error[i]) return printed;
+    if (std::isfinite(values[i]) && !is_shortest &&
+        std::abs(rounded_to(dtype, values[i]) - values[i]) > printed.print_error[i])
+      return printed;
   }
   printed.array = mapped(printed.array, [&](double value) { return rounded_to(dtype, value); });
   for (size_t i = 0; i < printed.print_error.size(); ++i) {
     // Only one value of the dtype is printed like that.
-    if (printed.print_error[i] < std::abs(doubles(printed.array)[i]) * epsilon(dtype) / 4) printed.print_error[i] = 0;
+    if (printed.print_error[i] < std::abs(doubles(printed.array)[i]) * epsilon(dtype) / 4)
+      printed.print_error[i] = 0;
   }
   return printed;
 }
@@ -188,7 +193,8 @@ void check_printing(const Survey& found, TensorVerdict& verdict) {
 
 TensorVerdict judge_tensors(const TensorData& wanted, const TensorData& got, std::optional<Tolerance> given) {
   const Tolerance tolerance = given.value_or(Tolerance{kDefaultAtol, 0});
-  const TensorData reference = read_back(wanted, got.array.dtype), candidate = read_back(got, wanted.array.dtype);
+  const TensorData reference = read_back(wanted, got.array.dtype),
+                   candidate = read_back(got, wanted.array.dtype);
   TensorVerdict verdict{reference.array, candidate.array};
   if (!agree_on_shape(reference, candidate, tolerance, verdict)) return verdict;
   Metrics metrics = measure(verdict.reference, verdict.candidate);
@@ -203,7 +209,8 @@ TensorVerdict judge_tensors(const TensorData& wanted, const TensorData& got, std
     if (auto layout = as_layout(reference, candidate, tolerance, {})) verdict.difference = std::move(layout);
   } else {
     check_printing(found, verdict);
-    if (!given && !verdict.doubt && found.largest_difference > kLargestDefaultShare * std::max(found.largest, found.largest_offered)) {
+    if (!given && !verdict.doubt &&
+        found.largest_difference > kLargestDefaultShare * std::max(found.largest, found.largest_offered)) {
       verdict.doubt = {remark::OnTensor::kTooSmall, {}, metrics.max_abs};
     } else if (metrics.max_abs > 0 && found.largest < tolerance.atol) {
       verdict.notes.push_back({remark::OnTensor::kAllSmall, {}, metrics.rel_l2});

@@ -16,7 +16,8 @@ struct TensorVerdict {
 };
 
 // With no tolerance given, the default one holds, and small values are not equal just for being small.
-TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candidate, std::optional<Tolerance> given);
+TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candidate,
+                            std::optional<Tolerance> given);
 
 // For each of the reference's tensors, the candidate's with the same name, if there is exactly one. Names
 // that are equal win over those that differ in case or punctuation, or by the name of their file.

@@ -52,13 +52,10 @@ bool has_same_inputs(const Program& program, const RunPair& a, const RunPair& b)
 
 std::vector<int64_t> ModelPairing::rows_left_of_run(size_t run) const {
   std::vector<Part> parts;
-  for (const auto& [index, part] : chosen_[run]) {
-    // A model with no cache is given its earlier tokens again.
-    if (part && part->of_reference && inputs_.fit(run, index)) parts.push_back(*part);
+  for (const auto& [index, part, has_earlier_rows] : chosen_[run]) {
+    if (part && part->of_reference && !has_earlier_rows) parts.push_back(*part);
   }
-  const bool follows_its_rows =
-      run > 0 && parts.size() == 1 && parts[0].is_last() && !inputs_.is_batch(run, chosen_[run][0].start);
-  return follows_its_rows ? std::vector<int64_t>() : rows_outside(parts);
+  return rows_outside(parts);
 }
 
 std::vector<int64_t> ModelPairing::rows_left_of_start(size_t start) const {
@@ -109,7 +106,7 @@ bool ModelPairing::is_left_out(size_t run, int64_t row) const {
   for (size_t distance = 0; distance < runs_.size(); ++distance) {
     const size_t near = distance <= run && !chosen_[run - distance].empty() ? run - distance : run + distance;
     if (near >= runs_.size() || chosen_[near].empty()) continue;
-    const auto& [index, part] = chosen_[near][0];
+    const auto& [index, part, has_earlier_rows] = chosen_[near][0];
     const Part rows = part && part->of_reference ? *part : Part{true, 0, 1, 1};
     number = start(index).run() +
              ((number - runs_[near].run->number) * rows.total + row - rows.first) / rows.count;

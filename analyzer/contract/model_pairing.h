@@ -16,6 +16,7 @@ class ModelPairing {
   struct Choice {
     size_t start = 0;
     std::optional<Part> part;
+    bool has_earlier_rows = false;  // from the runs before, as where only one side keeps a cache
   };
 
   std::multimap<double, size_t>& free_by_magnitude();

@@ -28,10 +28,12 @@ struct Counterpart {
 };
 
 // For each value that the reference returns, the candidate's: by key, by position, or in order as they fit.
-std::vector<Counterpart> pair_returned(const std::vector<NamedNode>& wanted, const std::vector<NamedNode>& offered, const Fit& fit);
+std::vector<Counterpart> pair_returned(const std::vector<NamedNode>& wanted,
+                                       const std::vector<NamedNode>& offered, const Fit& fit);
 
 // Which of a run's outputs the candidate need not return, given those that it does.
-std::vector<bool> waivable_outputs(const Program& program, const Run& run, const std::vector<bool>& is_paired);
+std::vector<bool> waivable_outputs(const Program& program, const Run& run,
+                                   const std::vector<bool>& is_paired);
 
 // Those that no other output of the run is computed from, and that are more than the counters of a cache.
 std::vector<bool> outputs_at_end(const Program& program, const Run& run);

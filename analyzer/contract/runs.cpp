@@ -49,7 +49,8 @@ bool ModelPairing::continues(size_t run) const { return has_state(pair_.referenc
 
 size_t ModelPairing::choose(size_t run, const Choice& choice) {
   chosen_[run].push_back(choice);
-  if (choice.part && !choice.part->of_reference) shared_starts_[choice.start].push_back(*choice.part);
+  if (choice.part && !choice.part->of_reference && !choice.has_earlier_rows)
+    shared_starts_[choice.start].push_back(*choice.part);
   return take(run, choice.start);
 }
 
@@ -114,7 +115,8 @@ std::optional<size_t> ModelPairing::with_same_input(size_t run, size_t next) {
 // where the other keeps a cache.
 std::vector<ModelPairing::Choice> ModelPairing::in_parts(size_t run, size_t next) {
   if (run > 0 && !chosen_[run - 1].empty()) {
-    const auto& [last, before] = chosen_[run - 1].back();
+    const size_t last = chosen_[run - 1].back().start;
+    const std::optional<Part>& before = chosen_[run - 1].back().part;
     if (before && !before->of_reference && !before->is_last()) {
       if (const auto part = inputs_.part(run, last, before->first + before->count)) return {{last, part}};
     }
@@ -125,7 +127,7 @@ std::vector<ModelPairing::Choice> ModelPairing::in_parts(size_t run, size_t next
                    earlier = part->of_reference ? inputs_.of_run(run - 1) : inputs_.of_start(last);
       return side.numel(earlier) * part->total == side.numel(now) * part->first;
     };
-    if (part && held_before()) return {{next, part}};
+    if (part && held_before()) return {{next, part, true}};
   }
   for (size_t index = next; index < std::min(next + kRunsTried, starts_.size()); ++index) {
     std::vector<Choice> choices;
@@ -185,7 +187,14 @@ RunPairing pair_runs(Pair& pair, WeightPairs& weights, bool is_partial) {
   for (const ModelRuns& model : find_model_runs(pair, weights))
     ModelPairing(pair, model, is_partial).solve(pairing);
   for (const auto& [number, run] : pair.reference.runs) {
-    if (run.threw) pairing.lone.push_back({&run, LoneRun::kExcused});
+    const auto computes = [&](StepId id) {
+      return !pair.reference.steps[id].is(Op::kCopies) && !pair.reference.steps[id].operands.empty();
+    };
+    if (run.threw) {
+      pairing.lone.push_back({&run, LoneRun::kExcused});
+    } else if (!run.steps.empty() && std::ranges::none_of(run.steps, computes)) {
+      pairing.lone.push_back({&run, LoneRun::kModelMissing});  // there is nothing to find it by
+    }
   }
   std::ranges::stable_sort(pairing.lone, {}, [](const LoneRun& lone) { return lone.run->number; });
   const std::map<int64_t, int64_t> steps = generation_steps(pair.reference);

@@ -64,7 +64,7 @@ std::optional<Side> state_read(const Suspect& suspect) {
     return std::ranges::any_of(region.frontier | std::views::keys, is_earlier) ||
            std::ranges::any_of(region.steps, [&](StepId id) { return is_earlier(program.result(id)); });
   };
-  if (suspect.run_pair.generation_step >= 0 ||
+  if (suspect.run_pair.generation_step >= 0 || suspect.link.role == LinkRole::kAfterwards ||
       suspect.candidate.run_of(suspect.run_pair.candidate_entry) == nullptr)
     return std::nullopt;
   const bool in_reference =
@@ -80,8 +80,7 @@ Explanation by_chance(const mistake::Chance& chance) {
   return spreading({Cause::kNearTie, chance, Proof()});
 }
 
-// A layer's mistake also shows in those of its results that nothing uses, and another precision in all
-// layers.
+// A layer's mistake also shows in its results that nothing uses, and another precision in all layers.
 void join_harmless(std::vector<Occurrence>& occurrences) {
   const auto scope = [](const Occurrence& of) {
     return of.explanation.cause == Cause::kPrecision ? std::nullopt : std::optional(of.blame.place.module);

@@ -17,7 +17,8 @@ using Hypothesis = std::optional<Explanation>(Suspect&);
 Hypothesis received_from_ranks, input_fault, non_finite, training_mode, kernel_fault, wrong_token,
     position_offset, wrong_folded_norm, wrong_weights, written_out_attention_fault, wrong_argument,
     exchanged_layers, reordered_rows, fused_attention_fault, rotary_fault, view_for_permute, guessed_argument,
-    wrong_layout, missing_batch_dimension, missing_or_extra_step, missing_span, different_steps, wrong_output, other_rows, lazy_conjugation;
+    wrong_layout, missing_batch_dimension, missing_or_extra_step, missing_span, different_steps, wrong_output,
+    other_rows, lazy_conjugation;
 
 // The first hypothesis that reproduces the values, or the cause "unknown".
 Explanation explain(Suspect& suspect);

@@ -182,7 +182,7 @@ struct UnusedMask {
   auto likeness() const { return std::tie(op, argument); }
 };
 struct Wiring {
-  std::string reader;  // empty if the tensor is returned
+  std::string reader;                               // empty if the tensor is returned
   std::pair<std::string, std::string> used, meant;  // an operator and its module
 };
 struct ExchangedOutputs {
@@ -275,9 +275,10 @@ struct ComplexOnOneSide {};
 using Any = std::variant<Unknown, StaleMemory, InputDType, InputOrder, InputScale, InputChannels, InputLayout,
                          InputShape, InputRank, InputValues, Weights, FoldedNorm, ExchangedResults, Arguments,
                          ShiftedPositions, ShiftedSlice, AttentionScale, NoMask, OtherMask, HeadGrouping,
-                         CacheSlot, NoRotation, RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows,
-                         LoneStep, MissingSteps, OtherSteps, TrainingMode, NonFinite, Kernel, Collective,
-                         OtherPrecision, Chance, RawRead, Outside, FileLayout, ComplexOnOneSide>;
+                         CacheSlot, NoRotation, RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring,
+                         ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep, MissingSteps,
+                         OtherSteps, TrainingMode, NonFinite, Kernel, Collective, OtherPrecision, Chance,
+                         RawRead, Outside, FileLayout, ComplexOnOneSide>;
 
 }  // namespace mistake
 }  // namespace layerdiff

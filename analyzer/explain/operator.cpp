@@ -49,15 +49,18 @@ std::optional<Explanation> unused_operand(Suspect& suspect) {
 std::optional<Explanation> wrong_wiring(Suspect& suspect) {
   const StepId used = suspect.matching.reference_of(suspect.candidate.origin(suspect.link.candidate));
   const StepId meant = suspect.reference.origin(suspect.link.reference);
-  if (used == kNone || meant == kNone || used == meant || (suspect.link.reference_reader == kNone && !suspect.link.is_obliged))
- return std::nullopt;
+  if (used == kNone || meant == kNone || used == meant ||
+      (suspect.link.reference_reader == kNone && !suspect.link.is_obliged))
+    return std::nullopt;
   const auto place = [&](StepId id) {
     const Step& step = suspect.reference.steps[id];
     return std::pair(short_name(step), suspect.reference.module_name(step.module()));
   };
   const StepId reader = suspect.link.reference_reader;
-  const mistake::Wiring wiring{reader == kNone ? "" : short_name(suspect.reference.steps[reader]), place(used), place(meant)};
-  return Explanation{Cause::kOperator, wiring, Proof(), reader, kNone, reader == kNone ? suspect.run_pair.run->module : 0};
+  const mistake::Wiring wiring{reader == kNone ? "" : short_name(suspect.reference.steps[reader]),
+                               place(used), place(meant)};
+  return Explanation{Cause::kOperator, wiring, Proof(),
+                     reader,           kNone,  reader == kNone ? suspect.run_pair.run->module : 0};
 }
 
 }  // namespace
@@ -91,13 +94,15 @@ std::optional<Explanation> lazy_conjugation(Suspect& suspect) {
     const Program& program = missing ? suspect.reference : suspect.candidate;
     const Region& region = missing ? suspect.regions.reference : suspect.regions.candidate;
     std::vector<NodeId> nodes{region.result};
-    for (const StepId id : region.steps) std::ranges::transform(program.steps[id].operands, std::back_inserter(nodes), &Operand::node);
+    for (const StepId id : region.steps)
+      std::ranges::transform(program.steps[id].operands, std::back_inserter(nodes), &Operand::node);
     for (const NodeId node : nodes) {
       if (!program.tensor(node).conjugated) continue;
       const auto values = missing ? suspect.reference_value(node) : suspect.candidate_value(node);
       if (!values) continue;
       const Changes changes{.values = {{node, with_signs_flipped(*values, true, false)}}};
-      if (const auto proof = missing ? suspect.reference_reproduces(changes) : suspect.candidate_repaired(changes))
+      if (const auto proof =
+              missing ? suspect.reference_reproduces(changes) : suspect.candidate_repaired(changes))
         return Explanation{Cause::kOperator, mistake::LoneStep{"conj", "", missing}, proof};
     }
   }

@@ -6,10 +6,13 @@ namespace {
 
 // Whether one holds some or all of the other's values, as a view would.
 bool is_view_of(const Array& part, const Array& whole, double allowed) {
-  if (numel(part) == 0 || numel(part) > numel(whole) || is_complex(part.dtype) || is_complex(whole.dtype)) return false;
+  if (numel(part) == 0 || numel(part) > numel(whole) || is_complex(part.dtype) || is_complex(whole.dtype))
+    return false;
   const Array wanted = to_doubles(part), offered = to_doubles(whole);
   const double size = std::sqrt(moments(wanted).squares / static_cast<double>(numel(wanted)));
-  return find_view(doubles(wanted), doubles(offered), Geometry::contiguous(offered.dtype, offered.shape), allowed * size).has_value();
+  return find_view(doubles(wanted), doubles(offered), Geometry::contiguous(offered.dtype, offered.shape),
+                   allowed * size)
+      .has_value();
 }
 
 }  // namespace
@@ -20,7 +23,8 @@ std::optional<Explanation> wrong_output(Suspect& suspect) {
   const auto own = std::ranges::find(all, std::optional(index), &Obligation::link);
   if (own == all.end() || own->kind != Obligation::kReturned) return std::nullopt;
   const ModuleId model = suspect.run_pair.run->module;
-  if (suspect.regions.unseen_sources) return Explanation{.what = mistake::UnseenOutput{own->wanted.name}, .module = model};
+  if (suspect.regions.unseen_sources)
+    return Explanation{.what = mistake::UnseenOutput{own->wanted.name}, .module = model};
   if (suspect.wanted() == nullptr || suspect.got() == nullptr) return std::nullopt;
   const Array &wanted = *suspect.wanted(), &got = *suspect.got();
 
@@ -28,32 +32,45 @@ std::optional<Explanation> wrong_output(Suspect& suspect) {
   for (const Obligation& other : std::ranges::equal_range(all, own->run_pair, {}, &Obligation::run_pair)) {
     const NodeId node = other.link ? suspect.links[*other.link].reference : other.wanted.node;
     const double off = suspect.pair.deviation(node, suspect.link.candidate);
-    const bool is_returned_itself = other.link && suspect.pair.deviation(node, suspect.links[*other.link].candidate) <= allowed;
-    if (other.kind != Obligation::kReturned || other.link == own->link || off > allowed || is_returned_itself) continue;
-    return Explanation{.cause = Cause::kOperator, .what = mistake::ExchangedOutputs{own->wanted.name, other.wanted.name},
-                       .proof = Proof{Proof::kObserved, off}, .module = model, .spreads = true};
+    const bool is_returned_itself =
+        other.link && suspect.pair.deviation(node, suspect.links[*other.link].candidate) <= allowed;
+    if (other.kind != Obligation::kReturned || other.link == own->link || off > allowed || is_returned_itself)
+      continue;
+    return Explanation{.cause = Cause::kOperator,
+                       .what = mistake::ExchangedOutputs{own->wanted.name, other.wanted.name},
+                       .proof = Proof{Proof::kObserved, off},
+                       .module = model,
+                       .spreads = true};
   }
 
   if (!suspect.link.misshapen) return std::nullopt;
   // A transpose is better told as one.
-  const bool fits = numel(wanted) == numel(got) ? deviation(wanted, got) <= suspect.allowance()
-                                                : is_view_of(got, wanted, kSameElement) || is_view_of(wanted, got, kSameElement);
+  const bool fits = numel(wanted) == numel(got)
+                        ? deviation(wanted, got) <= suspect.allowance()
+                        : is_view_of(got, wanted, kSameElement) || is_view_of(wanted, got, kSameElement);
   if (!fits) return std::nullopt;
-  return Explanation{.cause = Cause::kLayout, .what = mistake::OutputShape{own->wanted.name, wanted.shape, got.shape}, .proof = Proof(), .module = model};
+  return Explanation{.cause = Cause::kLayout,
+                     .what = mistake::OutputShape{own->wanted.name, wanted.shape, got.shape},
+                     .proof = Proof(),
+                     .module = model};
 }
 
 std::optional<Explanation> other_rows(Suspect& suspect) {
   const Program &reference = suspect.reference, &candidate = suspect.candidate;
-  const StepId selection = reference.origin(suspect.link.reference), other = candidate.origin(suspect.link.candidate);
-  if (suspect.link.role != LinkRole::kAfterwards || !suspect.link.misshapen || selection == kNone || other == kNone ||
-      !reference.steps[selection].is(Op::kTakesRows) || !candidate.steps[other].is(Op::kTakesRows)) {
+  const StepId selection = reference.origin(suspect.link.reference),
+               other = candidate.origin(suspect.link.candidate);
+  if (suspect.link.role != LinkRole::kAfterwards || !suspect.link.misshapen || selection == kNone ||
+      other == kNone || !reference.steps[selection].is(Op::kTakesRows) ||
+      !candidate.steps[other].is(Op::kTakesRows)) {
     return std::nullopt;
   }
-  const Shape &wanted = reference.shape(suspect.link.reference), &got = candidate.shape(suspect.link.candidate);
+  const Shape &wanted = reference.shape(suspect.link.reference),
+              &got = candidate.shape(suspect.link.candidate);
   const auto [wanted_rows, got_rows] = std::ranges::mismatch(wanted, got);
   const bool are_rows = wanted.size() == got.size() && wanted_rows != wanted.end();
   const StepId chooser = reference.origin(reference.steps[selection].operands.back().node);
-  const mistake::OtherRows rows{are_rows ? *wanted_rows : numel(wanted), are_rows ? *got_rows : numel(got), chooser == kNone ? "" : short_name(reference.steps[chooser])};
+  const mistake::OtherRows rows{are_rows ? *wanted_rows : numel(wanted), are_rows ? *got_rows : numel(got),
+                                chooser == kNone ? "" : short_name(reference.steps[chooser])};
   return Explanation{Cause::kOperator, rows, std::nullopt, selection, other};
 }
 

@@ -129,8 +129,7 @@ Explanation describe_weights(Suspect& suspect, const Choice& choice, Proof proof
             ? relate_weights(suspect, difference->step, weight, difference->values, *substitute)
             : WeightRelation{weight_name(reference, difference->step, weight)});
   }
-  // Another order is no mistake where the next layer takes it, so that layer's own mistake is the one to
-  // name.
+  // Another order is no mistake where the next layer takes it, so that layer's own mistake comes first.
   const auto own = std::ranges::find_if(wrong.weights, [](const WeightRelation& relation) {
     return relation.kind != WeightRelation::kReordered;
   });

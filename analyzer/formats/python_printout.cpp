@@ -59,7 +59,8 @@ class PythonPrintoutReader {
     if (const size_t size = rest.find("size=("); size != std::string_view::npos && numbers_.count() == 0)
       data.array.shape = empty_shape(rest.substr(size + 6));
     if (rest.find("float16") != std::string_view::npos)
-      data.printed_dtype = rest.find("bfloat16") != std::string_view::npos ? DType::kBFloat16 : DType::kFloat16;
+      data.printed_dtype =
+          rest.find("bfloat16") != std::string_view::npos ? DType::kBFloat16 : DType::kFloat16;
     check_remainder(rest);
     return data;
   }

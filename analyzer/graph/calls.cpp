@@ -55,6 +55,7 @@ void CallCollector::leave(const Leave& leave) {
   program_.calls.push_back({scope.module, scope.run, nodes_for(leave.outputs)});
   if (!is_run) return;
   Run& run = program_.runs[scope.run];
+  run.has_returned = true;
   run.outputs = program_.calls.back().outputs;
   for (const NamedTensor& output : leave.outputs) returned_.insert(output.tensor.snapshot);
   for (auto [unread, last] = program_.trace.unread.equal_range(leave.call); unread != last; ++unread)

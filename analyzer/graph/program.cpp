@@ -74,7 +74,7 @@ void Program::add_operator(const Operator& op) {
   if (step.is(Op::kGivesNumber) && !step.operands.empty() && !op.results.empty() &&
       op.results[0].kind == ValueKind::kFloat) {
     if (latest_numbers_.size() == kLatestNumbers) latest_numbers_.pop_front();
-    latest_numbers_.push_back({step.operands[0].node, op.results[0].real, op.scope.run});
+    latest_numbers_.push_back({step.operands[0].node, op.results[0].real, op.scope.run, steps.size()});
   }
   // The order is the replay engine's: results first.
   const auto add_output = [&](const Tensor& tensor) {
@@ -109,6 +109,7 @@ std::vector<NodeId> Program::numbers_in(const Step& step) const {
                               argument.tensor.snapshot > snapshot_id(number.node) &&
                               writer_[argument.tensor.snapshot] == kNone;
       if (is_float && argument.real == number.value) equal.push_back(number.node);
+      if (steps.size() >= number.next_step + kStepsAfterNumber) continue;
       if (is_wrapped || (is_float && std::isnormal(argument.real) &&
                          to_digits(argument.real, kTypedDigits) != argument.real))
         earlier.push_back(number.node);

@@ -91,6 +91,7 @@ struct Run {
   std::vector<NamedNode> outputs;
   bool inputs_announced = false;  // by the host, and not inferred from dataflow
   bool outputs_announced = false;
+  bool has_returned = false;  // and was seen to, if only with None
   bool threw = false;
   std::vector<const Unread*> unread;  // of what it returns
 };
@@ -197,6 +198,7 @@ class Program {
     NodeId node;
     double value;
     int64_t run;
+    size_t next_step;
   };
   std::deque<Number> latest_numbers_;  // while the program is read
   std::vector<StepId> writer_;         // by snapshot

@@ -150,8 +150,7 @@ class Pursuer {
            std::max(left.absolute, largest * Precision().epsilon) <= fraction * entering.absolute;
   }
 
-  // The link has a mistake of its own, and the reference gives it the same values with the difference or
-  // without.
+  // The link has a mistake of its own, and the reference's replay of it is blind to the difference.
   bool makes_no_difference(size_t link, Trial& from_before, const Difference& entering) const {
     if (!all_.is_unsettled(link) || from_before.wanted() == nullptr) return false;
     Trial own(all_, link, all_.regions(link));
@@ -236,8 +235,7 @@ class Pursuer {
            !all_.pair.equal_weights(wanted->node, offered->node, true);
   }
 
-  // A second link that differs in the same stretch of unmatched steps, or in the layer that should undo an
-  // order.
+  // A second link that differs among the same unmatched steps, or in the layer that should undo an order.
   void note_twin(size_t link) {
     if (twin_ || carried_.size() > kPursuitBudget) return;
     const bool is_separate =

@@ -13,7 +13,7 @@ struct Pursuit {
   };
   End end = kReaches;
   LinkSet passed;  // links that carry the difference
-  // Where the programs take different steps, and a later link there differs too: those that are no pairs at all.
+  // Where the programs take different steps, and a later link there differs too: the false pairs.
   LinkSet no_pairs;
 };
 

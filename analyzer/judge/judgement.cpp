@@ -104,8 +104,7 @@ void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgemen
   judgement.kernel_at_fault = true;
 }
 
-// The floats that a region's discontinuous steps read of what it computes, other than scores made
-// probabilities.
+// The scores that a region's discontinuous steps read, before any softmax. Notes if it computes some itself.
 std::vector<NodeId> before_jumps(const Program& program, const Region& region, bool& has_own) {
   std::vector<NodeId> nodes;
   for (const StepId id : region.jumps(program)) {

@@ -21,11 +21,11 @@ struct Judgement {
   bool kernel_at_fault = false;  // both sides say the same, and the candidate computed something else
   bool flipped = false;          // rounding decided a near tie the other way
   bool random = false;
-  bool has_jump = false;  // a discontinuous step in either region
-  bool reads_unseen = false;  // the reference computes it outside LibTorch
+  bool has_jump = false;       // a discontinuous step in either region
+  bool reads_unseen = false;   // the reference computes it outside LibTorch
   bool rests_on_jump = false;  // the results agree after a discontinuous step, and what it reads does not
   std::optional<Obstacle> obstacle;
-  Precision precision;  // of the whole trial
+  Precision precision;                                 // of the whole trial
   Precision reference_precision, candidate_precision;  // only where the two tensors are not identical
 };
 

@@ -127,8 +127,7 @@ class RegionFinder::Growth {
     return best.has_value();
   }
 
-  // Whether the candidate computes its part of a batch from that part alone. The other rows then play no
-  // role.
+  // Whether the candidate computes its part of a batch from that part alone, and not from other rows.
   bool is_self_contained() const {
     const Link& judged = links_[link_];
     const StepId begin = finder_.alignment_.run_pairs[judged.run_pair].begin;

@@ -14,7 +14,7 @@ struct Region {
   // Tensors made of several others, which are on the frontier or are results of steps. Oldest first.
   // What they leave out is as it was recorded.
   std::map<NodeId, std::vector<NodeId>> pieces;
-  bool reads_numbers = false;  // that came out of item()
+  bool reads_numbers = false;    // that came out of item()
   bool is_partly_given = false;  // some of its input has no link, so it is the program's own
 
   // Without the copies.

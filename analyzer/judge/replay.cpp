@@ -41,7 +41,8 @@ class Evaluation {
     }
     std::vector<std::pair<Array, Geometry>> parts;
     const auto add_part = [&](NodeId part, const Array& values) {
-      parts.emplace_back(as_seen_through(values, program_.tensor(part), program_.tensor(node)), program_.geometry(part));
+      parts.emplace_back(as_seen_through(values, program_.tensor(part), program_.tensor(node)),
+                         program_.geometry(part));
     };
     if (const auto pieces = region.pieces.find(node); pieces != region.pieces.end()) {
       for (const NodeId piece : pieces->second) add_part(piece, value(piece));
@@ -72,7 +73,8 @@ class Evaluation {
     for (const auto& [changed, values] : changes_.values) {
       if (program_.snapshot_id(changed) == program_.snapshot_id(node) &&
           covers(program_.geometry(changed), program_.geometry(node)))
-        return project(as_seen_through(values, program_.tensor(changed), program_.tensor(node)), program_.geometry(changed), program_.geometry(node));
+        return project(as_seen_through(values, program_.tensor(changed), program_.tensor(node)),
+                       program_.geometry(changed), program_.geometry(node));
     }
     return std::nullopt;
   }

@@ -10,13 +10,15 @@ namespace layerdiff {
 namespace {
 
 Precision precision_in(const Bench& bench, const Regions& regions) {
-  Precision precision = coarser(precision_of(bench.reference, regions.reference), precision_of(bench.candidate, regions.candidate));
+  Precision precision = coarser(precision_of(bench.reference, regions.reference),
+                                precision_of(bench.candidate, regions.candidate));
   if (!regions.unseen_sources) return precision;
   // A Python float is a float64, whatever it was computed in.
   precision = coarser(precision, precision_of(DType::kFloat32));
   for (const size_t source : *regions.unseen_sources) {
     const Link& link = bench.links[source];
-    precision = coarser(precision, coarser(precision_of(bench.reference.dtype(link.reference)), precision_of(bench.candidate.dtype(link.candidate))));
+    precision = coarser(precision, coarser(precision_of(bench.reference.dtype(link.reference)),
+                                           precision_of(bench.candidate.dtype(link.candidate))));
   }
   return precision;
 }
@@ -57,7 +59,8 @@ std::optional<Array> Trial::input(Replayed& side, NodeId node) {
                    : read_widened(program.store(), program.tensor(node));
   }
   const Link& holder = links[held->second];
-  Array values = as_seen_through(widened(candidate.values(holder.candidate)), program.tensor(holder.reference), program.tensor(node));
+  Array values = as_seen_through(widened(candidate.values(holder.candidate)),
+                                 program.tensor(holder.reference), program.tensor(node));
   const Geometry& geometry = program.geometry(holder.reference);
   if (is_inexact(geometry.dtype) && !is_inexact(values.dtype)) values = to_doubles(values);
   if (holder.misshapen && holder.reference != node) return std::nullopt;

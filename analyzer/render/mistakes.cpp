@@ -285,33 +285,42 @@ Wording word(const Wiring& it, Proof) {
     return step.first + (step.second.empty() ? "" : " in " + step.second);
   };
   if (it.reader.empty()) {
-    return {text("your model returns the result of {}, and the reference that of {}", place(it.used), place(it.meant)),
+    return {text("your model returns the result of {}, and the reference that of {}", place(it.used),
+                 place(it.meant)),
             "the dataflow shows it, and the two tensors differ", "return the result of " + place(it.meant)};
   }
   return {text("{} reads the result of {} here, and that of {} in the reference", it.reader, place(it.used),
                place(it.meant)),
           "the dataflow shows it, and the two tensors differ", "pass it the result of " + place(it.meant)};
 }
-std::string output_called(const std::string& name) { return name.empty() ? "the output" : "the output " + name; }
+std::string output_called(const std::string& name) {
+  return name.empty() ? "the output" : "the output " + name;
+}
 
 Wording word(const ExchangedOutputs& it, Proof proof) {
-  return {text("in the place of {}, your model returns the reference's output {}", output_called(it.output), it.holds),
-          text("the two are equal (rel {:.0e})", proof.residual), "return the values in the reference's order, or under its keys"};
+  return {text("in the place of {}, your model returns the reference's output {}", output_called(it.output),
+               it.holds),
+          text("the two are equal (rel {:.0e})", proof.residual),
+          "return the values in the reference's order, or under its keys"};
 }
 
 Wording word(const OutputShape& it, Proof) {
-  const char* relation = numel(it.candidate) < numel(it.reference) ? "yours holds some of the reference's values"
-                         : numel(it.candidate) > numel(it.reference) ? "yours holds the reference's values, and more"
-                                                                     : "yours holds the reference's values in the same order";
-  return {differs(output_called(it.output), it.candidate, it.reference), text("on your inputs {}", relation), text("return it with the shape {}", it.reference)};
+  const char* relation =
+      numel(it.candidate) < numel(it.reference)   ? "yours holds some of the reference's values"
+      : numel(it.candidate) > numel(it.reference) ? "yours holds the reference's values, and more"
+                                                  : "yours holds the reference's values in the same order";
+  return {differs(output_called(it.output), it.candidate, it.reference), text("on your inputs {}", relation),
+          text("return it with the shape {}", it.reference)};
 }
 
 Wording word(const UnseenOutput& it, Proof) {
-  return {output_called(it.output) + " differs; it is computed outside LibTorch, from tensors that agree", "", "compare that code by hand"};
+  return {output_called(it.output) + " differs; it is computed outside LibTorch, from tensors that agree", "",
+          "compare that code by hand"};
 }
 
 Wording word(const OtherRows& it, Proof) {
-  return {text("your program keeps {} rows and the reference {}{}", it.candidate, it.reference, it.chooser.empty() ? "" : ", whose indices come from " + it.chooser),
+  return {text("your program keeps {} rows and the reference {}{}", it.candidate, it.reference,
+               it.chooser.empty() ? "" : ", whose indices come from " + it.chooser),
           "", "compare how the two programs choose their indices"};
 }
 
@@ -434,11 +443,12 @@ Wording wording_of(const Finding& finding) {
   std::string& message = wording.message;
   if (explanation.sequel) message = word(*explanation.sequel, {}).message + ", because " + message;
   if (explanation.state)
-    message += text("; only {} reads state there that an earlier call has left", *explanation.state == Side::kReference ? "the reference" : "your program");
+    message += text("; only {} reads state there that an earlier call has left",
+                    *explanation.state == Side::kReference ? "the reference" : "your program");
   if (finding.is_harmless) message += " (nothing that is compared depends on it)";
-  if (explanation.repeating_run)
-    message +=
-        text(" (in your program's run {}, which repeats an earlier input)", *explanation.repeating_run);
+  if (const auto run = explanation.repeating_run)
+    message += text(" (in {}, which repeats an earlier input)",
+                    *run == kNoRun ? "a call of your program" : text("your program's run {}", *run));
   if (const std::span span = finding.span; !span.empty()) {
     message +=
         text("; the region spans {}{}", fmt::join(span.first(std::min(span.size(), kSpanListed)), ", "),

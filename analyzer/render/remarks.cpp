@@ -41,7 +41,9 @@ std::string say(const UnpairedModel& it) {
   return "nothing in the candidate answers to the reference's " + it.type.value_or("code");
 }
 std::string counted(const LoneRuns& it) {
-  const auto some = [](size_t count, const char* what) { return text("{} {}{}", count, what, count == 1 ? "" : "s"); };
+  const auto some = [](size_t count, const char* what) {
+    return text("{} {}{}", count, what, count == 1 ? "" : "s");
+  };
   Names parts;
   if (!it.runs.empty()) parts.push_back(text("{} (run {})", some(it.runs.size(), "call"), listed(it.runs)));
   if (it.samples > 0) parts.push_back(text("{} (in run {})", some(it.samples, "sample"), listed(it.batches)));
@@ -49,10 +51,15 @@ std::string counted(const LoneRuns& it) {
 }
 
 std::string say(const Missing& it) { return "your program has no counterpart of " + counted(it); }
-std::string say(const Accepted& it) { return counted(it) + (it.count() == 1 ? " was" : " were") + " not compared"; }
+std::string say(const Accepted& it) {
+  return counted(it) + (it.count() == 1 ? " was" : " were") + " not compared";
+}
 
 std::string say(const NotReturned& it) {
-  return text("the reference also returns {}, which your program need not: it is state, leads to a value that was compared, or goes unused", listed(it.outputs));
+  return text(
+      "the reference also returns {}, which your program need not: it is state, leads to a value that was "
+      "compared, or goes unused",
+      listed(it.outputs));
 }
 
 std::string say(SeparateWays) { return "post-processing was not compared, or not to its end"; }
@@ -80,7 +87,8 @@ std::string say(Healed it) {
 
 std::string say(NoOutput) { return "no output of the reference could be compared"; }
 std::string say(const OpenValue& it) {
-  const std::string value = it.output ? output_name(*it.output, it.run) : text("a result of the post-processing of run {}", it.run);
+  const std::string value =
+      it.output ? output_name(*it.output, it.run) : text("a result of the post-processing of run {}", it.run);
   const std::string step = it.detail.empty() ? "code outside LibTorch" : it.detail;
   switch (it.reason) {
     case OpenValue::kNoCounterpart:
@@ -94,9 +102,11 @@ std::string say(const OpenValue& it) {
     case OpenValue::kUnchecked:
       return text("{} rests on {}, which could not be replayed behind the error in its inputs", value, step);
     case OpenValue::kJump:
-      return text("{} agrees only after {}, which is discontinuous, and the scores before that step do not", value, step);
+      return text("{} agrees only after {}, which is discontinuous, and the scores before that step do not",
+                  value, step);
     default:
-      return text("no layer is at fault, yet {} is off by rel {:.1e}: {}", value, it.error, it.chance ? wording_of(*it.chance).message : "the model amplifies rounding");
+      return text("no layer is at fault, yet {} is off by rel {:.1e}: {}", value, it.error,
+                  it.chance ? wording_of(*it.chance).message : "the model amplifies rounding");
   }
 }
 
@@ -117,7 +127,10 @@ std::string say(const OnTensor& it) {
           "print more digits, or accept that with --atol {1:.1g}",
           it.name, it.figure);
     case OnTensor::kTooSmall:
-      return text("{}: it is within the default tolerance only because its values are small; it is off by {:.1g}, which is over a tenth of the largest", it.name, it.figure);
+      return text(
+          "{}: it is within the default tolerance only because its values are small; it is off by {:.1g}, "
+          "which is over a tenth of the largest",
+          it.name, it.figure);
     case OnTensor::kAllSmall:
       return text("{}: all its values are below the tolerance; it is off by rel {:.1e}", it.name, it.figure);
     default:
@@ -166,20 +179,26 @@ std::string say(const FileNote& it) {
 std::string next_step(const auto&) { return ""; }
 std::string next_step(const Failure&) { return "put that right, and compare again"; }
 std::string next_step(const Damage&) { return "copy or record the trace again"; }
-std::string next_step(const Truncated&) { return "let the program finish, or copy or record the trace again"; }
+std::string next_step(const Truncated&) {
+  return "let the program finish, or copy or record the trace again";
+}
 std::string next_step(const MissingRank&) { return "record the same ranks on both sides"; }
 std::string next_step(const FewerProcesses&) { return "record as many on both sides"; }
 std::string next_step(const Fork&) { return "feed both programs the same tokens"; }
 std::string next_step(NoOutput) { return "record a call of the model that returns tensors, on both sides"; }
-std::string next_step(const Lacking&) { return "save the same tensors on both sides, or pair their names with --map"; }
+std::string next_step(const Lacking&) {
+  return "save the same tensors on both sides, or pair their names with --map";
+}
 std::string next_step(More) { return "settle those above, and compare again"; }
 
 std::string next_step(const UnpairedModel&) {
-  return "run that model with the same weights in your program, or pass --partial if it is meant to be left out";
+  return "run that model with the same weights in your program, or pass --partial if it is meant to be left "
+         "out";
 }
 
 std::string next_step(const Missing&) {
-  return "give it the same inputs, or pass --partial to accept that, as an older trace that was recorded with --runs needs";
+  return "give it the same inputs, or pass --partial to accept that, as an older trace that was recorded "
+         "with --runs needs";
 }
 
 std::string next_step(const OnTensor& it) {
@@ -203,8 +222,11 @@ std::string next_step(const OpenValue& it) {
     case OpenValue::kJump:
       return "compute those scores as the reference does, or return them from both models";
     default:
-      if (!it.chance) return "run both programs in float64, or give the error that you accept with --atol and --rtol";
-      return it.chance->explanation.cause == Cause::kRandom ? "seed both programs alike, or load the same numbers in both" : "try another input";
+      if (!it.chance)
+        return "run both programs in float64, or give the error that you accept with --atol and --rtol";
+      return it.chance->explanation.cause == Cause::kRandom
+                 ? "seed both programs alike, or load the same numbers in both"
+                 : "try another input";
   }
 }
 
@@ -241,7 +263,8 @@ Names sentences_of(const std::vector<remark::Any>& remarks, bool with_next_steps
   for (const remark::Any& remark : remarks) {
     const auto [sentence, is_new] = seen.insert(sentence_of(remark));
     if (!is_new && !std::holds_alternative<FileNote>(remark)) continue;
-    const std::string next = with_next_steps ? std::visit([](const auto& it) { return next_step(it); }, remark) : "";
+    const std::string next =
+        with_next_steps ? std::visit([](const auto& it) { return next_step(it); }, remark) : "";
     sentences.push_back(next.empty() ? *sentence : *sentence + "; " + next);
   }
   return sentences;

@@ -81,7 +81,8 @@ class Printer {
 
   std::string print(bool all_layers) && {
     if (report_.verdict() == Verdict::kMatch) match_headline();
-    if (report_.verdict() == Verdict::kInconclusive) headline("INCONCLUSIVE", Tone::kDoubtful, ": " + doubts_of(report_).at(0));
+    if (report_.verdict() == Verdict::kInconclusive)
+      headline("INCONCLUSIVE", Tone::kDoubtful, ": " + doubts_of(report_).at(0));
     findings(report_.findings, false);
     findings(report_.warnings, true);
     if (all_layers) every_layer();
@@ -200,10 +201,14 @@ class Printer {
     const bool is_inconclusive = report_.verdict() == Verdict::kInconclusive;
     if (is_inconclusive && !report_.outputs.empty()) line("Note: " + output_phrase(report_));
     const Names doubts = doubts_of(report_);
-    for (const std::string& doubt : doubts | std::views::take(kDoubtsListed) | std::views::drop(is_inconclusive ? 1 : 0))
+    for (const std::string& doubt :
+         doubts | std::views::take(kDoubtsListed) | std::views::drop(is_inconclusive ? 1 : 0))
       line("Note: " + doubt, Tone::kDoubtful);
-    if (doubts.size() > kDoubtsListed) line(fmt::format("Note: {} more doubts are in --json", doubts.size() - kDoubtsListed), Tone::kDoubtful);
-    for (const std::string& note : report_.verdict() == Verdict::kMatch ? sentences_of(report_.notes) : notes_of(report_)) line("Note: " + note);
+    if (doubts.size() > kDoubtsListed)
+      line(fmt::format("Note: {} more doubts are in --json", doubts.size() - kDoubtsListed), Tone::kDoubtful);
+    for (const std::string& note :
+         report_.verdict() == Verdict::kMatch ? sentences_of(report_.notes) : notes_of(report_))
+      line("Note: " + note);
     for (const SettingDifference& difference : report_.differences)
       line("Setting: " + setting_phrase(difference), Tone::kFaint);
   }

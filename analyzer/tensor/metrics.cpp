@@ -172,7 +172,8 @@ double deviation_beside_large(const Array& reference, const Array& candidate) {
   const Numbers wanted{reference.dtype, reference.data.get()}, got{candidate.dtype, candidate.data.get()};
   for (int64_t i = 0, count = real_count(reference); i < count; ++i) {
     const double value = wanted.at(i), error = std::abs(got.at(i) - value);
-    if (!std::isfinite(error) || value < kMaskedBelow || error * kComparableError < sums.max_difference) continue;
+    if (!std::isfinite(error) || value < kMaskedBelow || error * kComparableError < sums.max_difference)
+      continue;
     scale = std::max(scale, std::abs(value));
     if (scale * kComparableError >= sums.max_reference) return metrics.deviation;
   }

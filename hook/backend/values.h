@@ -1,10 +1,10 @@
 // Describes LibTorch's values in the core's terms. Nothing here runs an operator or reads an element.
 #pragma once
 
-#include <ATen/functorch/BatchedTensorImpl.h>
-#include <ATen/functorch/TensorWrapper.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
+#include <ATen/functorch/BatchedTensorImpl.h>
+#include <ATen/functorch/TensorWrapper.h>
 #include <c10/util/strides.h>
 
 #include "hook/backend/layouts.h"
@@ -22,11 +22,15 @@ inline LiveValue text_value(ValueKind kind, std::string_view text) {
 
 // The tensors of torch.func hold plain ones.
 inline const at::functorch::TensorWrapper* as_grad_wrapper(const c10::TensorImpl& tensor) {
-  return tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper) ? static_cast<const at::functorch::TensorWrapper*>(&tensor) : nullptr;
+  return tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper)
+             ? static_cast<const at::functorch::TensorWrapper*>(&tensor)
+             : nullptr;
 }
 
 inline const at::functorch::BatchedTensorImpl* as_batched(const c10::TensorImpl& tensor) {
-  return tensor.key_set().has(c10::DispatchKey::FuncTorchBatched) ? static_cast<const at::functorch::BatchedTensorImpl*>(&tensor) : nullptr;
+  return tensor.key_set().has(c10::DispatchKey::FuncTorchBatched)
+             ? static_cast<const at::functorch::BatchedTensorImpl*>(&tensor)
+             : nullptr;
 }
 
 inline const char* why_unreadable(const c10::TensorImpl& tensor) {
@@ -34,7 +38,7 @@ inline const char* why_unreadable(const c10::TensorImpl& tensor) {
   if (tensor.is_meta()) return "meta tensor";
   const c10::DispatchKeySet keys = tensor.key_set();
   if (tensor._is_zerotensor() || keys.has(c10::DispatchKey::Functionalize) ||
-      
+
       !(tensor.is_cpu() || tensor.is_cuda()) ||
       (!tensor.has_storage() && special_layout(tensor) == nullptr)) {
     return "tensor with no readable storage";
@@ -94,7 +98,8 @@ inline LiveValue describe_batched(const at::functorch::BatchedTensorImpl& batche
 }
 
 inline LiveValue describe_tensor(const c10::TensorImpl& tensor) {
-  if (const auto* wrapper = as_grad_wrapper(tensor)) return describe_tensor(*wrapper->value().unsafeGetTensorImpl());
+  if (const auto* wrapper = as_grad_wrapper(tensor))
+    return describe_tensor(*wrapper->value().unsafeGetTensorImpl());
   if (const auto* batched = as_batched(tensor)) return describe_batched(*batched);
   if (const char* reason = why_unreadable(tensor)) return text_value(ValueKind::kOpaque, reason);
   if (const char* layout = special_layout(tensor)) return describe_special(tensor, layout);
@@ -177,7 +182,8 @@ inline std::vector<LiveValue> describe_last(const auto& stack, size_t count) {
 
 // Whether an operator on it runs other operators, on the plain tensors inside.
 inline bool is_subclass(const c10::TensorImpl& tensor) {
-  if (const auto* wrapper = as_grad_wrapper(tensor)) return is_subclass(*wrapper->value().unsafeGetTensorImpl());
+  if (const auto* wrapper = as_grad_wrapper(tensor))
+    return is_subclass(*wrapper->value().unsafeGetTensorImpl());
   return tensor.is_python_dispatch() || as_batched(tensor) != nullptr;
 }
 
@@ -191,11 +197,13 @@ inline std::string dotted(const std::string& prefix, const std::string& name) {
 }
 
 // Collects the values in tuples, lists, dicts and objects, named by their path.
-inline void flatten(const c10::IValue& source, const std::string& path, std::vector<LiveResult>& out, int depth = 0) {
+inline void flatten(const c10::IValue& source, const std::string& path, std::vector<LiveResult>& out,
+                    int depth = 0) {
   if (source.isNone() || source.isString() || source.isDevice() || source.isModule()) return;
   if (depth >= kMaxValueDepth) {
     out.push_back({to_text(path), text_value(ValueKind::kOpaque, "deeply nested value")});
-  } else if (source.isTuple() || (source.isList() && !source.isIntList() && !source.isDoubleList() && !source.isBoolList())) {
+  } else if (source.isTuple() ||
+             (source.isList() && !source.isIntList() && !source.isDoubleList() && !source.isBoolList())) {
     const c10::ArrayRef<c10::IValue> items = items_of(source);
     for (size_t i = 0; i < items.size(); ++i)
       flatten(items[i], dotted(path, std::to_string(i)), out, depth + 1);

@@ -24,7 +24,8 @@ std::vector<LiveNamedTensor> tensors_in(Word vector) {
 std::vector<LiveResult> results_in(Word vector) {
   std::vector<LiveResult> results;
   for (LiveNamedTensor& named : tensors_in(vector))
-    results.push_back({std::move(named.name), {.kind = ValueKind::kTensor, .tensor = std::move(named.tensor)}});
+    results.push_back(
+        {std::move(named.name), {.kind = ValueKind::kTensor, .tensor = std::move(named.tensor)}});
   return results;
 }
 

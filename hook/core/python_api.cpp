@@ -42,7 +42,8 @@ LiveValue describe_plain(const PlainResult& plain) {
   const std::optional<DType> dtype = plain.data != nullptr ? dtype_named(plain.type) : std::nullopt;
   if (!dtype) return {.kind = ValueKind::kOpaque, .text = to_text(plain.type)};
   const Geometry geometry = Geometry::contiguous(*dtype, {plain.shape, plain.shape + plain.rank});
-  return {.kind = ValueKind::kTensor, .tensor = {nullptr, {nullptr, plain.data, geometry.dense_bytes()}, geometry}};
+  return {.kind = ValueKind::kTensor,
+          .tensor = {nullptr, {nullptr, plain.data, geometry.dense_bytes()}, geometry}};
 }
 
 const char* keep(std::string message) {
@@ -138,11 +139,13 @@ void layerdiff_enter(ModuleId module, const char* method, size_t count, const ch
 }
 
 // Each null among the tensors stands for the next of `plain`.
-void layerdiff_leave(Outcome outcome, size_t count, const char* names, const void* const* tensors, const PlainResult* plain) {
+void layerdiff_leave(Outcome outcome, size_t count, const char* names, const void* const* tensors,
+                     const PlainResult* plain) {
   Hook::instance().with_recording([&](Recording& recording, ThreadState& thread) {
     std::vector<LiveResult> results;
     for (const void* tensor : std::span(tensors, count)) {
-      results.push_back({next_name(names), tensor != nullptr ? Hook::instance().backend().describe(tensor) : describe_plain(*plain++)});
+      results.push_back({next_name(names), tensor != nullptr ? Hook::instance().backend().describe(tensor)
+                                                             : describe_plain(*plain++)});
     }
     recording.leave(thread.scopes, outcome, results);
   });
@@ -150,7 +153,9 @@ void layerdiff_leave(Outcome outcome, size_t count, const char* names, const voi
 
 // The two usual cases, with one argument each, since ctypes takes longer over arguments than the work does.
 void layerdiff_enter_child(ModuleId module) { layerdiff_enter(module, "forward", 0, "", nullptr); }
-void layerdiff_return_tensor(const void* output) { layerdiff_leave(Outcome::kReturned, 1, "", &output, &kNoPlainResult); }
+void layerdiff_return_tensor(const void* output) {
+  layerdiff_leave(Outcome::kReturned, 1, "", &output, &kNoPlainResult);
+}
 
 }  // extern "C"
 #pragma GCC visibility pop

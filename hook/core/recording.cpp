@@ -26,7 +26,8 @@ struct Numbers {
     if (number.kind == ValueKind::kBool) append(DType::kBool, number.integer != 0);
     if (number.kind == ValueKind::kInt) append(DType::kInt64, number.integer);
     if (number.kind == ValueKind::kFloat) append(DType::kFloat64, number.real);
-    if (number.kind == ValueKind::kComplex) append(DType::kComplex128, std::array{number.real, number.imaginary});
+    if (number.kind == ValueKind::kComplex)
+      append(DType::kComplex128, std::array{number.real, number.imaginary});
   }
 };
 
@@ -41,7 +42,8 @@ std::optional<Numbers> as_numbers(const LiveValue& value) {
   numbers.add(value);
   for (const LiveValue& item : value.items) numbers.add(item);
   if (numbers.bytes.empty()) return std::nullopt;
-  if (value.kind == ValueKind::kList) numbers.geometry = Geometry::contiguous(numbers.geometry.dtype, {std::ssize(value.items)});
+  if (value.kind == ValueKind::kList)
+    numbers.geometry = Geometry::contiguous(numbers.geometry.dtype, {std::ssize(value.items)});
   return numbers;
 }
 
@@ -106,13 +108,15 @@ void Recording::enter(ThreadScopes& thread, ModuleId module, std::string_view me
   if (thread.calls.size() == 1) open_runs_[call.scope.call] = thread.calls.back();
 }
 
-void Recording::record_result(const LiveResult& result, const OpenCall& call, std::vector<NamedTensor>& recorded) {
+void Recording::record_result(const LiveResult& result, const OpenCall& call,
+                              std::vector<NamedTensor>& recorded) {
   const auto& [name, value] = result;
   if (const auto numbers = as_numbers(value)) {
     recorded.push_back({std::string(view_of(name)), tracker_.store(numbers->geometry, numbers->bytes)});
     return;
   }
-  if (value.kind == ValueKind::kOpaque || (value.kind == ValueKind::kTensor && !is_recordable(value.tensor))) {
+  if (value.kind == ValueKind::kOpaque ||
+      (value.kind == ValueKind::kTensor && !is_recordable(value.tensor))) {
     const std::string_view type = value.text.empty() ? "tensor of an unsupported dtype" : view_of(value.text);
     staging_.add(Unread{call.scope.call, std::string(view_of(name)), std::string(type)});
     return;

@@ -136,7 +136,7 @@ Json overview_of(const Report& report, std::span<const PageRow> rows) {
           {"version", LAYERDIFF_VERSION},
           {"outcome", outcome_phrase(report)},
           {"coverage", coverage_phrase(report)},
-{"leftOut", fitted(sentences_of(report.left_out), kRemarkBytes, clipped)},
+          {"leftOut", fitted(sentences_of(report.left_out), kRemarkBytes, clipped)},
           {"standings", each(std::views::iota(0, static_cast<int>(Standing::kNotCompared) + 1), word)},
           {"findings", describe_findings(report, rows, report.findings)},
           {"warnings", describe_findings(report, rows, report.warnings)},
