@@ -59,12 +59,17 @@ std::optional<Array> Trial::input(Replayed& side, NodeId node) {
                    : read_widened(program.store(), program.tensor(node));
   }
   const Link& holder = links[held->second];
-  Array values = as_seen_through(widened(candidate.values(holder.candidate)),
-                                 program.tensor(holder.reference), program.tensor(node));
-  const Geometry& geometry = program.geometry(holder.reference);
-  if (is_inexact(geometry.dtype) && !is_inexact(values.dtype)) values = to_doubles(values);
   if (holder.misshapen && holder.reference != node) return std::nullopt;
-  return side.inputs[node] = holder.misshapen ? values : project(values, geometry, program.geometry(node));
+  const Tensor &linked = program.tensor(holder.reference), &view = program.tensor(node);
+  // One step of a long input need not read all of it.
+  const auto part = holder.misshapen
+                        ? std::nullopt
+                        : same_view(linked.geometry, view.geometry, candidate.tensor(holder.candidate));
+  Array values = as_seen_through(widened(candidate.values(part.value_or(candidate.tensor(holder.candidate)))),
+                                 linked, view);
+  if (is_inexact(linked.geometry.dtype) && !is_inexact(values.dtype)) values = to_doubles(values);
+  return side.inputs[node] =
+             part || holder.misshapen ? values : project(values, linked.geometry, view.geometry);
 }
 
 std::optional<Array> Trial::run(Replayed& side, NodeId node, const Changes* changes) {

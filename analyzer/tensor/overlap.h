@@ -31,7 +31,7 @@ inline std::optional<Tensor> same_view(const Geometry& reference, const Geometry
   const Geometry& other = candidate.geometry;
   const bool are_rows =
       reference.is_contiguous() && other.is_contiguous() && reference.numel() == other.numel();
-  if (!are_rows && !has_same_layout(reference, other)) return std::nullopt;
+  if (view.dtype != reference.dtype || (!are_rows && !has_same_layout(reference, other))) return std::nullopt;
   Tensor result = candidate;
   result.geometry = {other.dtype, view.shape, view.strides, view.offset - reference.offset + other.offset};
   return result;
