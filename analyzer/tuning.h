@@ -117,20 +117,25 @@ constexpr double kSortedShare = 1e-3;     // of the error: sorting alone brings 
 constexpr double kFitMargin = 8;          // input allowances, since a fit is relative to the spread
 constexpr double kElementMargin = 16;     // input allowances for one element of a crop
 constexpr double kRelatedCosine = 0.5;    // independent values have about 0
+constexpr double kSameUnit = 0.9;         // the cosine of a unit's weights, which a stale checkpoint keeps
+constexpr double kSameAngle = 1e-5;       // of a rotary table, which is computed in float32
+constexpr int kBaseDigits = 4;            // that such a table determines of its base
 constexpr int64_t kFewestPoints = 4;      // a line fits any two, and a few bytes read as any dtype
 
 // explain/: bounds on its hypotheses, each of which costs a replay
-constexpr size_t kMaxGuesses = 96;       // values of arguments
-constexpr size_t kMaxStepsTried = 48;    // steps, or stretches of them, to leave out
-constexpr size_t kMaxCompared = 256;     // results of a region's steps
-constexpr size_t kMaxResults = 6;        // layers whose roles may be exchanged
-constexpr size_t kMaxBases = 6;          // rotary bases that the candidate's tables suggest
-constexpr double kLargestBase = 1e12;    // a larger one came from no table of sines
-constexpr size_t kClosestConstants = 3;  // of a compiled model, in a weight's place
-constexpr int64_t kMaxBlocks = 16;       // in a fused weight
-constexpr int64_t kMaxChannels = 4;      // RGBA; every order of them is tried
-constexpr int64_t kCropProbes = 8;       // elements, which rule out nearly every place of a crop
-constexpr int kMaxStepsBetween = 6;      // from attention's product to its softmax
+constexpr size_t kMaxGuesses = 96;        // values of arguments
+constexpr size_t kMaxStepsTried = 48;     // steps, or stretches of them, to leave out
+constexpr size_t kMaxCompared = 256;      // results of a region's steps
+constexpr size_t kMaxResults = 6;         // layers whose roles may be exchanged
+constexpr ptrdiff_t kMaxLinksJoined = 8;  // that one mistake inside a rewrite may show at
+constexpr size_t kUnitProbes = 32;        // weights, by which a unit is recognised
+constexpr size_t kMaxBases = 6;           // rotary bases that the candidate's tables suggest
+constexpr double kLargestBase = 1e12;     // a larger one came from no table of sines
+constexpr size_t kClosestConstants = 3;   // of a compiled model, in a weight's place
+constexpr int64_t kMaxBlocks = 16;        // in a fused weight
+constexpr int64_t kMaxChannels = 4;       // RGBA; every order of them is tried
+constexpr int64_t kCropProbes = 8;        // elements, which rule out nearly every place of a crop
+constexpr int kMaxStepsBetween = 6;       // from attention's product to its softmax
 constexpr int64_t kMaxMultiplications = int64_t{1} << 30;  // attention is opened without LibTorch
 
 // explain/: what a finding says

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds everything and runs every test. Arguments go to pytest.
 extra_packages=(chromium)
+command -v npm >/dev/null || extra_packages+=(npm)  # it fetches axe-core
 command -v cargo >/dev/null || extra_packages+=(cargo-web)  # Debian's plain cargo is too old for tch
 source "$(dirname "$0")/setup.sh"
 cmake --build build

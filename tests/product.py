@@ -33,6 +33,13 @@ def faults(report):
     return [(finding["module"], finding["cause"]) for finding in report["findings"]]
 
 
+def assert_honest(report):
+    """Every finding shows a difference, and only a proved one has a proof or a fix."""
+    for finding in [*report["findings"], *report["warnings"]]:
+        assert any(line["reference"] != line["candidate"] for line in finding["difference"]), finding
+        assert bool(finding["proof"]) == bool(finding["fix"]) == finding["proved"], finding
+
+
 def assert_full_match(report):
     assert (report["verdict"], report["findings"], report["doubts"]) == ("match", [], [])
     assert report["coverage"]["missing"] == []
@@ -56,6 +63,7 @@ class Product:
         finished = self("compare", reference, candidate, "--json", *flags, **options)
         report = json.loads(finished.stdout)
         assert finished.returncode == ["match", "diverged", "inconclusive"].index(report["verdict"])
+        assert_honest(report)
         return report
 
     def show(self, trace, *arguments):

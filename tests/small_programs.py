@@ -50,3 +50,16 @@ def assert_open(report, *words):
     assert (report["verdict"], report["findings"]) == ("inconclusive", [])
     assert report["obligations"]["open"] >= len(report["doubts"]) > 0
     assert all(word in report["doubts"][0] for word in words), report["doubts"]
+
+
+def only_finding(report, module, cause, *words, proved=True):
+    (finding,) = report["findings"]
+    assert (finding["module"], finding["cause"], finding["proved"]) == (module, cause, proved), finding
+    assert all(word in finding["message"] for word in words), finding["message"]
+    return finding
+
+
+def shown(finding):
+    """The lines of its difference, as the text prints them."""
+    sides = [dict.fromkeys(line.values()) for line in finding["difference"]]
+    return [text for line in sides for text in line if text]

@@ -44,6 +44,7 @@ class LayerMatcher {
       const Step& offered = pair_.candidate.steps[other];
       // Neither adding a table of positions nor multiplying by a tied embedding looks anything up.
       if (step.is(Op::kEmbedding) && !offered.is(Op::kLookup)) continue;
+      if (!is_same_family(offered, step) && computes_weight(pair_.reference, id)) continue;
       score += kSameFamily * int{is_same_family(offered, step)};
       if (scores.size() > 1 && pair_.dissimilarity(step.result(), offered.result()) < kSimilarMoments) {
         score += kSimilarResult;

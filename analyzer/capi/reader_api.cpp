@@ -31,6 +31,7 @@ struct TensorDescription {
   const int64_t *shape, *strides;  // the strides are null for contiguous values
   const std::byte* values;
   size_t bytes;
+  bool has_values;
 };
 
 #pragma GCC visibility push(default)
@@ -59,6 +60,7 @@ void layerdiff_describe_tensor(const OpenTensors* opened, size_t index, TensorDe
                   nullptr,
                   tensor.run.value_or(-1),
                   tensor.rank.value_or(-1)};
+  description->has_values = tensor.has_values;
   if (!tensor.geometry) return;
   description->dtype = name_of(tensor.geometry->dtype);
   description->dimensions = std::min(tensor.geometry->shape.size(), tensor.geometry->strides.size());

@@ -19,9 +19,10 @@ std::vector<OperatorLine> operators_of(const Program& program) {
     const auto* op = std::get_if<Operator>(&event);
     if (op == nullptr) continue;
     const Schema& schema = program.trace.schemas[op->schema];
+    const OperatorKind& kind = program.kind(op->schema);
     Names arguments(op->arguments.size()), results(op->results.size());
     for (size_t i = 0; i < arguments.size(); ++i)
-      arguments[i] = schema.arguments[i].name + "=" + to_string(op->arguments[i]);
+      arguments[i] = schema.arguments[i].name + "=" + to_string(schema, kind, i, op->arguments[i]);
     for (size_t i = 0; i < results.size(); ++i) results[i] = to_string(op->results[i]);
     lines.push_back({op->scope.run, op->scope.run == kNoRun ? "-" : listed_name(program, op->scope.module),
                      schema.name,

@@ -150,7 +150,7 @@ class NamedComparison {
     layer.outside_tolerance = verdict.outside;
     layer.at_fault = verdict.difference.has_value();
     layer.is_rounding = !layer.at_fault;
-    if (verdict.difference) add_finding(layer.place, *verdict.difference, tensor.run || other.run);
+    if (verdict.difference) add_finding(layer.place, *verdict.difference, verdict, tensor.run || other.run);
     if (verdict.difference && !layer.metrics && options_.allowed_causes.contains(verdict.difference->cause))
       doubts_.emplace_back(named({remark::OnTensor::kNotCompared}));
     if (doubts_.size() == earlier_doubts)
@@ -164,29 +164,48 @@ class NamedComparison {
   }
 
   // In a recording, what differs after the first difference is taken to inherit it. Files have no such order.
-  void add_finding(const Place& place, const Explanation& difference, bool is_activation) {
+  void add_finding(const Place& place, const Explanation& difference, const TensorVerdict& verdict,
+                   bool is_activation) {
     const bool is_allowed = options_.allowed_causes.contains(difference.cause);
     std::vector<Finding>& findings = is_allowed ? report_.warnings : report_.findings;
     std::optional<size_t>& first = first_activation_[is_allowed ? 1 : 0];
     if (is_activation && first) return findings[*first].layers.push_back(place.module);
     if (findings.size() >= kMaxFindings) return findings.back().layers.push_back(place.module);
     if (is_activation) first = findings.size();
-    findings.push_back({place, difference, {place.module}, {place.run}});
+    findings.push_back({place,
+                        difference,
+                        {place.module},
+                        {place.run},
+                        {{verdict.reference.dtype, verdict.reference.shape},
+                         {verdict.candidate.dtype, verdict.candidate.shape},
+                         verdict.metrics ? std::optional(verdict.metrics->worst) : std::nullopt}});
+    Difference& shown = findings.back().difference;
+    if (shown.worst && shown.worst->reference == shown.worst->candidate)
+      quote_integers(verdict.reference, verdict.candidate, shown);
+  }
+
+  remark::Any lack_in(Side side, const Names& missing, const Names& unpaired) const {
+    const TensorSet &lacking = (side == Side::kReference ? reference_ : candidate_).set,
+                    &files = (side == Side::kReference ? candidate_ : reference_).set;
+    remark::WhichOutput choice{missing[0]};
+    for (const size_t output : files.tensors[0].is_unnamed ? model_outputs(lacking) : std::vector<size_t>())
+      choice.outputs.emplace_back(lacking.tensors[output].name,
+                                  lacking.tensors[output].geometry.value_or(Geometry()).shape);
+    if (choice.outputs.size() > 1) return choice;
+    return remark::Lacking{side, missing, nearest_names(missing[0], unpaired)};
   }
 
   void note_unpaired() {
     const Names wanted = reference_.unpaired(), offered = candidate_.unpaired();
     if (!wanted.empty() && !reference_.set.is_recording) {
-      report_.leave_open(remark::Lacking{Side::kCandidate, wanted, nearest_names(wanted[0], offered)},
-                         wanted.size());
+      report_.leave_open(lack_in(Side::kCandidate, wanted, offered), wanted.size());
       for (size_t i = 0; i < reference_.names.size(); ++i) {
         if (!reference_.is_paired[i])
           report_.layers.push_back(layer_for(reference_.set.tensors[i], reference_.names[i]));
       }
     }
     if (!offered.empty() && !candidate_.set.is_recording)
-      report_.leave_open(remark::Lacking{Side::kReference, offered, nearest_names(offered[0], wanted)},
-                         offered.size());
+      report_.leave_open(lack_in(Side::kReference, offered, wanted), offered.size());
     for (const NamedSet* side : {&reference_, &candidate_}) {
       if (side->set.is_recording) note_rest_of_recording(*side);
     }

@@ -237,7 +237,11 @@ void apply_tolerance(const std::deque<Assessment>& assessments, const CompareOpt
       const mistake::Outside outside{layer.outside_tolerance, numel(layer.shape),
                                      options.tolerance.value_or(Tolerance())};
       (options.allowed_causes.contains(Cause::kUnknown) ? report.warnings : report.findings)
-          .push_back({layer.place, {.what = outside}, {layer.place.module}, {layer.place.run}});
+          .push_back({layer.place,
+                      {.what = outside},
+                      {layer.place.module},
+                      {layer.place.run},
+                      {{{}, layer.shape}, {{}, layer.shape}, layer.metrics.value_or(Metrics()).worst}});
     }
   }
 }

@@ -52,28 +52,33 @@ struct SideNames {
   std::vector<bool> is_paired;
 };
 
-std::optional<size_t> model_output(const TensorSet& set) {
-  const auto is_output = [](const StoredTensor& tensor) { return tensor.name.starts_with("<model>"); };
-  const auto first = std::ranges::find_if(set.tensors, is_output);
-  const auto is_another = [&](const StoredTensor& tensor) {
-    return is_output(tensor) && tensor.name != first->name;
-  };
-  if (first == set.tensors.end() || std::ranges::any_of(set.tensors, is_another)) return std::nullopt;
-  return first - set.tensors.begin();
-}
-
 // A file's name need not be its tensor's. So a lone tensor pairs with another, or with the model's one
-// output.
+// output of its size.
 std::optional<size_t> counterpart_of_lone(const TensorSet& lone, const TensorSet& other) {
   if (lone.tensors.size() != 1 || !lone.tensors[0].is_unnamed) return std::nullopt;
   if (other.tensors.size() == 1) return 0;
-  const std::optional<size_t> output = other.is_recording ? model_output(other) : std::nullopt;
-  if (!output) return std::nullopt;
-  const std::optional<Geometry>& geometry = other.tensors[*output].geometry;
-  return geometry && geometry->numel() == numel(lone.tensors[0].read().array) ? output : std::nullopt;
+  std::vector<size_t> outputs = model_outputs(other);
+  const Shape shape = outputs.empty() ? Shape() : lone.tensors[0].read().array.shape;
+  const auto shape_of = [&](size_t output) {
+    return other.tensors[output].geometry.value_or(Geometry()).shape;
+  };
+  std::erase_if(outputs, [&](size_t output) { return numel(shape_of(output)) != numel(shape); });
+  if (outputs.size() > 1)
+    std::erase_if(outputs, [&](size_t output) { return squeezed(shape_of(output)) != squeezed(shape); });
+  return outputs.size() == 1 ? std::optional(outputs[0]) : std::nullopt;
 }
 
 }  // namespace
+
+std::vector<size_t> model_outputs(const TensorSet& set) {
+  std::vector<size_t> outputs;
+  std::set<std::string_view> seen;
+  for (size_t index = 0; index < set.tensors.size() && set.is_recording; ++index) {
+    const std::string& name = set.tensors[index].name;
+    if (name.starts_with("<model>") && seen.insert(name).second) outputs.push_back(index);
+  }
+  return outputs;
+}
 
 std::vector<std::optional<size_t>> pair_by_name(const TensorSet& reference, const TensorSet& candidate) {
   std::vector<std::optional<size_t>> counterparts(reference.tensors.size());

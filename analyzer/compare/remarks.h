@@ -34,6 +34,8 @@ struct Received {
 
 struct Fork {
   int64_t generation_step = 0, run = 0;
+  std::optional<Element> tokens;
+  std::optional<Finding> reason;
 };
 struct LargerRun {
   Side side;
@@ -112,6 +114,11 @@ struct Lacking {
   Side side;
   Names names, nearest;
 };
+// A file with one tensor, and the model's outputs of which it may be any.
+struct WhichOutput {
+  std::string name;
+  std::vector<std::pair<std::string, Shape>> outputs;
+};
 struct Renamed {
   std::vector<std::pair<std::string, std::string>> names;  // the candidate's, and the reference's
 };
@@ -136,6 +143,6 @@ using Any =
     std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
                  UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator,
                  NotReplayed, Unchecked, Healed, NoOutput, OpenValue, ModelIsSound, OnTensor, Lacking,
-                 Renamed, RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
+                 WhichOutput, Renamed, RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
 
 }  // namespace layerdiff::remark

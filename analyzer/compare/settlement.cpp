@@ -30,7 +30,7 @@ std::vector<Upstream> upstream_of_links(const Assessment& assessment, size_t num
   for (const auto* findings : {&report.findings, &report.warnings}) {
     for (const Finding& finding : *findings) {
       const Cause cause = finding.explanation.cause;
-      for (const auto& [shown_in, link] : finding.witnesses) {
+      for (const auto& [shown_in, link, place] : finding.witnesses) {
         if (shown_in != number || finding.is_harmless) continue;
         if (findings == &report.findings) {
           upstream[link].has_finding = true;
@@ -101,6 +101,29 @@ void settle_link(const Assessment& assessment, const Obligation& obligation, siz
   report.leave_open(doubt);
 }
 
+remark::Fork fork_in(const Assessment& assessment, size_t run_pair, const Report& report) {
+  const RunPair& runs = assessment.alignment.run_pairs[run_pair];
+  remark::Fork fork{runs.generation_step, runs.run->number};
+  const auto tokens = std::ranges::lower_bound(assessment.links, run_pair, {}, &Link::run_pair);
+  const auto link = static_cast<size_t>(tokens - assessment.links.begin());
+  if (const auto& metrics = assessment.metrics(link);
+      metrics && !assessment.reference.is_float(tokens->reference))
+    fork.tokens = metrics->worst;
+  // What shows at the tokens themselves says most, and after that the first difference before them.
+  for (const bool at_tokens : {true, false}) {
+    for (const auto* findings : {&report.findings, &report.warnings}) {
+      for (const Finding& finding : *findings) {
+        const bool fits = std::ranges::any_of(finding.witnesses, [&](const Witness& witness) {
+          return witness.assessment == 0 && !finding.is_harmless &&
+                 (at_tokens ? witness.link == link : witness.link < link);
+        });
+        if (fits && !fork.reason) fork.reason = finding;
+      }
+    }
+  }
+  return fork;
+}
+
 void add_lone_run(const LoneRun& lone, remark::LoneRuns& runs) {
   (lone.samples > 0 ? runs.batches : runs.runs).push_back(lone.run->number);
   runs.samples += lone.samples;
@@ -119,7 +142,7 @@ void settle_runs(const std::deque<Assessment>& assessments, const RunPairing& ru
       ++(assessment.has_other_input(index) ? report.obligations.differ : report.obligations.agree);
       continue;
     }
-    const remark::Fork fork{run_pair.generation_step, run_pair.run->number};
+    const remark::Fork fork = fork_in(assessment, index, report);
     const size_t count = 1 + std::exchange(after_fork, 0);
     if (report.findings.empty()) {
       report.leave_open(fork, count);
@@ -133,7 +156,11 @@ void settle_runs(const std::deque<Assessment>& assessments, const RunPairing& ru
   remark::Missing missing;
   remark::Accepted accepted;
   for (const LoneRun& lone : runs.lone) {
-    if (lone.reason == LoneRun::kExcused) continue;
+    const auto says_why = [&](const Finding& finding) {
+      return std::holds_alternative<mistake::FixedBatch>(finding.explanation.what) &&
+             std::ranges::count(finding.runs, lone.run->number) > 0;
+    };
+    if (lone.reason == LoneRun::kExcused || std::ranges::any_of(report.findings, says_why)) continue;
     if (is_partial || lone.reason == LoneRun::kNotSelected) {
       add_lone_run(lone, accepted);
     } else if (lone.reason == LoneRun::kMissing) {

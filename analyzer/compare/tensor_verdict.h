@@ -19,6 +19,9 @@ struct TensorVerdict {
 TensorVerdict judge_tensors(const TensorData& reference, const TensorData& candidate,
                             std::optional<Tolerance> given);
 
+// Each output of a recorded model, in its first call.
+std::vector<size_t> model_outputs(const TensorSet& set);
+
 // For each of the reference's tensors, the candidate's with the same name, if there is exactly one. Names
 // that are equal win over those that differ in case or punctuation, or by the name of their file.
 std::vector<std::optional<size_t>> pair_by_name(const TensorSet& reference, const TensorSet& candidate);

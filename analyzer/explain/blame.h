@@ -29,6 +29,9 @@ struct Occurrence {
   bool is_harmless = false;
 };
 
+// Warnings of results that a C++ or Rust program may read in the order of their storage.
+std::vector<Occurrence> raw_reads(const Assessment& assessment);
+
 // Makes one finding of one mistake, however many layers and runs it shows in. An allowed cause is a warning.
 Findings group_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
                         const std::set<Cause>& allowed);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "analyzer/explain/difference.h"
 #include "analyzer/explain/mistakes.h"
 
 namespace layerdiff {
@@ -28,10 +29,13 @@ struct Explanation {
   ModuleId module = 0;  // of the reference
   bool at_input = false;
   bool spreads = false;                      // by its nature it touches many layers
+  bool reorders = false;                     // all that its steps do to the values
   std::vector<StepId> span;                  // of the reference, where no one step can be named
   std::optional<mistake::NonFinite> sequel;  // that it leads to a step later
   std::optional<int64_t> repeating_run;      // of the candidate, if it shows on an input that came before
-  std::optional<Side> state;                 // that alone reads here what an earlier call has left
+  std::optional<StepLists> steps;            // that it is about, if they are not just the link's regions
+  std::optional<std::pair<ShownTensor, ShownTensor>> tensors;  // likewise, if they are not the link's
+  std::optional<Side> state;  // that alone reads here what an earlier call has left
 };
 
 inline Explanation spreading(Explanation explanation) {
@@ -42,6 +46,7 @@ inline Explanation spreading(Explanation explanation) {
 // A link at which a finding shows, in one of its process's assessments.
 struct Witness {
   size_t assessment = 0, link = 0;
+  Place place;  // that is blamed there
 };
 
 struct Finding {
@@ -49,6 +54,7 @@ struct Finding {
   Explanation explanation;
   Names layers;  // all that this one mistake touches
   std::vector<int64_t> runs;
+  Difference difference;
   std::string op;
   bool is_collective = false;  // that operator
   Names span;                  // the other modules that an unproved fault may be in

@@ -52,32 +52,9 @@ bool serves_others(const Assessment& assessment, size_t link, StepId step) {
   });
 }
 
-// The side whose region alone reads what an earlier call has left.
-std::optional<Side> state_read(const Suspect& suspect) {
-  const auto reads_state = [](const Program& program, const Region& region, StepId entry) {
-    const auto is_earlier = [&](NodeId node) {
-      const StepId origin = program.origin(node);
-      const Run *then = origin == kNone ? nullptr : program.run_of(origin), *now = program.run_of(entry);
-      return then != nullptr && now != nullptr && then->number < now->number && then->module == now->module &&
-             program.steps[origin].follows_layer;
-    };
-    return std::ranges::any_of(region.frontier | std::views::keys, is_earlier) ||
-           std::ranges::any_of(region.steps, [&](StepId id) { return is_earlier(program.result(id)); });
-  };
-  if (suspect.run_pair.generation_step >= 0 || suspect.link.role == LinkRole::kAfterwards ||
-      suspect.candidate.run_of(suspect.run_pair.candidate_entry) == nullptr)
-    return std::nullopt;
-  const bool in_reference =
-      reads_state(suspect.reference, suspect.regions.reference, suspect.run_pair.reference_entry);
-  if (in_reference ==
-      reads_state(suspect.candidate, suspect.regions.candidate, suspect.run_pair.candidate_entry))
-    return std::nullopt;
-  return in_reference ? Side::kReference : Side::kCandidate;
-}
-
 Explanation by_chance(const mistake::Chance& chance) {
   if (chance.is_random) return spreading({Cause::kRandom, chance});
-  return spreading({Cause::kNearTie, chance, Proof()});
+  return spreading({Cause::kNearTie, chance, chance.operators ? std::optional(Proof()) : std::nullopt});
 }
 
 // A layer's mistake also shows in its results that nothing uses, and another precision in all layers.
@@ -107,35 +84,45 @@ struct FindingCollector {
   const Program &reference = assessment.reference, &candidate = assessment.candidate;
   // For each module whose result differs, the occurrence and its run pair.
   std::map<ModuleId, std::pair<size_t, size_t>> first_in_generation;
+  std::map<size_t, size_t> explained_by;  // for a link, the occurrence at an earlier one
+
+  void add_again(size_t occurrence, size_t index) {
+    Occurrence again = occurrences[occurrence];
+    again.blame.place.run = again.order.first =
+        assessment.alignment.run_pairs[assessment.links[index].run_pair].run->number;
+    again.order.second = INT_MAX;
+    again.witness = {number, index};
+    occurrences.push_back(std::move(again));
+  }
 
   void add(const Trial& trial, Explanation explanation, bool is_warning) {
     Blame blamed = blame(trial, explanation);
     const int64_t index = &trial.link - trial.links.data();
-    const std::pair order(blamed.place.run, explanation.at_input ? kNone : index);
+    const bool is_at_input = explanation.at_input;
+    const std::pair order(blamed.place.run, is_at_input ? kNone : index);
     occurrences.push_back({std::move(blamed), std::move(explanation), trial.reference_steps,
                            trial.candidate_steps, order, is_warning,
-                           Witness{number, static_cast<size_t>(index)}, assessment.is_harmless(index)});
+                           Witness{number, static_cast<size_t>(index)},
+                           assessment.is_harmless(index) && (is_warning || !is_at_input)});
   }
 
   void add_difference(size_t index) {
     const Link& link = assessment.links[index];
     const RunPair& run_pair = assessment.alignment.run_pairs[link.run_pair];
+    if (const auto earlier = explained_by.find(index); earlier != explained_by.end())
+      return add_again(earlier->second, index);
     // A mistake stays in the cache, where it looks different at every later step.
     if (const StepId origin = reference.origin(link.reference);
         origin != kNone && link.role != LinkRole::kInput && !assessment.is_harmless(index) &&
         (run_pair.generation_step >= 0 || run_pair.part)) {
       const auto [known, is_new] = first_in_generation.try_emplace(reference.steps[origin].module(),
                                                                    occurrences.size(), link.run_pair);
-      if (const auto [first, first_call] = known->second; first_call != link.run_pair) {
-        Occurrence again = occurrences[first];
-        again.blame.place.run = again.order.first = run_pair.run->number;
-        again.order.second = INT_MAX;
-        again.witness = {number, index};
-        return occurrences.push_back(std::move(again));
-      }
+      if (const auto [first, first_call] = known->second; first_call != link.run_pair)
+        return add_again(first, index);
     }
-    Suspect suspect(assessment, index);
-    Explanation explanation = explain(suspect);
+    Suspect suspect(assessment, index, assessment.regions(index));
+    auto [explanation, later] = explain(suspect);
+    for (const size_t other : later) explained_by.emplace(other, occurrences.size());
     if (is_repeat) explanation.repeating_run = candidate.steps[run_pair.candidate_entry].run();
     // A mask that is right for other layers is not the mistake; this layer's use of it is.
     if (const StepId culprit = explanation.reference_step; culprit != kNone &&
@@ -143,7 +130,8 @@ struct FindingCollector {
                                                            serves_others(assessment, index, culprit)) {
       explanation.reference_step = explanation.candidate_step = kNone;
     }
-    explanation.state = state_read(suspect);
+    if (!std::holds_alternative<mistake::KeptState>(explanation.what))
+      explanation.state = state_read(suspect);
     add(suspect, std::move(explanation), assessment.is_harmless(index));
   }
 
@@ -159,12 +147,20 @@ struct FindingCollector {
 
   void add_links() {
     std::map<size_t, bool> precisions_differ;
+    std::optional<Explanation> batch;  // of the run pair at hand
     for (size_t index = 0; index < assessment.links.size(); ++index) {
       const Judgement& judgement = assessment.judgement(index);
       const Link& link = assessment.links[index];
       const RunPair& run_pair = assessment.alignment.run_pairs[link.run_pair];
       // With another mask, say, the call was no repeat after all.
       if (is_repeat && assessment.has_other_input(link.run_pair)) continue;
+      const bool is_first = index == 0 || assessment.links[index - 1].run_pair != link.run_pair;
+      if (is_first) batch = fixed_batch(assessment, run_pair);
+      if (batch) {
+        if (is_first || judgement.status == Status::kDiffers)
+          add(Trial(assessment, index, assessment.regions(index)), *batch, false);
+        continue;
+      }
       const auto& metrics = assessment.metrics(index);
       bool is_coarser = judgement.reference_precision.name != judgement.candidate_precision.name &&
                         coarser(judgement.reference_precision, judgement.candidate_precision).is_reduced();
@@ -195,31 +191,37 @@ struct FindingCollector {
         add(trial, by_chance({names_of(reference, trial.reference_steps), judgement.random}), true);
     }
   }
-
-  void add_raw_reads() {
-    for (const Access& access : candidate.accesses) {
-      if (access.record->kind != AccessKind::kPointer) continue;
-      const auto later = std::ranges::find_if(
-          assessment.alignment.run_pairs.rbegin(), assessment.alignment.run_pairs.rend(),
-          [&](const RunPair& run_pair) { return run_pair.candidate_entry < access.next_step; });
-      const StepId origin = candidate.origin(access.node);
-      if (origin == kNone || later == assessment.alignment.run_pairs.rend()) continue;
-      const auto is_free = [&](StepId id) { return assessment.matching.reference_of(id) == kNone; };
-      if (is_free(origin) &&
-          std::ranges::all_of(reach(candidate, {origin}, &Step::parents, is_free), is_free))
-        continue;
-
-      Occurrence occurrence{.order = {later->run->number, INT_MAX}, .is_warning = true};
-      occurrence.blame.place = place_of(reference, 0, later->run->number);
-      occurrence.blame.place.module = kOutputModule;
-      occurrence.blame.candidate_site = access.record->scope.site;
-      occurrence.explanation = {Cause::kRawRead,
-                                mistake::RawRead{candidate.geometry(access.node), access.record->scope.site},
-                                Proof()};
-      occurrences.push_back(std::move(occurrence));
-    }
-  }
 };
+
+Difference difference_of(const std::deque<Assessment>& assessments, const Finding& finding) {
+  if (const auto& tensors = finding.explanation.tensors) return {tensors->first, tensors->second};
+  const Assessment& assessment = assessments[finding.witnesses[0].assessment];
+  const size_t index = finding.witnesses[0].link;
+  const Regions regions = assessment.regions(index);
+  Difference difference = side_by_side(
+      assessment,
+      finding.explanation.steps.value_or(StepLists{regions.reference.steps, regions.candidate.steps}),
+      kMaxCompared);
+  for (size_t line = 0; line < difference.steps.size(); ++line) {
+    const auto [step, other] = difference.steps[line].ids;
+    if ((step != kNone && step == finding.explanation.reference_step) ||
+        (other != kNone && other == finding.explanation.candidate_step))
+      difference.focus = line;
+  }
+  const Link& link = assessment.links[index];
+  difference.reference = {assessment.reference.dtype(link.reference),
+                          assessment.reference.shape(link.reference)};
+  difference.candidate = {assessment.candidate.dtype(link.candidate),
+                          assessment.candidate.shape(link.candidate)};
+  if (const auto& metrics = assessment.metrics(index); metrics && !metrics->identical)
+    difference.worst = metrics->worst;
+  if (difference.worst && difference.worst->reference == difference.worst->candidate) {
+    const auto wanted = readable_values(assessment.reference, link.reference),
+               got = readable_values(assessment.candidate, link.candidate);
+    if (wanted && got) quote_integers(*wanted, *got, difference);
+  }
+  return difference;
+}
 
 }  // namespace
 
@@ -228,10 +230,14 @@ Findings find_mistakes(const std::deque<Assessment>& assessments, const std::set
   for (size_t number = 0; const Assessment& assessment : assessments) {
     FindingCollector collector{assessment, number++, occurrences};
     collector.add_links();
-    if (!collector.is_repeat) collector.add_raw_reads();
   }
+  std::ranges::move(raw_reads(assessments.front()), std::back_inserter(occurrences));
   join_harmless(occurrences);
-  return group_findings(assessments.front().pair, occurrences, allowed);
+  Findings all = group_findings(assessments.front().pair, occurrences, allowed);
+  for (auto* findings : {&all.findings, &all.warnings}) {
+    for (Finding& finding : *findings) finding.difference = difference_of(assessments, finding);
+  }
+  return all;
 }
 
 }  // namespace layerdiff

@@ -90,7 +90,8 @@ Finding to_finding(const Pair& pair, const Group& group) {
   for (const Occurrence* occurrence : group) {
     add_once(finding.layers, occurrence->blame.place.module);
     add_once(finding.runs, occurrence->blame.place.run);
-    if (occurrence->witness) finding.witnesses.push_back(*occurrence->witness);
+    if (occurrence->witness)
+      finding.witnesses.emplace_back(*occurrence->witness).place = occurrence->blame.place;
   }
   if (first.witness && first.witness->assessment == 0) finding.link = first.witness->link;
   finding.is_harmless = first.is_harmless;

@@ -13,16 +13,23 @@ constexpr Hypothesis* kHypotheses[] = {
     received_from_ranks,
     wrong_token,
     input_fault,
+    misread_input,
+    other_loop_count,
     wrong_output,
     other_rows,
     training_mode,
+    overwritten_tensor,
     non_finite,
     kernel_fault,
+    kept_state,
     position_offset,
+    other_rotary_base,
     wrong_folded_norm,
     wrong_weights,
+    misread_mask,
     written_out_attention_fault,
     wrong_argument,
+    unproved_argument,
     exchanged_layers,
     reordered_rows,
     fused_attention_fault,
@@ -31,22 +38,48 @@ constexpr Hypothesis* kHypotheses[] = {
     lazy_conjugation,
     wrong_layout,
     missing_batch_dimension,
+    other_fill,
     guessed_argument,
     missing_or_extra_step,
+    wrong_tensor_argument,
     missing_span,
+    other_tensor_read,
     different_steps,
 };
 
+// A NaN, or values in another order, show the kind of fault. A later hypothesis may prove what leads to it.
+bool is_symptom(const Explanation& explanation) {
+  return !explanation.proof &&
+         (explanation.cause == Cause::kNonFinite || explanation.cause == Cause::kLayout);
+}
+
+Explanation leading_to(const Explanation& symptom, Explanation proved) {
+  proved.reorders = proved.cause != Cause::kLayout && symptom.cause == Cause::kLayout;
+  proved.cause = symptom.cause;
+  if (const auto* birth = std::get_if<mistake::NonFinite>(&symptom.what)) proved.sequel = *birth;
+  return proved;
+}
+
+}  // namespace
+
 Explanation first_that_fits(Suspect& suspect) {
+  std::optional<Explanation> symptom;
   for (Hypothesis* hypothesis : kHypotheses) {
     try {
-      if (auto explanation = hypothesis(suspect)) return with_non_finite_sequel(suspect, *explanation);
+      const auto found = hypothesis(suspect);
+      if (!found || (symptom && !found->proof)) continue;
+      if (symptom && found->cause == Cause::kKernel) break;  // which only says the same again
+      if (symptom) return leading_to(*symptom, *found);
+      if (!is_symptom(*found)) return with_non_finite_sequel(suspect, *found);
+      symptom = found;
     } catch (const DamagedTrace&) {
       continue;  // the finding stands without this hypothesis, and the report names the damage
     }
   }
+  if (symptom) return *symptom;
   const std::vector<StepId> span = unexplained_steps(suspect);
-  const bool is_fused = suspect.candidate_steps.empty() && suspect.regions.candidate.frontier.empty();
+  const bool is_fused = suspect.candidate_steps.empty() && suspect.regions.candidate.frontier.empty() &&
+                        suspect.candidate.parameter(suspect.link.candidate) == nullptr;
   return {
       .what = mistake::Unknown{names_of(suspect.reference, span.empty() ? suspect.reference_steps : span),
                                is_fused ? std::nullopt
@@ -55,38 +88,10 @@ Explanation first_that_fits(Suspect& suspect) {
       .span = span};
 }
 
-}  // namespace
-
 Names names_of(const Program& program, const std::vector<StepId>& steps) {
   Names names(steps.size());
   std::ranges::transform(steps, names.begin(), [&](StepId id) { return short_name(program.steps[id]); });
   return names;
-}
-
-std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial) {
-  std::vector<std::pair<StepId, StepId>> pairs;
-  std::vector<StepId> offered = trial.candidate_steps;
-  std::erase_if(offered, [&](StepId id) { return trial.matching.is_separate_bias(id); });
-  for (const bool matched_only : {true, false}) {
-    for (const StepId step : trial.reference_steps) {
-      if (std::ranges::find(pairs, step, &std::pair<StepId, StepId>::first) != pairs.end()) continue;
-      const auto other = std::ranges::find_if(offered, [&](StepId id) {
-        return is_same_family(trial.reference.steps[step], trial.candidate.steps[id]) &&
-               (!matched_only || trial.matching.are_counterparts(step, id));
-      });
-      if (other == offered.end()) continue;
-      pairs.emplace_back(step, *other);
-      offered.erase(other);
-    }
-  }
-  std::ranges::sort(pairs);
-  return pairs;
-}
-
-Explanation explain(Suspect& suspect) {
-  Explanation explanation = first_that_fits(suspect);
-  if (explanation.module == 0 && !explanation.at_input) explanation.module = part_of_composite(suspect);
-  return explanation;
 }
 
 }  // namespace layerdiff

@@ -7,10 +7,27 @@ namespace layerdiff {
 
 // A link that differs.
 struct Suspect : Trial {
-  Suspect(const Assessment& assessment, size_t index)
-      : Trial(assessment, index, assessment.regions(index)), judgement(assessment.judgement(index)) {}
-  const Judgement& judgement;
+  Suspect(const Assessment& all, size_t link_index, Regions around)
+      : Trial(all, link_index, std::move(around)), assessment(all), index(link_index) {}
+  const Assessment& assessment;
+  const size_t index;
+  const Judgement& judgement = assessment.judgement(index);
+  const std::vector<std::pair<StepId, StepId>> pairs =
+      paired_steps(*this, {reference_steps, candidate_steps});
+
+  StepId counterpart(Side side, StepId step) const {
+    return side == Side::kReference ? matching.candidate_of(step) : matching.reference_of(step);
+  }
 };
+
+constexpr Side kSides[]{Side::kReference, Side::kCandidate};
+
+inline Side other_side(Side side) { return side == Side::kReference ? Side::kCandidate : Side::kReference; }
+
+inline Explanation at_step(Side side, StepId step, Explanation explanation) {
+  (side == Side::kReference ? explanation.reference_step : explanation.candidate_step) = step;
+  return explanation;
+}
 
 // Empty if it does not fit.
 using Hypothesis = std::optional<Explanation>(Suspect&);
@@ -18,10 +35,38 @@ Hypothesis received_from_ranks, input_fault, non_finite, training_mode, kernel_f
     position_offset, wrong_folded_norm, wrong_weights, written_out_attention_fault, wrong_argument,
     exchanged_layers, reordered_rows, fused_attention_fault, rotary_fault, view_for_permute, guessed_argument,
     wrong_layout, missing_batch_dimension, missing_or_extra_step, missing_span, different_steps, wrong_output,
-    other_rows, lazy_conjugation;
+    other_rows, lazy_conjugation, wrong_tensor_argument, unproved_argument, misread_mask, kept_state,
+    other_loop_count, overwritten_tensor, other_tensor_read, misread_input, other_rotary_base, other_fill;
 
 // The first hypothesis that reproduces the values, or the cause "unknown".
-Explanation explain(Suspect& suspect);
+Explanation first_that_fits(Suspect& suspect);
+
+// A mistake inside a rewrite keeps that from healing, and so shows at several links.
+struct JointExplanation {
+  Explanation explanation;
+  LinkSet later;  // the others that it explains
+};
+JointExplanation explain(Suspect& suspect);
+
+// Two linear layers in a row, whose units between them the candidate has reordered or rescaled.
+struct Regauged {
+  StepId last = kNone;
+  // For each weight of the two, the candidate's with that undone. Empty if it has none.
+  std::map<NodeId, std::optional<Array>> weights;
+};
+std::optional<Regauged> regauged_layers(Suspect& suspect);
+std::optional<Explanation> wrong_weights_among(Suspect& suspect,
+                                               const std::map<NodeId, std::optional<Array>>& offered);
+
+// A call that is given the reference's batch, and returns another number of samples. No link need differ.
+std::optional<Explanation> fixed_batch(const Bench& bench, const RunPair& run_pair);
+
+// The side whose region alone reads what an earlier call has left.
+std::optional<Side> state_read(const Suspect& suspect);
+// Whether two steps come from one place in the program's code.
+bool is_same_line(const Program& program, StepId a, StepId b);
+// Whether one holds some or all of the other's values, as a view would.
+bool is_part_of(const Array& part, const Array& whole);
 
 // The reference's steps from the last results that the candidate's region computes too.
 std::vector<StepId> unexplained_steps(Suspect& suspect);
@@ -45,8 +90,5 @@ WeightRelation relate_weights(Suspect& suspect, StepId reader, NodeId weight, co
                               const Array& got);
 // How many steps of the candidate's run read a weight with these contents.
 size_t count_readers(Suspect& suspect, NodeId reference_weight);
-
-// The steps of the two regions that are counterparts, matched or else of one kind and in order.
-std::vector<std::pair<StepId, StepId>> paired_steps(const Trial& trial);
 
 }  // namespace layerdiff

@@ -65,7 +65,27 @@ std::optional<Explanation> wrong_input_shape(FaultyInput& input) {
   const auto start = crop ? crop : find_inside(input.wanted, input.got, input.allowed);
   return Explanation{Cause::kInputShape,
                      mistake::InputShape{input.wanted.shape, input.got.shape, start, crop.has_value()},
-                     Proof()};
+                     start ? std::optional(Proof()) : std::nullopt};
+}
+
+Region steps_before(const Program& program, NodeId input) {
+  return region_behind(program, {input}, [&](StepId id) {
+    const Step& step = program.steps[id];
+    return step.is(Op::kReplayable) && !step.is(Op::kUninitialised | Op::kRandom) && !step.follows_layer;
+  });
+}
+
+// Where the programs make the input with LibTorch, those steps are a region like any other.
+std::optional<Explanation> wrong_preparation(FaultyInput& input) {
+  const Suspect& suspect = input.suspect;
+  Suspect preparation(suspect.assessment, suspect.index, input.preparation);
+  for (Hypothesis* hypothesis : {wrong_argument, guessed_argument, missing_or_extra_step, different_steps}) {
+    const auto found = hypothesis(preparation);
+    if (found && found->proof)
+      return Explanation{suspect.link.misshapen ? Cause::kInputShape : Cause::kInputValues, found->what,
+                         found->proof};
+  }
+  return std::nullopt;
 }
 
 std::optional<Explanation> exchanged_inputs(FaultyInput& input) {
@@ -102,9 +122,15 @@ Explanation other_input_values(FaultyInput& input) {
     offsets.erase(0);
     if (offsets.size() == 1 && changed > 1) values.offset = *offsets.begin();
   }
-  // Unrelated values might have any cause, including one that the other hypotheses missed.
-  if (!input.is_integer && metrics.cosine <= kRelatedCosine) return {Cause::kInputValues, values};
-  return {Cause::kInputValues, values, Proof{Proof::kObserved, metrics.rel_l2}};
+  return {Cause::kInputValues, values, values.offset ? std::optional(Proof()) : std::nullopt};
+}
+
+// A proved frame says more than the arguments of a pad do, and those say more than a frame that is only seen.
+std::optional<Explanation> other_framing(FaultyInput& input) {
+  const auto frame = other_letterbox(input);
+  if (frame && frame->proof) return frame;
+  const auto step = wrong_preparation(input);
+  return step ? step : frame;
 }
 
 }  // namespace
@@ -124,15 +150,22 @@ std::optional<Explanation> input_fault(Suspect& suspect) {
   }
   const auto wanted = readable_values(suspect.reference, suspect.link.reference);
   if (!wanted || suspect.recorded() == nullptr) return std::nullopt;
-  FaultyInput input{suspect, to_doubles(*wanted), to_doubles(*suspect.recorded()), !is_inexact(wanted->dtype),
-                    input_allowance(suspect.precision)};
+  const Regions preparation{steps_before(suspect.reference, suspect.link.reference),
+                            steps_before(suspect.candidate, suspect.link.candidate)};
+  FaultyInput input{suspect,
+                    to_doubles(*wanted),
+                    to_doubles(*suspect.recorded()),
+                    !is_inexact(wanted->dtype),
+                    input_allowance(suspect.precision),
+                    preparation};
   std::optional<Explanation> explanation;
-  for (const auto hypothesis :
-       {stale_memory, exchanged_inputs, transformed_input, wrong_input_dtype, wrong_input_shape}) {
+  for (const auto hypothesis : {stale_memory, exchanged_inputs, transformed_input, wrong_input_dtype,
+                                other_framing, wrong_input_shape}) {
     if (!explanation) explanation = hypothesis(input);
   }
   if (!explanation) explanation = other_input_values(input);
   explanation->at_input = explanation->spreads = true;
+  explanation->steps = StepLists{preparation.reference.steps, preparation.candidate.steps};
   return explanation;
 }
 

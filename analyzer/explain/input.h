@@ -10,11 +10,14 @@ struct FaultyInput {
   Array wanted;
   Array got;
   bool is_integer = false;
-  double allowed = 0;  // of error, for a relation that explains it
+  double allowed = 0;          // of error, for a relation that explains it
+  const Regions& preparation;  // the steps that made it
 };
 
 std::optional<Explanation> stale_memory(FaultyInput& input);
 std::optional<Explanation> wrong_input_dtype(FaultyInput& input);
+
+std::optional<Explanation> other_letterbox(FaultyInput& input);
 
 // Channel order, scale and layout, which come mixed with each other.
 std::optional<Explanation> transformed_input(FaultyInput& input);

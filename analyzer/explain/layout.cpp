@@ -10,6 +10,10 @@ mistake::Rearranged rearranged(Suspect& suspect, const Array& wanted, const Arra
   mistake::Rearranged result{got.shape, find_rearrangement(wanted, got, allowed)};
   if (suspect.reference_steps.size() == 1 && suspect.candidate_steps.size() == 1 &&
       suspect.has_unmatched_steps()) {
+    // Steps that write the same values are not what moved them.
+    const auto own = suspect.reference_value(suspect.reference.result(suspect.reference_steps[0])),
+               other = suspect.candidate_value(suspect.candidate.result(suspect.candidate_steps[0]));
+    if (!own || !other || deviation(*own, *other) <= allowed) return result;
     result.operators = {short_name(suspect.reference.steps[suspect.reference_steps[0]]),
                         short_name(suspect.candidate.steps[suspect.candidate_steps[0]])};
   }
@@ -78,9 +82,11 @@ std::optional<Explanation> wrong_layout(Suspect& suspect) {
   const double allowed = std::min(
       suspect.allowance(), kSortedShare * suspect.deviation_between(*suspect.wanted(), *suspect.got()));
   if (residual >= allowed) return rearranged_operands(suspect);
-  return Explanation{Cause::kLayout,
-                     rearranged(suspect, *suspect.wanted(), *suspect.got(), suspect.allowance()),
-                     Proof{Proof::kObserved, residual}};
+  const mistake::Rearranged order =
+      rearranged(suspect, *suspect.wanted(), *suspect.got(), suspect.allowance());
+  // That both give the same values once sorted does not yet say what moved them.
+  return Explanation{Cause::kLayout, order,
+                     order.how ? std::optional(Proof{Proof::kObserved, residual}) : std::nullopt};
 }
 
 // The same step on the same values, where a missing dimension makes it work along another axis.
@@ -91,7 +97,7 @@ std::optional<Explanation> missing_batch_dimension(Suspect& suspect) {
   });
   if (input == suspect.links.end()) return std::nullopt;
   Changes changes;
-  for (const auto& [step, other] : paired_steps(suspect)) {
+  for (const auto& [step, other] : suspect.pairs) {
     for (const auto& [wanted, offered] :
          corresponding_operands(suspect.pair, suspect.matching, step, other)) {
       const auto values = suspect.reference_value(wanted->node);

@@ -26,7 +26,8 @@ std::optional<Array> find_rows(const Array& table, const Array& rows, const Shap
   return indices;
 }
 
-Explanation other_tokens(const Suspect& suspect, const Array& wanted, const Array& got, Proof proof) {
+Explanation other_tokens(const Suspect& suspect, const Array& wanted, const Array& got,
+                         std::optional<Proof> proof) {
   const Metrics metrics = measure(wanted, got);
   const auto offset = numel(wanted) > 1 ? constant_offset(wanted, got) : std::nullopt;
   const bool is_generated = suspect.run_pair.forks;
@@ -39,7 +40,10 @@ Explanation other_tokens(const Suspect& suspect, const Array& wanted, const Arra
 std::optional<Explanation> shifted_indices(Suspect& suspect) {
   const bool counts = suspect.reference_steps.size() == 1 &&
                       suspect.reference.steps[suspect.reference_steps[0]].is(Op::kCounts);
-  if ((is_inexact(suspect.wanted()->dtype) && !counts) || suspect.link.role == LinkRole::kAfterwards)
+  const StepId origin = suspect.reference.origin(suspect.link.reference);
+  const bool is_chosen = origin != kNone && suspect.reference.steps[origin].follows_layer;  // by the model
+  if ((is_inexact(suspect.wanted()->dtype) && !counts) || is_chosen ||
+      suspect.link.role == LinkRole::kAfterwards)
     return std::nullopt;
   const auto offset = constant_offset(*suspect.wanted(), *suspect.got());
   if (!offset) return std::nullopt;
@@ -81,7 +85,7 @@ std::optional<Explanation> wrong_token(Suspect& suspect) {
       !comparable(*suspect.wanted(), *suspect.got()))
     return std::nullopt;
   if (suspect.run_pair.forks && !is_inexact(suspect.wanted()->dtype))
-    return other_tokens(suspect, *suspect.wanted(), *suspect.got(), Proof());
+    return other_tokens(suspect, *suspect.wanted(), *suspect.got(), std::nullopt);
 
   const StepId id = suspect.reference.origin(suspect.link.reference);
   if (id == kNone || !suspect.candidate.is_stored(suspect.link.candidate) ||
@@ -96,7 +100,7 @@ std::optional<Explanation> wrong_token(Suspect& suspect) {
   const auto proof = got ? suspect.reference_reproduces({.values = {{node, *got}}}) : std::nullopt;
   if (!proof || !wanted || !got) return std::nullopt;
   if (id == token_lookup(suspect.reference, *suspect.run_pair.run))
-    return other_tokens(suspect, *wanted, *got, *proof);
+    return other_tokens(suspect, *wanted, *got, proof);
   const double first = doubles(to_doubles(*wanted))[0];
   const auto offset = constant_offset(*wanted, *got);
   if (!offset) return std::nullopt;
@@ -113,7 +117,7 @@ std::optional<Explanation> position_offset(Suspect& suspect) {
   if (suspect.regions.reference.steps.empty() && suspect.regions.candidate.steps.empty()) {
     return shifted_slice(suspect, suspect.link.reference, suspect.link.candidate, kNone);
   }
-  for (const auto& [step, other] : paired_steps(suspect)) {
+  for (const auto& [step, other] : suspect.pairs) {
     for (const Operand& weight : suspect.reference.steps[step].operands) {
       const Operand* counterpart =
           weight.is_weight ? counterpart_weight(suspect.pair, suspect.matching, step, weight, other).first

@@ -39,7 +39,8 @@ inline std::string_view id_of(Cause cause) { return kCauseIds.at(static_cast<siz
 
 struct WeightName {
   std::string name;
-  std::string op;  // if no module declares the weight, which then has its argument's name
+  std::string op;     // if no module declares the weight, which then has its argument's name
+  std::string maker;  // the operator that computes it in each call, if one does
 };
 
 // How a wrong weight relates to the right one.
@@ -97,6 +98,21 @@ struct InputShape {
   std::optional<Shape> start;  // of the smaller inside the larger
   bool is_crop = false;
 };
+// A picture in a frame of one colour, as a letterbox makes it.
+struct Letterbox {
+  struct Frame {
+    Shape size, picture, start;  // each as a height and a width
+    std::vector<double> colour;  // by channel; empty if there is no frame
+    bool operator==(const Frame&) const = default;
+  } reference, candidate;
+};
+// A compiled model takes its input to be as it was on export.
+struct MisreadInput {
+  Geometry given, read;
+};
+struct FixedBatch {
+  int64_t given = 0, computed = 0;
+};
 struct InputRank {
   Shape reference, candidate;
   Names operators;  // that it changes
@@ -126,14 +142,16 @@ struct ExchangedResults {
 };
 
 struct Setting {
-  std::string name;
-  std::string op;                                   // for a constant, whose argument's name says nothing
-  std::optional<std::string> reference, candidate;  // empty for the default
+  std::string name;  // empty for a constant, whose argument's name says nothing
+  std::string op;    // where the name alone is not enough
+  std::optional<std::string> reference, candidate;  // empty for none
+  bool is_tensor = false;
   auto operator<=>(const Setting&) const = default;
 };
 struct Arguments {
   std::vector<Setting> settings;
   bool is_folded = false;
+  std::optional<Names> overload;  // the arguments of the candidate's, if it calls another
   auto likeness() const { return std::tie(settings); }
 };
 struct ShiftedPositions {
@@ -153,6 +171,12 @@ struct OtherMask {
   int64_t query = 0, key = 0;
   bool is_hidden = false;
   auto likeness() const { return is_hidden; }
+};
+struct MisreadMask {
+  std::string op;
+  bool is_added = false;    // as numbers, and not just inverted
+  bool hides_true = false;  // as it should
+  auto likeness() const { return std::pair(is_added, hides_true); }
 };
 struct HeadGrouping {
   int64_t groups = 0, share = 0;
@@ -185,6 +209,19 @@ struct Wiring {
   std::string reader;                               // empty if the tensor is returned
   std::pair<std::string, std::string> used, meant;  // an operator and its module
 };
+struct Overwritten {
+  std::string op, reader;  // which is empty if the tensor is returned
+  Side side;               // that works in place
+};
+struct LoopCount {
+  std::string op;
+  int64_t reference = 0, candidate = 0;
+  auto likeness() const { return std::tie(op); }
+};
+struct KeptState {
+  Side side;            // that keeps it
+  int64_t batched = 0;  // calls of the reference that the candidate takes as one
+};
 struct ExchangedOutputs {
   std::string output, holds;  // as the reference names them
 };
@@ -202,6 +239,7 @@ struct OtherRows {
 struct LoneStep {
   std::string op, constant;
   bool is_missing = false;
+  std::string framer;  // the operator whose frames it centres, if it does
   auto likeness() const { return std::tie(op, constant, is_missing); }
 };
 struct MissingSteps {
@@ -227,6 +265,7 @@ struct NonFinite {
   bool is_nan = false;
   Shape index;
   int64_t count = 0;
+  std::optional<DType> wider;  // the reference's, if it only overflows the candidate's
   auto likeness() const { return std::tie(op); }
 };
 struct Kernel {
@@ -249,6 +288,7 @@ struct Chance {
 struct RawRead {
   Geometry geometry;
   SiteId site = 0;
+  bool is_seen = true;  // an untyped pointer is not
   auto likeness() const { return site; }
 };
 struct Unknown {
@@ -273,12 +313,13 @@ struct FileLayout {
 struct ComplexOnOneSide {};
 
 using Any = std::variant<Unknown, StaleMemory, InputDType, InputOrder, InputScale, InputChannels, InputLayout,
-                         InputShape, InputRank, InputValues, Weights, FoldedNorm, ExchangedResults, Arguments,
-                         ShiftedPositions, ShiftedSlice, AttentionScale, NoMask, OtherMask, HeadGrouping,
-                         CacheSlot, NoRotation, RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring,
-                         ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep, MissingSteps,
-                         OtherSteps, TrainingMode, NonFinite, Kernel, Collective, OtherPrecision, Chance,
-                         RawRead, Outside, FileLayout, ComplexOnOneSide>;
+                         InputShape, Letterbox, MisreadInput, FixedBatch, InputRank, InputValues, Weights,
+                         FoldedNorm, ExchangedResults, Arguments, ShiftedPositions, ShiftedSlice,
+                         AttentionScale, NoMask, OtherMask, MisreadMask, HeadGrouping, CacheSlot, NoRotation,
+                         RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, Overwritten, LoopCount,
+                         KeptState, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep,
+                         MissingSteps, OtherSteps, TrainingMode, NonFinite, Kernel, Collective,
+                         OtherPrecision, Chance, RawRead, Outside, FileLayout, ComplexOnOneSide>;
 
 }  // namespace mistake
 }  // namespace layerdiff

@@ -89,10 +89,15 @@ std::optional<Explanation> non_finite(Suspect& suspect) {
   const auto found = birth(program, region.steps);
   if (!found) return std::nullopt;
   const Side side = in_candidate ? Side::kCandidate : Side::kReference;
-  Explanation explanation{Cause::kNonFinite, describe(program, *found, side, tally.non_finite_mismatches),
-                          Proof()};
-  (in_candidate ? explanation.candidate_step : explanation.reference_step) = found->step;
-  return explanation;
+  mistake::NonFinite first = describe(program, *found, side, tally.non_finite_mismatches);
+  const bool is_narrower =
+      in_candidate && epsilon(program.dtype(program.result(found->step))) > epsilon(reference->dtype);
+  const auto proof = is_narrower && suspect.wanted() != nullptr && suspect.said() != nullptr &&
+                             deviation(*suspect.wanted(), *suspect.said()) <= suspect.allowance()
+                         ? std::optional(Proof())
+                         : std::nullopt;
+  if (proof) first.wider = reference->dtype;
+  return at_step(side, found->step, {Cause::kNonFinite, first, proof});
 }
 
 }  // namespace layerdiff

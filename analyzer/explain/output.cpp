@@ -2,25 +2,20 @@
 #include "analyzer/explain/hypotheses.h"
 
 namespace layerdiff {
-namespace {
 
-// Whether one holds some or all of the other's values, as a view would.
-bool is_view_of(const Array& part, const Array& whole, double allowed) {
+bool is_part_of(const Array& part, const Array& whole) {
   if (numel(part) == 0 || numel(part) > numel(whole) || is_complex(part.dtype) || is_complex(whole.dtype))
     return false;
   const Array wanted = to_doubles(part), offered = to_doubles(whole);
   const double size = std::sqrt(moments(wanted).squares / static_cast<double>(numel(wanted)));
   return find_view(doubles(wanted), doubles(offered), Geometry::contiguous(offered.dtype, offered.shape),
-                   allowed * size)
+                   kSameElement * size)
       .has_value();
 }
 
-}  // namespace
-
 std::optional<Explanation> wrong_output(Suspect& suspect) {
   const std::vector<Obligation>& all = suspect.alignment.obligations;
-  const auto index = static_cast<size_t>(&suspect.link - suspect.links.data());
-  const auto own = std::ranges::find(all, std::optional(index), &Obligation::link);
+  const auto own = std::ranges::find(all, std::optional(suspect.index), &Obligation::link);
   if (own == all.end() || own->kind != Obligation::kReturned) return std::nullopt;
   const ModuleId model = suspect.run_pair.run->module;
   if (suspect.regions.unseen_sources)
@@ -45,9 +40,8 @@ std::optional<Explanation> wrong_output(Suspect& suspect) {
 
   if (!suspect.link.misshapen) return std::nullopt;
   // A transpose is better told as one.
-  const bool fits = numel(wanted) == numel(got)
-                        ? deviation(wanted, got) <= suspect.allowance()
-                        : is_view_of(got, wanted, kSameElement) || is_view_of(wanted, got, kSameElement);
+  const bool fits = numel(wanted) == numel(got) ? deviation(wanted, got) <= suspect.allowance()
+                                                : is_part_of(got, wanted) || is_part_of(wanted, got);
   if (!fits) return std::nullopt;
   return Explanation{.cause = Cause::kLayout,
                      .what = mistake::OutputShape{own->wanted.name, wanted.shape, got.shape},

@@ -53,18 +53,8 @@ std::optional<Rotary> find_rotary(const Suspect& suspect) {
     (operand.is_weight ? rotary.frequencies : rotary.positions) = operand.node;
   if (rotary.positions == kNone) return std::nullopt;
 
-  std::set<StepId> steps;
-  for (std::vector<NodeId> pending(rotary.tables.begin(), rotary.tables.end()); !pending.empty();) {
-    const NodeId node = pending.back();
-    pending.pop_back();
-    const auto writes = program.writes(node);
-    if (writes.empty() || writes.back().step < rotary.angles) rotary.steps.leaves.insert(node);
-    for (const auto& [step, output] : writes) {
-      if (step < rotary.angles || !steps.insert(step).second) continue;
-      for (const Operand& operand : program.steps[step].operands) pending.push_back(operand.node);
-    }
-  }
-  rotary.steps.steps.assign(steps.begin(), steps.end());
+  rotary.steps = region_behind(program, {rotary.tables.begin(), rotary.tables.end()},
+                               [&](StepId id) { return id >= rotary.angles; });
   return rotary;
 }
 
@@ -117,7 +107,8 @@ std::set<double> bases_suggested(Suspect& suspect, double exponent, double posit
     for (const double entry : doubles(numbers))
       smallest = entry != 0 ? std::min(smallest, std::abs(entry)) : smallest;
     const double base = std::pow(std::asin(smallest) / position, 1 / exponent);
-    if (base > 2 && base < kLargestBase && bases.size() < kMaxBases) bases.insert(to_digits(base, 4));
+    if (base > 2 && base < kLargestBase && bases.size() < kMaxBases)
+      bases.insert(to_digits(base, kBaseDigits));
   };
   if (suspect.candidate_steps.empty()) suggest(suspect.link.candidate);
   for (const StepId id : suspect.candidate_steps) {

@@ -33,15 +33,6 @@ std::optional<std::pair<NodeId, Array>> bypass(Suspect& suspect, StepId id) {
   return std::nullopt;
 }
 
-bool is_same_line(const Program& program, StepId a, StepId b) {
-  const auto place = [&](StepId id) {
-    const Step& step = program.steps[id];
-    const Site& site = program.trace.sites[step.scope().site];
-    return std::tuple(step.schema, step.module(), site.line, site.address);
-  };
-  return place(a) == place(b);
-}
-
 std::vector<WeightName> unread_weights(Suspect& suspect, const std::vector<StepId>& steps) {
   std::vector<WeightName> names;
   for (const StepId id : steps) {

@@ -59,7 +59,7 @@ std::optional<Explanation> training_mode(Suspect& suspect) {
                              : suspect.reference_reproduces(in_eval_mode(suspect.reference, wanted));
   }
   // Training moves a norm's statistics, so from the second call on eval mode no longer undoes it.
-  for (const auto& [reference_step, candidate_step] : paired_steps(suspect)) {
+  for (const auto& [reference_step, candidate_step] : suspect.pairs) {
     if (proof || both || step.is_random() || (reference_step != wanted && candidate_step != offered))
       continue;
     if (wanted != kNone) {

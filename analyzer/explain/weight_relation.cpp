@@ -51,14 +51,16 @@ WeightRelation relate_weights(Suspect& suspect, StepId reader, NodeId weight, co
     const bool shifted = std::abs(fit.offset()) > kExactRelation * metrics.tally.all.max_reference;
     return {name, kScaled, fit.factor(), shifted ? std::optional(fit.offset()) : std::nullopt};
   }
-  return {
-      name, metrics.cosine < kRelatedCosine ? kUnrelated : kStale, metrics.rel_l2, {}, metrics.worst.index};
+  const bool is_unrelated = metrics.cosine < kRelatedCosine && 2 * count_outside(a, b, {}) > numel(a);
+  return {name, is_unrelated ? kUnrelated : kStale, metrics.rel_l2, {}, metrics.worst.index};
 }
 
 WeightName weight_name(const Program& program, StepId reader, NodeId weight) {
   if (const Parameter* parameter = program.parameter(weight)) return {program.parameter_name(*parameter)};
   const Step& step = program.steps[reader];
-  return {step.argument_name(*std::ranges::find(step.operands, weight, &Operand::node)), short_name(step)};
+  const StepId maker = program.origin(weight);
+  return {step.argument_name(*std::ranges::find(step.operands, weight, &Operand::node)), short_name(step),
+          maker != kNone && computes_weight(program, maker) ? short_name(program.steps[maker]) : ""};
 }
 
 size_t count_readers(Suspect& suspect, NodeId reference_weight) {

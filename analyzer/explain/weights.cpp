@@ -72,12 +72,14 @@ std::set<NodeId> stored_tensors(const Suspect& suspect) {
 }
 
 std::vector<WeightDifference> find_differences(Suspect& suspect) {
-  const auto pairs = paired_steps(suspect);
+  const auto& pairs = suspect.pairs;
   std::vector<WeightDifference> differences;
   for (const StepId id : suspect.reference_steps) {
     const auto paired = std::ranges::find(pairs, id, &std::pair<StepId, StepId>::first);
     for (const Operand& weight : suspect.reference.steps[id].operands) {
-      const auto values = weight.is_weight ? suspect.reference_value(weight.node) : std::nullopt;
+      const bool is_weight =
+          weight.is_weight || is_computed_weight(suspect.reference, suspect.reference.steps[id], weight);
+      const auto values = is_weight ? suspect.reference_value(weight.node) : std::nullopt;
       if (!values) continue;
       WeightDifference difference{id, &weight, *values, {}};
       const auto [counterpart, is_transposed] =
@@ -110,11 +112,20 @@ std::vector<WeightDifference> find_differences(Suspect& suspect) {
 
 using Choice = std::vector<std::pair<const WeightDifference*, const Array*>>;
 
-Changes with_weights(const Choice& choice) {
+// What a layer takes for a bias or a gain that is left out. Empty for a weight that cannot be.
+std::optional<double> when_absent(const Suspect& suspect, const WeightDifference& difference) {
+  const Step& step = suspect.reference.steps[difference.step];
+  if (difference.weight == step.operand(Arg::kBias)) return 0;
+  return step.is(Op::kNorm) && difference.weight == step.operand(Arg::kWeight) ? std::optional(1.0)
+                                                                               : std::nullopt;
+}
+
+Changes with_weights(const Suspect& suspect, const Choice& choice) {
   Changes changes;
   for (const auto& [difference, substitute] : choice) {
+    const double absent = when_absent(suspect, *difference).value_or(0);
     changes.values[difference->weight->node] =
-        substitute != nullptr ? *substitute : make_zeros(difference->values.dtype, difference->values.shape);
+        substitute != nullptr ? *substitute : mapped(difference->values, [&](double) { return absent; });
   }
   return changes;
 }
@@ -145,13 +156,10 @@ Explanation describe_weights(Suspect& suspect, const Choice& choice, Proof proof
   return {Cause::kWeights, wrong, proof, first, kNone, is_inside ? parameter->module : 0};
 }
 
-}  // namespace
-
-std::optional<Explanation> wrong_weights(Suspect& suspect) {
-  const std::vector<WeightDifference> differences = find_differences(suspect);
-  // With no substitute the weight counts as zero, which is right only for a bias that was left out.
+std::optional<Explanation> proved_weights(Suspect& suspect,
+                                          const std::vector<WeightDifference>& differences) {
   const auto may_be_absent = [&](const WeightDifference& difference) {
-    return difference.weight == suspect.reference.steps[difference.step].operand(Arg::kBias);
+    return when_absent(suspect, difference).has_value();
   };
   Choice all;
   std::vector<Choice> choices;
@@ -166,10 +174,33 @@ std::optional<Explanation> wrong_weights(Suspect& suspect) {
   }
   if (all.size() > 1) choices.push_back(all);
   for (const Choice& choice : choices) {
-    if (const auto proof = suspect.reference_reproduces(with_weights(choice)))
+    if (const auto proof = suspect.reference_reproduces(with_weights(suspect, choice)))
       return describe_weights(suspect, choice, *proof);
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Explanation> wrong_weights(Suspect& suspect) {
+  return proved_weights(suspect, find_differences(suspect));
+}
+
+std::optional<Explanation> wrong_weights_among(Suspect& suspect,
+                                               const std::map<NodeId, std::optional<Array>>& offered) {
+  std::vector<WeightDifference> differences;
+  for (const StepId id : suspect.reference_steps) {
+    for (const Operand& weight : suspect.reference.steps[id].operands) {
+      const auto found = offered.find(weight.node);
+      const auto values = found != offered.end() ? suspect.reference_value(weight.node) : std::nullopt;
+      if (!values) continue;
+      const std::optional<Array>& substitute = found->second;
+      if (!substitute || deviation(*values, *substitute) > kExactRelation)
+        differences.push_back(
+            {id, &weight, *values, substitute ? std::vector{*substitute} : std::vector<Array>()});
+    }
+  }
+  return proved_weights(suspect, differences);
 }
 
 }  // namespace layerdiff

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "analyzer/system/terminal.h"
 #include "recorder/error.h"
 #include "recorder/file.h"
 
@@ -71,9 +72,12 @@ bool in_natural_order(const std::string& a, const std::string& b) {
 }
 
 std::string FileNamer::name_for(std::string_view name) {
+  const std::string spelled = printable(name);
+  size_t end = std::min(spelled.size(), kMaxFileNameBytes);
+  while (end > 0 && (spelled[end] & 0xc0) == 0x80) --end;  // so that no character is cut in two
   std::string safe;
-  for (const char letter : name.substr(0, kMaxFileNameBytes)) {
-    const bool is_word = std::isalnum(static_cast<unsigned char>(letter)) != 0;
+  for (const char letter : spelled.substr(0, end)) {
+    const bool is_word = (letter & 0x80) != 0 || std::isalnum(letter) != 0;
     if (is_word) safe += letter;
     if (!is_word && !safe.empty()) safe += letter == '.' || letter == '-' ? letter : '_';
   }

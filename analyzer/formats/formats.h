@@ -10,6 +10,7 @@ constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr std::string_view kZipMagic = "PK\x03\x04";
 // After the two bytes that name the pickle protocol.
 constexpr std::string_view kLegacyTorchMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8";
+constexpr std::string_view kLegacyTorchMagicAsText = "L119547037146038801333356L";  // before protocol 2
 
 // A tensor that the file gives no name has an empty one.
 TensorSet open_npy(const fs::path& path);

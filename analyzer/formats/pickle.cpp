@@ -27,22 +27,28 @@ enum Opcode : uint8_t {
   kBinBytes = 'B',
   kShortBinBytes = 'C',
   kBinFloat = 'G',
+  kInt = 'I',
   kBinInt = 'J',
   kBinInt1 = 'K',
+  kLong = 'L',
   kBinInt2 = 'M',
   kPythonNone = 'N',
   kBinPersId = 'Q',
   kReduce = 'R',
   kBinString = 'T',
   kShortBinString = 'U',
+  kUnicode = 'V',
   kBinUnicode = 'X',
   kEmptyList = ']',
   kAppend = 'a',
   kBuild = 'b',
   kGlobalName = 'c',
+  kTextDict = 'd',
   kAppends = 'e',
   kBinGet = 'h',
   kLongBinGet = 'j',
+  kTextList = 'l',
+  kPut = 'p',
   kBinPut = 'q',
   kLongBinPut = 'r',
   kSetItem = 's',
@@ -105,6 +111,9 @@ class Machine {
       case kNewTrue:
       case kNewFalse:
         return push({kInteger, opcode == kNewTrue ? 1 : 0});
+      case kInt:
+      case kLong:
+        return push({kInteger, std::strtoll(std::string(line()).c_str(), nullptr, 10)});
       case kBinInt:
         return push({kInteger, signed_number(4)});
       case kBinInt1:
@@ -178,6 +187,13 @@ class Machine {
         object(top()).state = state;
         return;
       }
+      case kUnicode:
+      case kTextDict:
+      case kTextList:
+      case kPut:
+        throw Error(
+            "it was saved with pickle protocol 0, which torch.load cannot read either; save it with a later "
+            "one");
       default:
         throw Error(fmt::format("its pickle has the instruction {:#04x}, which torch.save does not write",
                                 static_cast<int>(opcode)));

@@ -40,12 +40,22 @@ bool has_tensor_extension(const fs::path& path) {
 Format format_of(std::string_view start) {
   if (start.starts_with(kNpyMagic)) return Format::kNpy;
   if (start.starts_with(kZipMagic)) return Format::kZip;
-  if (start.find(kLegacyTorchMagic) <= 11) return Format::kLegacyTorch;
+  if (start.find(kLegacyTorchMagic) <= 11 || start.starts_with(kLegacyTorchMagicAsText))
+    return Format::kLegacyTorch;
   return start.size() > 8 && start[7] == '\0' && start[8] == '{' ? Format::kSafetensors : Format::kText;
 }
 
 TensorSet open_zip(const fs::path& path) {
   const auto archive = std::make_shared<ZipArchive>(path);
+  const auto marks_program = [](const std::string& member) {
+    return member.ends_with("/archive_format") || member.ends_with("serialized_exported_program.json") ||
+           member.find("data/aotinductor/") != std::string::npos;
+  };
+  if (std::ranges::any_of(archive->members(), marks_program)) {
+    throw Error(
+        "it is a .pt2 archive, which holds a program and not its results; record a run of it with "
+        "`layerdiff run`, or save its tensors with torch.save");
+  }
   const auto pickle = std::ranges::find_if(archive->members(), [](const std::string& member) {
     return member.ends_with("/data.pkl") && std::ranges::count(member, '/') == 1;
   });

@@ -110,7 +110,8 @@ class TensorFinder {
   }
 
   void add_unreadable(const std::string& name, const std::string& reason) {
-    set_.tensors.push_back({name, [=]() -> TensorData { throw Error(reason); }});
+    set_.tensors.push_back(
+        {.name = name, .read = [=]() -> TensorData { throw Error(reason); }, .has_values = false});
   }
 
   Shape integers(const PickledObject& sequence) const {

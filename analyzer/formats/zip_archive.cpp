@@ -50,10 +50,11 @@ std::string ZipArchive::read(const std::string& member) {
   const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen_index(archive, entry.index, 0),
                                                                zip_fclose);
   if (file == nullptr) throw Error("cannot read " + member + ": " + zip_strerror(archive));
-  // Reading past the end is what makes libzip verify the checksum.
+  // Reading past the end is what makes libzip verify the checksum. torch.save can be told to write 0 for it.
   std::string bytes(entry.size + 1, '\0');
-  const zip_int64_t count = zip_fread(file.get(), bytes.data(), bytes.size());
-  if (static_cast<uint64_t>(count) != entry.size || zip_fread(file.get(), &bytes.back(), 1) != 0)
+  const zip_int64_t count = zip_fread(file.get(), bytes.data(), entry.size);
+  if (static_cast<uint64_t>(count) != entry.size ||
+      (entry.crc != 0 && zip_fread(file.get(), &bytes.back(), 1) != 0))
     throw Error(member + " is damaged: " + zip_file_strerror(file.get()));
   bytes.pop_back();
   return bytes;

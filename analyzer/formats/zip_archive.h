@@ -14,7 +14,7 @@ class ZipArchive {
   explicit ZipArchive(fs::path path);
 
   const Names& members() const { return members_; }
-  // Checks the member's checksum.
+  // Checks the member's checksum, if it has one.
   std::string read(const std::string& member);
 
  private:

@@ -136,6 +136,21 @@ void declare_weights(Program& program, const std::vector<std::pair<StepId, NodeI
   if (!uses.empty()) mark_activations(program);
 }
 
+bool is_computed_weight(const Program& program, const Step& layer, const Operand& operand) {
+  const StepId maker = operand.is_weight ? kNone : program.origin(operand.node);
+  return maker != kNone && layer.has_role(operand.argument, Arg::kLearned) &&
+         program.steps[maker].has_weights() && program.steps[maker].parents.empty();
+}
+
+bool computes_weight(const Program& program, StepId step) {
+  return std::ranges::any_of(program.steps[step].children, [&](StepId child) {
+    return std::ranges::any_of(program.steps[child].operands, [&](const Operand& operand) {
+      return program.origin(operand.node) == step &&
+             is_computed_weight(program, program.steps[child], operand);
+    });
+  });
+}
+
 NodeId main_weight(const Program& program, const Step& step) {
   NodeId largest = kNone;
   for (const Operand& operand : step.operands) {

@@ -13,6 +13,10 @@ void connect_steps(Program& program);
 // For operands that only the other program shows to be weights.
 void declare_weights(Program& program, const std::vector<std::pair<StepId, NodeId>>& uses);
 
+// A layer's weight that the run makes from others, as weight_norm does.
+bool is_computed_weight(const Program& program, const Step& layer, const Operand& operand);
+bool computes_weight(const Program& program, StepId step);
+
 // The largest of a step's weights, which identifies it best.
 NodeId main_weight(const Program& program, const Step& step);
 

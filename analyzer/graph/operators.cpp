@@ -2,6 +2,8 @@
 #include "analyzer/graph/operators.h"
 
 #include <algorithm>
+#include <cmath>
+#include <ranges>
 
 #include "common/collectives.h"
 
@@ -46,6 +48,7 @@ constexpr OperatorRow kOperators[]{
     {"", "exp log_softmax sigmoid tanh", Op::kSquashes},
     {"", "cos polar sin", Op::kTurns},
     {"clamp", "clamp clip"},
+    {"", "stft", Op::kFrames},
 
     {"", "add", Op::kAdd | Op::kCommutes},
     {"sub", "sub subtract", Op::kSubtract},
@@ -123,20 +126,66 @@ constexpr ArgumentRow kArguments[]{
     {"scale", Arg::kScale},
     {"is_causal", Arg::kIsCausal},
     {"dim", Arg::kDimension},
-    {"approximate", Arg::kApproximation},
+    {"dilation kernel_size output_padding padding stride", Arg::kPerDimension},
     {"train", Arg::kTrain | Arg::kNeverGuessed},
     {"p dropout", Arg::kRate},
     {"dropout_p", Arg::kAttentionDropout | Arg::kNeverGuessed},
     {"training", Arg::kUsesBatch | Arg::kNeverGuessed},
     {"use_input_stats", Arg::kUsesBatch},
     {"enable_gqa keepdim", Arg::kNeverGuessed},
-    {"dtype", Arg::kDType},
+    {"dtype *_dtype", Arg::kDType},
     {"device", Arg::kDevice | Arg::kInert},
     {"layout", Arg::kLayout | Arg::kInert},
     {"pin_memory", Arg::kPinned | Arg::kInert},
     {"allow_tf32 benchmark copy cudnn_enable cudnn_enabled deterministic memory_format momentum non_blocking "
      "padding_idx scale_grad_by_freq sparse",
      Arg::kInert},
+};
+
+// Something about arguments, for the operators with these base names.
+struct TextRow {
+  std::string_view names, text;
+  std::string_view operators = "*";
+};
+
+constexpr TextRow kCommonNames[]{
+    {"self", "bias", "addmm addmv baddbmm"},
+    {"self mat mat1 batch1", "input"},
+    {"mat2 batch2 vec", "other"},
+    {"unbiased", "correction"},
+    {"padding", "pad", "reflection_pad* replication_pad*"},
+};
+
+constexpr TextRow kWords[]{
+    {"approximate", "none tanh"},
+    {"interpolation_mode", "bilinear nearest bicubic"},
+    {"layout", "strided sparse_coo sparse_csr mkldnn sparse_csc sparse_bsr sparse_bsc jagged"},
+    {"memory_format", "contiguous_format preserve_format channels_last channels_last_3d"},
+    {"mode", "sum mean max", "embedding_bag*"},
+    {"mode pad_mode", "reflect replicate circular constant", "pad pad_enum stft"},
+    {"normalization", "none by_root_n by_n"},
+    {"padding_mode", "zeros border reflection"},
+    {"reduction", "none mean sum"},
+    {"rounding_mode", "trunc floor"},
+};
+
+// Each names one argument.
+constexpr TextRow kDefaults[]{
+    {"alpha", "1", "add addmm addmv baddbmm bmm linear matmul mm mv sub subtract"},
+    {"beta", "1", "addmm addmv baddbmm bmm linear matmul mm mv"},
+    {"correction", "1", "std std_mean var var_mean"},
+    {"transposed", "true", "conv_transpose*"},
+    {"value", "0", "pad"},
+    {"mode", "constant", "constant_pad_nd"},
+    {"mode", "reflect", "reflection_pad*"},
+    {"mode", "replicate", "replication_pad*"},
+    {"mode", "nearest-exact", "upsample_nearest_exact*"},
+    {"mode", "nearest", "upsample_nearest*"},
+    {"mode", "linear", "upsample_linear*"},
+    {"mode", "bilinear", "upsample_bilinear*"},
+    {"mode", "trilinear", "upsample_trilinear*"},
+    {"mode", "bicubic", "upsample_bicubic*"},
+    {"antialias", "true", "*_aa"},
 };
 
 constexpr std::string_view kAten = "aten::";
@@ -158,6 +207,21 @@ bool is_replayable(const Schema& schema) {
   const std::string name = short_name(schema);
   const bool is_internal = name.starts_with('_') && !name.starts_with("__");
   return name != schema.name && (is_internal ? is_listed(name, kPureInternals) : !is_listed(name, kImpure));
+}
+
+// Empty if no row has it.
+std::string_view text_for(std::span<const TextRow> rows, const Schema& schema, size_t argument) {
+  const auto row = std::ranges::find_if(rows, [&](const TextRow& other) {
+    return is_listed(schema.arguments[argument].name, other.names) &&
+           is_listed(base_name(schema.name), other.operators);
+  });
+  return row == rows.end() ? "" : row->text;
+}
+
+Value parsed(std::string_view text) {
+  if (text == "true") return {ValueKind::kBool, 1};
+  if (text.size() == 1) return {ValueKind::kInt, text[0] - '0'};
+  return {.kind = ValueKind::kString, .text = std::string(text)};
 }
 
 bool is_positive(const Value* value) { return value != nullptr && (value->integer > 0 || value->real > 0); }
@@ -207,6 +271,47 @@ OperatorKind kind_of(const Schema& schema) {
 
 std::string short_name(const Schema& schema) {
   return schema.name.substr(schema.name.starts_with(kAten) ? kAten.size() : 0);
+}
+
+std::string_view common_name(const Schema& schema, size_t argument) {
+  const std::string_view name = text_for(kCommonNames, schema, argument);
+  return name.empty() ? schema.arguments[argument].name : name;
+}
+
+std::vector<std::string_view> words_for(const Schema& schema, size_t argument) {
+  // A custom operator may number its own in any way.
+  const std::string_view words = schema.name.starts_with(kAten) ? text_for(kWords, schema, argument) : "";
+  return words.empty() ? std::vector<std::string_view>() : split(words, ' ');
+}
+
+std::vector<std::pair<std::string, Value>> defaults_of(const Schema& schema, const Operator& op) {
+  const std::string_view name = base_name(schema.name);
+  std::vector<std::pair<std::string, Value>> defaults;
+  for (const TextRow& row : kDefaults) {
+    if (is_listed(name, row.operators) && (defaults.empty() || defaults.back().first != row.names))
+      defaults.emplace_back(row.names, parsed(row.text));
+  }
+  if (const Value* kernel = find_argument(schema, op, "kernel_size"); kernel && is_listed(name, "*pool*"))
+    defaults.emplace_back("stride", *kernel);
+  if (const Value* size = name == "stft" ? find_argument(schema, op, "n_fft") : nullptr) {
+    defaults.emplace_back("win_length", *size);
+    defaults.emplace_back("hop_length", Value{ValueKind::kInt, size->integer / 4});
+    defaults.emplace_back("onesided",
+                          Value{ValueKind::kBool, is_complex(op.arguments[0].tensor.geometry.dtype) ? 0 : 1});
+  }
+  const Value* query = is_listed(name, "*scaled_dot_product*") ? find_argument(schema, op, "query") : nullptr;
+  if (query != nullptr && !query->tensor.geometry.shape.empty()) {
+    const auto width = static_cast<double>(query->tensor.geometry.shape.back());
+    defaults.emplace_back("scale", Value{.kind = ValueKind::kFloat, .real = 1 / std::sqrt(width)});
+  }
+  const Value* weight =
+      is_listed(name, "conv* *_convolution") ? find_argument(schema, op, "weight") : nullptr;
+  if (weight != nullptr) {
+    Value& kernel = defaults.emplace_back("kernel_size", Value{ValueKind::kList}).second;
+    for (const int64_t size : weight->tensor.geometry.shape | std::views::drop(2))
+      kernel.items.push_back({ValueKind::kInt, size});
+  }
+  return defaults;
 }
 
 const Value* find_argument(const Schema& schema, const Operator& op, std::string_view name) {

@@ -52,6 +52,7 @@ enum class Op : uint64_t {
   kGivesNumber = 1ULL << 40,  // takes a tensor's value out of LibTorch
   kRecurrent = 1ULL << 41,
   kPads = 1ULL << 42,
+  kFrames = 1ULL << 43,  // cuts a signal into frames, which padding centres
   kArithmetic = kAdd | kSubtract | kMultiply | kDivide,
 };
 
@@ -73,8 +74,8 @@ enum class Arg : uint32_t {
   kScale = 1 << 12,
   kIsCausal = 1 << 13,
   kDimension = 1 << 14,
-  kApproximation = 1 << 15,  // one of kApproximations
-  kTrain = 1 << 16,          // turns on dropout at the kRate
+  kPerDimension = 1 << 15,  // a list, for which one number may stand
+  kTrain = 1 << 16,         // turns on dropout at the kRate
   kRate = 1 << 17,
   kAttentionDropout = 1 << 18,  // a rate with no switch
   kUsesBatch = 1 << 19,         // and not the stored statistics
@@ -91,8 +92,6 @@ template <typename Set>
 constexpr Set operator|(Set a, Set b) {
   return static_cast<Set>(static_cast<uint64_t>(a) | static_cast<uint64_t>(b));
 }
-
-constexpr const char* kApproximations[]{"none", "tanh"};
 
 struct OperatorKind {
   // One name for all the spellings of a computation: conv2d and _convolution are both "convolution".
@@ -114,6 +113,15 @@ OperatorKind kind_of(const Schema& schema);
 
 // As a user would write it, without "aten::".
 std::string short_name(const Schema& schema);
+
+// What all spellings of the operator call this argument.
+std::string_view common_name(const Schema& schema, size_t argument);
+
+// The values of an enum, in the order of their numbers. Empty for any other argument.
+std::vector<std::string_view> words_for(const Schema& schema, size_t argument);
+
+// What the operator takes for arguments that are none, or that this spelling of it lacks.
+std::vector<std::pair<std::string, Value>> defaults_of(const Schema& schema, const Operator& op);
 
 // One of the operators that a composite runs.
 struct Stage {

@@ -55,6 +55,7 @@ struct Step {
   const Value* argument(Arg any) const { return kind->argument(*op, any); }
   const Operand* operand(Arg any) const;
   bool has_weights() const { return std::ranges::any_of(operands, &Operand::is_weight); }
+  bool is_in_place() const { return !schema->arguments.empty() && schema->arguments[0].written; }
   bool is_random() const { return kind->is_random(*op); }
   bool is_in_training_mode() const { return kind->is_in_training_mode(*op); }
 };
@@ -122,6 +123,7 @@ class Program {
 
   // A number for any elements of a snapshot. Asking for one changes the answer to no other query.
   NodeId view(const Tensor& tensor) const;
+  const OperatorKind& kind(SchemaId schema) const { return kinds_[schema]; }
   NodeId node_count() const { return static_cast<NodeId>(nodes_.size()); }
   const Tensor& tensor(NodeId node) const { return nodes_[node].tensor; }
   // Where a view operator made it, if one did.

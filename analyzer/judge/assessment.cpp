@@ -36,8 +36,9 @@ Assessment::Assessment(const Bench& bench, Progress progress)
   }
 }
 
-Regions Assessment::regions(size_t link) const {
-  return finder_.around(link, [&](size_t other) { return ignored_[other]; });
+Regions Assessment::regions(size_t link, const LinkFilter& is_passed) const {
+  return finder_.around(link,
+                        [&](size_t other) { return ignored_[other] || (is_passed && is_passed(other)); });
 }
 
 LinkSet Assessment::dependents(size_t link) const {

@@ -21,7 +21,8 @@ class Assessment : public Bench {
   bool is_dropped(size_t link) const {
     return ignored_[link] && judgements_[link].status == Status::kDropped;
   }
-  Regions regions(size_t link) const;
+  // They reach past the links for which `is_passed` holds.
+  Regions regions(size_t link, const LinkFilter& is_passed = {}) const;
   size_t healed_count() const { return healed_count_; }
   // Whether its difference, or its other precision, reaches no obligation.
   bool is_harmless(size_t link) const { return harmless_.contains(link); }

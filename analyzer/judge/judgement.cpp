@@ -35,7 +35,12 @@ void judge_by_growth(Trial& trial, const Evidence& evidence, Judgement& judgemen
   // Code that cannot be seen may cancel, as a mean does.
   const bool may_have_cancelled =
       trial.regions.unseen_sources && error <= kOutputDrift && evidence.inherited > 0;
-  if (judgement.status == Status::kDiffers && trial.has_discontinuity() && evidence.inherited > 0) {
+  const bool has_same_arguments = std::ranges::all_of(trial.reference_steps, [&](StepId id) {
+    const StepId other = trial.matching.candidate_of(id);
+    return other == kNone || same_arguments(trial.pair, id, other);
+  });
+  if (judgement.status == Status::kDiffers && trial.has_discontinuity() && evidence.inherited > 0 &&
+      has_same_arguments) {
     judgement.status = Status::kAgrees;
     judgement.flipped = true;
   } else if ((evidence.inherited > kMaxInherited && !trial.precision.is_reduced()) ||

@@ -1,23 +1,10 @@
 #include "analyzer/judge/recipe.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 namespace layerdiff {
 namespace {
-
-bool same_value(const Value& a, const Value& b) {
-  const auto x = as_number(a), y = as_number(b);
-  if (x && y) return a.kind == ValueKind::kInt && b.kind == ValueKind::kInt ? a == b : float(*x) == float(*y);
-  if (a.kind != ValueKind::kList || b.kind != ValueKind::kList) {
-    return a.kind == b.kind && (a.kind == ValueKind::kTensor || a == b);
-  }
-  return std::ranges::equal(a.items, b.items, same_value);
-}
 
 bool same_share(Pair& pair, StepId reference, const Share& share) {
   const auto are_equal = [&](const auto& both) {
@@ -28,6 +15,8 @@ bool same_share(Pair& pair, StepId reference, const Share& share) {
   return are_equal(shared_weights(pair, reference, share)) &&
          (!any_bias || are_equal(shared_biases(pair, reference, share)));
 }
+
+}  // namespace
 
 bool same_weights(Pair& pair, const Matching& matching, StepId reference, StepId candidate) {
   if (const auto shares = matching.shares_of(reference); !shares.empty())
@@ -44,69 +33,18 @@ bool same_weights(Pair& pair, const Matching& matching, StepId reference, StepId
          });
 }
 
-}  // namespace
-
-Value plain_value(const Program& program, const Step& step, size_t argument) {
-  const Value& value = step.op->arguments[argument];
-  const auto operand = std::ranges::find(step.operands, argument, &Operand::argument);
-  if (value.kind != ValueKind::kTensor || operand == step.operands.end() || operand->is_weight ||
-      !is_scalar_constant(program, operand->node) || is_complex(value.tensor.geometry.dtype)) {
-    return value;
-  }
-  const auto stored = readable_values(program, operand->node);
-  if (!stored) return value;
-  const double number = doubles(to_doubles(*stored))[0];
-  if (is_inexact(stored->dtype) || std::abs(number) > 0x1p53)
-    return {.kind = ValueKind::kFloat, .real = number};
-  return {.kind = ValueKind::kInt, .integer = static_cast<int64_t>(number)};
-}
-
-std::optional<double> as_number(const Value& value) {
-  if (value.kind == ValueKind::kFloat) return value.real;
-  if (value.kind == ValueKind::kInt || value.kind == ValueKind::kBool)
-    return static_cast<double>(value.integer);
-  return std::nullopt;
-}
-
-std::string to_string(const Value& value) {
-  switch (value.kind) {
-    case ValueKind::kNone:
-      return "none";
-    case ValueKind::kBool:
-      return value.integer != 0 ? "true" : "false";
-    case ValueKind::kInt:
-      return std::to_string(value.integer);
-    case ValueKind::kFloat:
-      return fmt::format("{:.7g}", value.real);
-    case ValueKind::kComplex:
-      return fmt::format("{:.7g}{:+.7g}i", value.real, value.imaginary);
-    case ValueKind::kTensor:
-      return fmt::format("{}{}", info(value.tensor.geometry.dtype).name,
-                         to_string(value.tensor.geometry.shape));
-    case ValueKind::kList: {
-      Names items(value.items.size());
-      std::ranges::transform(value.items, items.begin(), [](const Value& item) { return to_string(item); });
-      return fmt::format("[{}]", fmt::join(items, ","));
-    }
-    default:
-      return '"' + value.text + '"';
-  }
-}
-
-std::vector<ArgumentDifference> argument_differences(const Pair& pair, StepId reference, StepId candidate) {
+bool same_arguments(const Pair& pair, StepId reference, StepId candidate) {
   const Step &step = pair.reference.steps[reference], &other = pair.candidate.steps[candidate];
-  std::vector<ArgumentDifference> differences;
+  const auto& offered = other.schema->arguments;
   for (size_t index = 0; index < step.schema->arguments.size(); ++index) {
-    const std::string& name = step.schema->arguments[index].name;
-    const auto& offered = other.schema->arguments;
-    const auto same_name = std::ranges::find(offered, name, &SchemaArgument::name);
-    if (same_name == offered.end() || step.has_role(index, Arg::kInert)) continue;
-    Value wanted = plain_value(pair.reference, step, index);
-    Value got = plain_value(pair.candidate, other, same_name - offered.begin());
-    if (!same_value(wanted, got))
-      differences.push_back({reference, candidate, index, std::move(wanted), std::move(got)});
+    const auto same_name =
+        std::ranges::find(offered, step.schema->arguments[index].name, &SchemaArgument::name);
+    if (same_name != offered.end() && !step.has_role(index, Arg::kInert) &&
+        !is_same_value(plain_value(pair.reference, step, index),
+                       plain_value(pair.candidate, other, same_name - offered.begin())))
+      return false;
   }
-  return differences;
+  return true;
 }
 
 std::pair<const Operand*, bool> counterpart_weight(const Pair& pair, const Matching& matching,
@@ -173,8 +111,7 @@ bool same_recipe(Pair& pair, const Matching& matching, const Regions& regions) {
                std::ranges::find_if(others, [&](StepId id) { return matching.are_counterparts(step, id); });
            return other != others.end() &&
                   is_same_kind(pair.reference.steps[step], pair.candidate.steps[*other]) &&
-                  argument_differences(pair, step, *other).empty() &&
-                  same_weights(pair, matching, step, *other);
+                  same_arguments(pair, step, *other) && same_weights(pair, matching, step, *other);
          });
 }
 

@@ -26,6 +26,26 @@ std::vector<StepId> Region::jumps(const Program& program) const {
   return found;
 }
 
+Region region_behind(const Program& program, std::vector<NodeId> nodes,
+                     const std::function<bool(StepId)>& is_inside) {
+  Region region{nodes.front()};
+  std::set<StepId> steps;
+  for (size_t next = 0; next < nodes.size(); ++next) {
+    const auto writes = program.writes(nodes[next]);
+    if (writes.empty() || steps.size() >= kSearchLimit ||
+        !std::ranges::all_of(writes, is_inside, &Program::Write::step)) {
+      region.leaves.insert(nodes[next]);
+      continue;
+    }
+    for (const auto& [step, output] : writes) {
+      if (steps.insert(step).second)
+        std::ranges::transform(program.steps[step].operands, std::back_inserter(nodes), &Operand::node);
+    }
+  }
+  region.steps.assign(steps.begin(), steps.end());
+  return region;
+}
+
 std::set<size_t> Regions::frontier_links() const {
   std::set<size_t> links = unseen_sources.value_or(std::set<size_t>());
   for (const Region* region : {&reference, &candidate}) {

@@ -23,6 +23,10 @@ struct Region {
   std::vector<StepId> jumps(const Program& program) const;
 };
 
+// The steps behind some tensors, back to those for which `is_inside` fails. It has leaves and no frontier.
+Region region_behind(const Program& program, std::vector<NodeId> nodes,
+                     const std::function<bool(StepId)>& is_inside);
+
 struct Regions {
   Region reference;
   Region candidate;

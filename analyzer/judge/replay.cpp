@@ -7,6 +7,32 @@
 namespace layerdiff {
 namespace {
 
+// A view of values that have come out in another size. Empty unless it only reorders the dimensions of
+// `holder`, or adds or drops some of size 1.
+std::optional<Array> viewed_alike(const Array& values, const Geometry& holder, const Geometry& view) {
+  if (values.shape.size() != holder.shape.size() || holder.offset != view.offset ||
+      holder.numel() != view.numel() || holder.dtype != view.dtype)
+    return std::nullopt;
+  std::vector<size_t> order;
+  Shape shape = view.shape;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] == 1) continue;
+    size_t from = 0;
+    while (from < holder.shape.size() &&
+           (holder.shape[from] != shape[dim] || holder.strides[from] != view.strides[dim] ||
+            std::ranges::count(order, from) > 0))
+      ++from;
+    if (from == holder.shape.size()) return std::nullopt;
+    order.push_back(from);
+    shape[dim] = values.shape[from];
+  }
+  for (size_t dim = 0; dim < holder.shape.size(); ++dim) {
+    if (holder.shape[dim] == 1) order.push_back(dim);
+  }
+  return numel(shape) == numel(values) ? std::optional(reshaped(permuted(values, order), shape))
+                                       : std::nullopt;
+}
+
 class Evaluation {
  public:
   Evaluation(const Replay& replay, const Changes& changes, StepResults& results)
@@ -52,8 +78,13 @@ class Evaluation {
     }
     const Geometry& geometry = program_.geometry(node);
     if (parts.size() == 1 && parts[0].second == geometry) return parts[0].first;  // in whatever shape it came
-    if (std::ranges::any_of(parts, [](const auto& part) { return numel(part.first) != part.second.numel(); }))
-      stop({Obstacle::kOtherSize});
+    if (std::ranges::any_of(parts,
+                            [](const auto& part) { return numel(part.first) != part.second.numel(); })) {
+      const auto view =
+          parts.size() == 1 ? viewed_alike(parts[0].first, parts[0].second, geometry) : std::nullopt;
+      if (!view) stop({Obstacle::kOtherSize});
+      return *view;
+    }
     if (parts.empty() || !covers(parts[0].second, geometry)) {
       parts.emplace(parts.begin(), widened(program_.values(node)), geometry);  // for what no step wrote
     }

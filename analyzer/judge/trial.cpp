@@ -68,6 +68,8 @@ std::optional<Array> Trial::input(Replayed& side, NodeId node) {
   Array values = as_seen_through(widened(candidate.values(part.value_or(candidate.tensor(holder.candidate)))),
                                  linked, view);
   if (is_inexact(linked.geometry.dtype) && !is_inexact(values.dtype)) values = to_doubles(values);
+  // Attention takes flags and numbers for two kinds of mask.
+  if (linked.geometry.dtype == DType::kBool) values = as_flags(values).value_or(values);
   return side.inputs[node] =
              part || holder.misshapen ? values : project(values, linked.geometry, view.geometry);
 }
@@ -105,6 +107,16 @@ std::optional<Array> Trial::candidate_with(const Changes& changes) {
 }
 std::optional<Array> Trial::reference_value(NodeId node) { return run(reference_, node, nullptr); }
 std::optional<Array> Trial::candidate_value(NodeId node) { return run(candidate_, node, nullptr); }
+
+std::optional<Array> Trial::candidate_value(NodeId node, const Changes& changes) {
+  Region before = regions.candidate;
+  const auto writes = candidate.writes(node);
+  std::erase_if(before.steps, [&](StepId id) { return writes.empty() || id > writes.back().step; });
+  StepResults results;
+  const auto outcome = Replay{candidate, before, engine, candidate_.replay.input}.run(node, changes, results);
+  const Array* values = std::get_if<Array>(&outcome);
+  return values != nullptr ? std::optional(*values) : std::nullopt;
+}
 
 std::vector<NodeId> Trial::whole_frontier() const {
   const Program& program = reference;

@@ -26,7 +26,7 @@ struct Proof {
   enum Kind : uint8_t {
     kReproduced,  // a change to the reference gave the candidate's values
     kRepaired,    // a change to the candidate gave the reference's
-    kObserved,    // the values or the graphs show it as they are
+    kObserved,    // the change needs no replay, or is the replay itself
   };
   Kind kind = kObserved;
   double residual = 0;  // the error that is left, or that was observed
@@ -55,6 +55,8 @@ class Trial : public Bench {
   // A tensor inside a region, as the unchanged replay has it.
   std::optional<Array> reference_value(NodeId node);
   std::optional<Array> candidate_value(NodeId node);
+  // The same after changes, for which the steps after it need not run.
+  std::optional<Array> candidate_value(NodeId node, const Changes& changes);
   // The reference's frontier, without the tensors that are part of another on it.
   std::vector<NodeId> whole_frontier() const;
 
@@ -71,6 +73,21 @@ class Trial : public Bench {
   // Empty unless the changes make the two sides agree.
   std::optional<Proof> reference_reproduces(const Changes& changes);
   std::optional<Proof> candidate_repaired(const Changes& changes);
+
+  // For hypotheses that hold for either side.
+  const Program& program(Side side) const { return side == Side::kReference ? reference : candidate; }
+  const Region& region(Side side) const {
+    return side == Side::kReference ? regions.reference : regions.candidate;
+  }
+  const std::vector<StepId>& steps(Side side) const {
+    return side == Side::kReference ? reference_steps : candidate_steps;
+  }
+  std::optional<Array> value(Side side, NodeId node) {
+    return side == Side::kReference ? reference_value(node) : candidate_value(node);
+  }
+  std::optional<Proof> agrees_after(Side side, const Changes& changes) {
+    return side == Side::kReference ? reference_reproduces(changes) : candidate_repaired(changes);
+  }
 
   bool has_discontinuity() const;
   bool has_unmatched_steps() const;

@@ -17,13 +17,17 @@ Json describe(const Place& place) {
 
 Json describe(const Finding& finding) {
   const Wording wording = wording_of(finding);
-  Json json = describe(finding.place);
+  Json json = describe(finding.place), difference = Json::array();
+  for (const auto& [reference, candidate] : lines_of(finding.difference))
+    difference.push_back({{"reference", reference}, {"candidate", candidate}});
   json.update({{"op", finding.op},
                {"cause", id_of(finding.explanation.cause)},
                {"message", wording.message},
                {"proved", finding.explanation.proof.has_value()},
                {"proof", wording.proof},
                {"fix", wording.fix},
+               {"hint", wording.hint},
+               {"difference", difference},
                {"layers", finding.layers},
                {"runs", finding.runs},
                {"source", {{"reference", finding.reference_source}, {"candidate", finding.candidate_source}}},
@@ -90,7 +94,8 @@ std::string to_json(const Report& report) {
       {"differences", describe_all(report.differences, any)},
       {"outputs", describe_all(report.outputs, is_compared)},
       {"layers", describe_all(report.layers, is_compared)}};
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  // In ASCII, so that no name steers a terminal.
+  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace layerdiff

@@ -36,7 +36,8 @@ Standing standing_of(const Layer& layer) {
 }
 
 const char* standing_word(const Report& report, Standing standing) {
-  constexpr std::array kWords{"identical", "rounding", "inherited", "unchecked", "differs", "not compared"};
+  constexpr std::array kWords{"identical", "rounding",     "inherited", "unchecked",
+                              "differs",   "not compared", "warning"};
   if (report.by_name && standing == Standing::kRounding) return "within tolerance";
   if (report.by_name && standing == Standing::kInherited) return "differs";
   return kWords[static_cast<size_t>(standing)];
@@ -82,6 +83,29 @@ std::string outcome_phrase(const Report& report) {
   return text;
 }
 
+std::string match_phrase(const Report& report) {
+  Names parts;
+  for (const auto* remarks : {&report.left_out, &report.notes}) {
+    for (const remark::Any& remark : *remarks) {
+      std::string part = std::holds_alternative<remark::SeparateWays>(remark) ? "post-processing" : "";
+      if (const auto* spare = std::get_if<remark::NotReturned>(&remark))
+        part = "the output " + listed(spare->outputs, 3);
+      if (const auto* skipped = std::get_if<remark::SkippedRuns>(&remark))
+        part = skipped->side == Side::kReference ? "the reference's warm-up or repeated calls"
+                                                 : "further calls of your program";
+      if (const auto* rest = std::get_if<remark::RestOfTrace>(&remark))
+        part = fmt::format("{} of the trace's {} tensors", rest->left, rest->total);
+      if (!part.empty() && std::ranges::count(parts, part) == 0) parts.push_back(part);
+    }
+  }
+  if (const size_t missing = report.layers.size() - report.compared_count(); missing > 0)
+    parts.push_back(fmt::format("{} of {} layers", missing, report.layers.size()));
+  const size_t warnings = report.warnings.size();
+  return outcome_phrase(report) +
+         (parts.empty() ? "" : fmt::format("; left out: {}", fmt::join(parts, ", "))) +
+         (warnings == 0 ? "" : fmt::format("; {} warning{}", warnings, warnings == 1 ? "" : "s"));
+}
+
 Names notes_of(const Report& report) {
   Names notes = sentences_of(report.left_out);
   std::ranges::move(sentences_of(report.notes), std::back_inserter(notes));
@@ -118,6 +142,7 @@ std::vector<std::pair<std::string, std::string>> facts_of(const Report& report, 
   add("cause", fmt::format("{} [{}]", wording.message, id_of(finding.explanation.cause)));
   add("proof", wording.proof);
   add("fix", wording.fix);
+  add("hint", wording.hint);
   if (&finding == report.findings.data() && !report.by_name) add("effect", output_phrase(report));
   if (finding.layers.size() > 1) add("layers", listed(finding.layers));
   if (finding.runs.size() > 1) add("runs", listed(finding.runs));

@@ -17,9 +17,18 @@ std::string to_json(const ShownPairs& pairs);
 
 struct Wording {
   std::string message;
-  std::string proof;  // empty if the cause is not proved
-  std::string fix;
+  std::string proof, fix;  // empty if the cause is not proved
+  std::string hint;        // where to look in that case
 };
+
+// A line of what differs. One side's is empty if it has no such step, and the two are equal for folded steps.
+struct DifferenceLine {
+  std::string reference, candidate;
+};
+
+std::vector<DifferenceLine> lines_of(const Difference& difference);
+// "1e-05", or "float32[8,3] with 0.25 at [1,2]"
+std::string value_of(const ShownArgument& argument, Side side);
 
 Wording wording_of(const Finding& finding);
 std::string sentence_of(const Obstacle& obstacle);
@@ -35,7 +44,15 @@ Names notes_of(const Report& report);
 std::string step_name(int64_t generation_step);
 
 // How a layer came by its error.
-enum class Standing : uint8_t { kIdentical, kRounding, kInherited, kUnchecked, kAtFault, kNotCompared };
+enum class Standing : uint8_t {
+  kIdentical,
+  kRounding,
+  kInherited,
+  kUnchecked,
+  kAtFault,
+  kNotCompared,
+  kWarning
+};
 
 Standing standing_of(const Layer& layer);
 const char* standing_word(const Report& report, Standing standing);
@@ -48,6 +65,8 @@ std::string place_phrase(const Report& report, const Place& place);
 std::string output_phrase(const Report& report);
 // The same, and the calls and samples that a match leaves out.
 std::string outcome_phrase(const Report& report);
+// The same, and whatever else it leaves out or allows.
+std::string match_phrase(const Report& report);
 // "94 of 94 reference outputs compared; no other fault."
 std::string coverage_phrase(const Report& report);
 // "threads is 1 here and 8 in the reference"

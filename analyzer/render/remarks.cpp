@@ -28,8 +28,21 @@ std::string say(const Received& it) {
 }
 
 std::string say(const Fork& it) {
-  return text("the tokens fork at {} (run {}), so the comparison of that sequence stops there",
-              step_name(it.generation_step), it.run);
+  std::string sentence =
+      text("the tokens fork at {} (run {}), so the comparison of that sequence stops there",
+           step_name(it.generation_step), it.run);
+  if (it.tokens)
+    sentence += text("; your program takes token {:.0f} and the reference {:.0f}", it.tokens->candidate,
+                     it.tokens->reference);
+  if (!it.reason) return sentence;
+  const Explanation& reason = it.reason->explanation;
+  if (std::holds_alternative<mistake::InputValues>(reason.what))
+    return sentence + "; the reason is that they choose or are given their tokens differently";
+  const std::string& module = it.reason->place.module;
+  const bool is_chance = std::holds_alternative<mistake::Chance>(reason.what);
+  return text("{}; the reason is that {}{}", sentence,
+              is_chance ? "" : text("in {} ", module.empty() ? "the model's own code" : module),
+              wording_of(*it.reason).message);
 }
 std::string say(const LargerRun& it) {
   return text(
@@ -140,6 +153,12 @@ std::string say(const OnTensor& it) {
 std::string say(const Lacking& it) {
   return text("the {} has nothing named {}{}", it.side, listed(it.names), suggestion(it.nearest));
 }
+std::string say(const WhichOutput& it) {
+  Names outputs;
+  for (const auto& [name, shape] : it.outputs) outputs.push_back(text("{} {}", name, shape));
+  return text("neither its name nor its shape tells which of the model's outputs {} is: {}", it.name,
+              listed(outputs));
+}
 std::string say(const Renamed& it) {
   Names pairs;
   for (const auto& [candidate, reference] : it.names)
@@ -188,6 +207,12 @@ std::string next_step(const Fork&) { return "feed both programs the same tokens"
 std::string next_step(NoOutput) { return "record a call of the model that returns tensors, on both sides"; }
 std::string next_step(const Lacking&) {
   return "save the same tensors on both sides, or pair their names with --map";
+}
+std::string next_step(const WhichOutput& it) {
+  const std::string& first = it.outputs[0].first;
+  const std::string member = first.substr(std::min(first.size(), std::strlen("<model>:")));
+  return text("name the file after the output or layer that it holds, as in output{}{}.npy",
+              member.empty() ? "" : "_", member);
 }
 std::string next_step(More) { return "settle those above, and compare again"; }
 

@@ -67,7 +67,7 @@ Json describe_sides(const auto& pair) {
 }
 
 std::string document(const char* key, const Json& list) {
-  return Json{{key, list}}.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return Json{{key, list}}.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace

@@ -22,8 +22,8 @@ Standing standing_at(const Report& report, size_t index) {
 }
 
 Tone tone_of(Standing standing) {
-  constexpr std::array kTones{Tone::kPlain,    Tone::kPlain, Tone::kDoubtful,
-                              Tone::kDoubtful, Tone::kBad,   Tone::kFaint};
+  constexpr std::array kTones{Tone::kPlain, Tone::kPlain, Tone::kDoubtful, Tone::kDoubtful,
+                              Tone::kBad,   Tone::kFaint, Tone::kDoubtful};
   return kTones[static_cast<size_t>(standing)];
 }
 
@@ -127,12 +127,27 @@ class Printer {
       for (const auto& [label, fact] : facts_of(report_, finding))
         add({"  " + label, fact}, label == "cause" || label == "fix" ? Tone::kStrong : Tone::kPlain);
       end_table();
+      difference(finding);
       if (!are_warnings && (!report_.by_name || &finding == all.data())) surroundings(finding);
     }
     if (in_full == all.size()) return;
-    headline(are_warnings ? "Warnings" : "Also", tone, " at these; --json has the proof and fix of each");
+    headline(are_warnings ? "Warnings" : "Also", tone,
+             " at these; --json has the difference and proof of each");
     for (const Finding& finding : all.subspan(in_full))
       add({"  " + place_phrase(report_, finding.place), facts_of(report_, finding).front().second});
+    end_table();
+  }
+
+  void difference(const Finding& finding) {
+    add({"  what differs (- the reference, + your program)"}, Tone::kFaint);
+    for (const auto& [reference, candidate] : lines_of(finding.difference)) {
+      if (reference == candidate) {
+        add({"    " + reference}, Tone::kFaint);
+        continue;
+      }
+      if (!reference.empty()) add({"  - " + reference});
+      if (!candidate.empty()) add({"  + " + candidate});
+    }
     end_table();
   }
 

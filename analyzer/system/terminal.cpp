@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <chrono>
 #include <mutex>
 #include <utility>
@@ -33,6 +34,20 @@ bool takes_escapes(std::FILE* stream) {
   return isatty(fileno(stream)) != 0 && environment_variable("TERM") != "dumb";
 }
 
+// The control character beyond ASCII that the text starts with, and its length in UTF-8, which is 0 for none.
+std::pair<uint32_t, size_t> wide_control(std::string_view text) {
+  // C1 controls, and those that break a line or change its direction.
+  constexpr std::pair<uint32_t, uint32_t> kControls[]{
+      {0x80, 0x9f}, {0x61c, 0x61c}, {0x200e, 0x200f}, {0x2028, 0x202e}, {0x2066, 0x2069}};
+  const auto length = static_cast<size_t>(std::countl_one(static_cast<unsigned char>(text[0])));
+  if (length < 2 || length > std::min<size_t>(text.size(), 3)) return {};
+  uint32_t code = static_cast<unsigned char>(text[0]) & 0x1fU;
+  for (const unsigned char byte : text.substr(1, length - 1)) code = code << 6 | (byte & 0x3fU);
+  const bool is_control =
+      std::ranges::any_of(kControls, [&](auto range) { return range.first <= code && code <= range.second; });
+  return {code, is_control ? length : 0};
+}
+
 int64_t now_ms() {
   return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
 }
@@ -43,9 +58,9 @@ std::string printable(std::string_view text, bool keep_lines) {
   std::string safe;
   for (size_t i = 0; i < text.size(); ++i) {
     const auto byte = static_cast<unsigned char>(text[i]);
-    // U+0080 to U+009F are controls too.
-    if (byte == 0xc2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xa0) {
-      safe += fmt::format("\\u{:04x}", static_cast<unsigned char>(text[++i]));
+    if (const auto [code, length] = wide_control(text.substr(i)); length > 0) {
+      safe += fmt::format("\\u{:04x}", code);
+      i += length - 1;
     } else if ((byte < 0x20 && !(keep_lines && byte == '\n')) || byte == 0x7f) {
       safe += fmt::format("\\x{:02x}", byte);
     } else {

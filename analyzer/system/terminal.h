@@ -8,7 +8,7 @@
 namespace layerdiff {
 
 // Names and paths come from users' programs. This spells out control characters, other than a line feed
-// when `keep_lines` is set, so that they cannot steer a terminal.
+// when `keep_lines` is set, so that they can neither steer a terminal nor reorder its text.
 std::string printable(std::string_view text, bool keep_lines = false);
 
 // Progress and diagnostics, on stderr.

@@ -215,6 +215,18 @@ DType widened(DType dtype) {
   return is_inexact(dtype) ? DType::kFloat64 : dtype;
 }
 
+std::optional<Array> as_flags(const Array& array) {
+  if (array.dtype == DType::kBool) return array;
+  const Array numbers = to_doubles(array);
+  if (is_complex(array.dtype) ||
+      std::ranges::any_of(doubles(numbers), [](double value) { return value != 0 && value != 1; }))
+    return std::nullopt;
+  Array flags = make_array(DType::kBool, array.shape);
+  std::ranges::transform(doubles(numbers), flags.data.get(),
+                         [](double value) { return value == 1 ? std::byte{1} : std::byte{0}; });
+  return flags;
+}
+
 Array widened(const Array& array) {
   return is_inexact(array.dtype) ? Array{widened(array.dtype), array.shape, to_doubles(array).data} : array;
 }

@@ -38,6 +38,8 @@ Array mapped(const Array& array, const auto& change) {
   std::ranges::transform(doubles(numbers), doubles(result).begin(), change);
   return result;
 }
+// As bool. Empty unless every value is 0 or 1.
+std::optional<Array> as_flags(const Array& array);
 // Floating-point values as float64 or complex128, and others as they are.
 Array widened(const Array& array);
 DType widened(DType dtype);

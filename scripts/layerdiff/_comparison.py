@@ -43,7 +43,11 @@ class Finding(_Fields):
 
     def __str__(self) -> str:
         lines = [f"at {self.module or '<model>'}, run {self.run}: {self.message} [{self.cause}]"]
-        return "\n".join(lines + [f"  {key}: {self[key]}" for key in ("proof", "fix") if self[key]])
+        lines += [f"  {key}: {self[key]}" for key in ("proof", "fix", "hint") if self[key]]
+        for line in self.difference:
+            if line["reference"] != line["candidate"]:
+                lines += [f"  {side}: {text}" for side, text in line.items() if text]
+        return "\n".join(lines)
 
 
 class Report(_Fields):

@@ -23,6 +23,7 @@ class TensorDescription(ctypes.Structure):
         ("strides", POINTER(c_int64)),
         ("values", c_void_p),
         ("bytes", c_size_t),
+        ("has_values", c_bool),
     )
 
 

@@ -53,18 +53,22 @@ class Tensors(Mapping[str, "NDArray[Any]"]):
             library().layerdiff_describe_tensor(self._handle, position, ctypes.byref(description))
             self._positions[os.fsdecode(description.name)] = position
             self._calls.setdefault(os.fsdecode(description.module_name), []).append(position)
+        # The others still raise their reason when they are asked for by name.
+        self._readable = [name for name, at in self._positions.items() if self._descriptions[at].has_values]
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self.numpy(name)
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and bool(self._named(name))
+        return isinstance(name, str) and any(
+            self._descriptions[at].has_values for at in self._named(name)[:1]
+        )
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._positions)
+        return iter(self._readable)
 
     def __len__(self) -> int:
-        return len(self._positions)
+        return len(self._readable)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -120,7 +124,7 @@ class Tensors(Mapping[str, "NDArray[Any]"]):
 
     def _named(self, name: str) -> list[int]:
         """Every call of the module, or its only output if that has a name."""
-        name = "<model>" if name in ("", "<output>") else name
+        name = "<model>" if name in ("", "<output>") and name not in self._positions else name
         if name in self._positions:
             return self._calls.get(name, [self._positions[name]])
         members = [calls for member, calls in self._calls.items() if member.startswith(name + ":")]

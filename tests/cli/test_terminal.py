@@ -97,3 +97,28 @@ def test_every_command_has_help_with_an_example(tool):
     assert {"run", "compare", "show"} < set(commands) and "Example" in overview
     for command in commands:
         assert f"layerdiff {command}" in tool(command, "--help").stdout.partition("Example")[2]
+
+
+def test_a_name_cannot_change_the_direction_of_the_text(tool, record, tmp_path):
+    controls = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+    model = torch.nn.Sequential()
+    model.add_module(f"é{controls}层", torch.nn.Linear(2, 2))
+    reference = record(lambda: model(torch.ones(2)))
+    model[0].bias.data += 1
+    port = record(lambda: model(torch.ones(2)))
+    tool("export", port, "-o", f"{tmp_path}/each/")
+    tool("compare", reference, port, "--repro", tmp_path / "repro")
+    written = [path.name for path in (tmp_path / "each").iterdir()] + [
+        path.read_text() for path in (tmp_path / "repro").glob("*.py")
+    ]
+    commands = [
+        ("compare", reference, port, "--layers"),
+        ("compare", reference, port, "--json"),
+        ("show", port),
+        ("show", port, "--operators"),
+        ("show", port, "--json"),
+        ("show", port, "é层"),
+    ]
+    printed = [(finished := tool(*command)).stdout + finished.stderr for command in commands]
+    assert all("\\u202e" in text for text in printed[:-1]) and "é\\u061c" in printed[0]
+    assert not set(controls) & set("".join(printed + written))

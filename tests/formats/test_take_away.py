@@ -320,3 +320,59 @@ def test_names_stay_text_in_file_names_and_in_the_script(tool, record, tmp_path,
     assert run_repro(out / "repro", monkeypatch, capsys)[0] > 0.1
     assert sorted(path.name for path in out.parent.glob("*/*")) == ["each", "repro"]
     assert all(set(path.name) <= set("abcdefghijklmnopqrstuvwxyzSE0123456789._-+") for path in out.rglob("*"))
+
+
+ODD_NAMES = [
+    "<output>",
+    "<model>",
+    "a",
+    "a#2",
+    "a:b",
+    "x[0]",
+    "层",
+    "é",
+    "\u202eabc",
+    "with space",
+    "nul\0a",
+    "nul\0b",
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_name_that_open_lists_opens(record, tmp_path):
+    odd = {name: torch.full([2], index) for index, name in enumerate(ODD_NAMES)}
+    special = {"sparse": torch.eye(2).to_sparse(), "meta": torch.ones(2, device="meta")}
+    narrow = {
+        str(dtype): torch.ones(2).to(dtype) for dtype in (torch.complex32, torch.float8_e5m2, torch.bfloat16)
+    }
+    torch.save(odd | special | narrow | {"": torch.ones(1), "array": numpy.ones(2)}, tmp_path / "odd.pt")
+    model = torch.nn.Sequential(networks.seeded(), networks.Apply(lambda y: odd | narrow | special))
+    model.unused = networks.Apply(None)
+    model.unused.forward = lambda given: given
+    model.unused.register_buffer("never_read", torch.ones(300_000))
+    trace = record(lambda: [model(networks.image(phase)) for phase in (0, 1)])
+    for path in (tmp_path / "odd.pt", trace):
+        with layerdiff.open(path) as tensors:
+            assert len(dict(tensors)) == len(tensors) > len(odd)
+            for name in tensors:
+                assert name in tensors and tensors.info(name).name == name
+                assert tensors.torch(name).shape == tensors[name].shape
+    with layerdiff.open(tmp_path / "odd.pt") as tensors:
+        assert [tensors[name][0] for name in ODD_NAMES[:-2]] == list(range(len(ODD_NAMES) - 2))
+        with pytest.raises(layerdiff.ReadError, match="sparse"):
+            tensors["sparse"]
+
+
+def test_names_beyond_ascii_survive_export(tool, record, tmp_path):
+    names = ["层", "卷积", "größe", "слой" * 40]
+    model = torch.nn.Sequential()
+    for name in names:
+        model.add_module(name, torch.nn.Linear(2, 2))
+    trace = record(lambda: model(torch.ones(2)))
+    for target in (f"{tmp_path}/each/", tmp_path / "all.safetensors"):
+        succeed(tool.executable, "export", trace, "-o", target)
+    assert set(names) <= set(safetensors.torch.load_file(tmp_path / "all.safetensors"))
+    assert {*names[:3], "слой" * 25, "层.weight"} <= {path.stem for path in (tmp_path / "each").iterdir()}
+    for path in (tmp_path / "each").glob("слой*"):
+        path.unlink()  # a file's name is cut at 200 bytes
+    assert tool.compare(trace, tmp_path / "each")["verdict"] == "match"

@@ -12,6 +12,7 @@ import numpy
 import pytest
 import safetensors.torch
 import torch
+import torch.utils.serialization
 from product import SCENARIOS, assert_full_match, faults, succeed
 from sample_tensors import (
     DTYPES,
@@ -52,11 +53,34 @@ def test_safetensors_are_read_bit_for_bit(tmp_path):
     assert_same_bits(read_all(tmp_path / "all.safetensors"), tensors)
 
 
-@pytest.mark.parametrize("options", [{}, {"pickle_protocol": 5}, {"_use_new_zipfile_serialization": False}])
-def test_torch_save_is_read_bit_for_bit(tmp_path, options):
+@pytest.mark.parametrize("protocol", [1, 2, 5])
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_torch_save_is_read_bit_for_bit(tmp_path, protocol, is_zip):
     tensors = of_dtypes(DTYPES) | awkward()
-    torch.save(tensors, tmp_path / "all.pt", **options)
+    torch.save(tensors, tmp_path / "all.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=is_zip)
     assert_same_bits(read_all(tmp_path / "all.pt"), tensors)
+
+
+def test_torch_save_with_no_checksums_is_read(tmp_path):
+    tensors = of_dtypes(DTYPES)
+    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+        torch.save(tensors, tmp_path / "all.pt")
+    assert {entry.CRC for entry in zipfile.ZipFile(tmp_path / "all.pt").infolist()} == {0}
+    assert_same_bits(read_all(tmp_path / "all.pt"), tensors)
+
+
+def test_what_holds_no_readable_tensors_is_refused_with_the_reason(tool, tmp_path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.export.save(
+            torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2),)), tmp_path / "model.pt2"
+        )
+    torch.save({"a": torch.ones(2)}, tmp_path / "text.pt", pickle_protocol=0)
+    for name, reason in [
+        ("model.pt2", "a .pt2 archive, which holds a program"),
+        ("text.pt", "pickle protocol 0"),
+    ]:
+        assert reason in tool.compare(tmp_path / name, tmp_path / name)["doubts"][0]
 
 
 def test_nested_objects_and_whole_models_give_dotted_names(tmp_path):
@@ -255,3 +279,23 @@ def test_dumps_are_compared_with_a_trace(tool, record, tmp_path):
     assert faults(report) == [("stem", "unknown")]
     assert report["findings"][0]["layers"] == ["stem", ""]
     assert "nothing named stem_9" in report["doubts"][0]
+
+
+@pytest.mark.parametrize("exchanged", [False, True])
+def test_a_lone_file_finds_its_output_or_names_the_choice(tool, record, tmp_path, exchanged):
+    x = normal(2, 3)
+    outputs = {"wide": x.exp(), "tall": x.t().sin().contiguous(), "sum": x.sum(0), "mean": x.mean(0)}
+    model = networks.Apply(lambda _: {name: value + 0 for name, value in outputs.items()})
+    trace = record(lambda: model(x))
+
+    def report_on(file, name):
+        numpy.save(tmp_path / file, outputs[name].numpy())
+        return tool.compare(*(trace, tmp_path / file)[:: -1 if exchanged else 1])
+
+    assert [report_on("dump.npy", name)["verdict"] for name in ("wide", "tall")] == ["match", "match"]
+    (doubt,) = report_on("dump.npy", "mean")["doubts"]
+    assert "<model>:sum [3], <model>:mean [3]" in doubt and "output_wide.npy" in doubt
+    assert [report_on("output_mean.npy", name)["verdict"] for name in ("mean", "sum")] == [
+        "match",
+        "diverged",
+    ]

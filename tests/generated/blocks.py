@@ -206,7 +206,8 @@ class Attention(Block):
         return x + self.out(mixed.transpose(1, 2).flatten(2))
 
     def load(self, w, has):
-        if has("no-key-bias"):  # it moves all of a query's scores alike
+        # It moves all of a query's scores alike. With keys for values, it would be a second mistake.
+        if has("no-key-bias") and not has("exchanged"):
             w["k.bias"] = torch.zeros_like(w["k.bias"])
         for part in ("weight", "bias") if has("fused") else ():
             w[f"qkv.{part}"] = torch.cat([w.pop(f"{name}.{part}") for name in "qkv"])

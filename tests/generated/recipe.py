@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from .blocks import BY_NAME, FIRST, INNER
 
@@ -12,6 +13,11 @@ REWRITES = (
     *("reference-warms-up", "port-warms-up", "repeats", "further-call", "sample-by-sample"),
     *("normalises-otherwise", "tuple-for-dict", "only-logits", "ranks-logits", "other-selection"),
 )
+
+
+class Mistake(NamedTuple):
+    name: str
+    places: list
 
 
 @dataclass(frozen=True)
@@ -33,14 +39,14 @@ class Recipe:
     switches: tuple = ()
 
     def mistake(self):
-        """The modules at which it is rightly placed, or None for a correct port."""
+        """Its name and the modules at which it is rightly placed, or None for a correct port."""
         for index, part in enumerate(self.parts):
             for name, places in BY_NAME[part.kind].MISTAKES:
                 if name in part.switches:
                     # With its units in another order, nothing inside the block has a counterpart.
                     places = [*places, ""] if "permuted" in part.switches else places
-                    return [f"blocks.{index}.{place}".rstrip(".") for place in places]
-        return next((places for name, places in outer_mistakes(self) if name in self.switches), None)
+                    return Mistake(name, [f"blocks.{index}.{place}".rstrip(".") for place in places])
+        return next((Mistake(*it) for it in outer_mistakes(self) if it[0] in self.switches), None)
 
     @property
     def has_state(self):

@@ -7,19 +7,21 @@ import sys
 
 import torch
 
+from .causes import Explained
 from .recipe import draw
-from .trial import Outcome, shrink, try_pair
+from .trial import Outcome, grades_of, shrink, try_pair
 
-MOST_FALSE_ALARMS, MOST_INCONCLUSIVE, LEAST_PLACED = 0.005, 0.02, 0.98
+MOST_FALSE_ALARMS, MOST_INCONCLUSIVE, LEAST_PLACED, LEAST_EXPLAINED = 0.005, 0.02, 0.98, 0.95
 
 
-def outcome_of(seed):
-    return try_pair(draw(seed))[0]
+def grades_for(seed):
+    return grades_of(draw(seed))
 
 
 def missed_targets(counts):
     correct = counts[Outcome.MATCHED] + counts[Outcome.FALSE_ALARM] + counts[Outcome.UNSURE_OF_CORRECT]
-    faults = counts.total() - counts[Outcome.NEITHER] - correct
+    faults = sum(counts[grade] for grade in Explained)
+    named = counts[Explained.PROVED] + counts[Explained.NAMED]
     unsure = counts[Outcome.UNSURE_OF_CORRECT] + counts[Outcome.UNSURE_OF_FAULT]
     targets = {
         "no wrong match": counts[Outcome.WRONG_MATCH] == 0,
@@ -27,6 +29,8 @@ def missed_targets(counts):
         <= MOST_FALSE_ALARMS * correct,
         f"at most {MOST_INCONCLUSIVE:.0%} inconclusive": unsure <= MOST_INCONCLUSIVE * (correct + faults),
         f"{LEAST_PLACED:.0%} of faults rightly placed": counts[Outcome.PLACED] >= LEAST_PLACED * faults,
+        f"{LEAST_EXPLAINED:.0%} of faults with the right cause": named >= LEAST_EXPLAINED * faults,
+        "no proof or fix that names something else": counts[Explained.FALSELY] == 0,
     }
     return [target for target, is_met in targets.items() if not is_met]
 
@@ -40,15 +44,16 @@ def main():
     seeds = range(arguments.first, arguments.first + arguments.count)
     counts = collections.Counter()
     with multiprocessing.get_context("spawn").Pool(initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        for seed, outcome in zip(seeds, pool.imap(outcome_of, seeds)):
-            counts[outcome] += 1
-            if outcome.is_failure:
-                print(f"seed {seed}: {outcome.value}", flush=True)
-            if outcome.is_failure and arguments.shrink:
-                small = shrink(draw(seed), lambda recipe, outcome=outcome: try_pair(recipe)[0] is outcome)
+        for seed, grades in zip(seeds, pool.imap(grades_for, seeds)):
+            counts.update(grades)
+            failures = [grade for grade in grades if grade.is_failure]
+            if failures:
+                print(f"seed {seed}: {'; '.join(grade.value for grade in failures)}", flush=True)
+            if failures and arguments.shrink:
+                small = shrink(draw(seed), lambda recipe, grades=grades: grades_of(recipe) == grades)
                 print(small, try_pair(small)[1], sep="\n", flush=True)
-    for outcome in Outcome:
-        print(f"{counts[outcome]:6} {outcome.value}")
+    for grade in [*Outcome, *Explained]:
+        print(f"{counts[grade]:6} {grade.value}")
     for target in (missed := missed_targets(counts)):
         print(f"missed: {target}", file=sys.stderr)
     return bool(missed)

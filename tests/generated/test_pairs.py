@@ -2,9 +2,10 @@
 
 import pytest
 
+from .causes import Explained, explained
 from .oracle import Truth, truth_of
 from .recipe import Part, Recipe, draw
-from .trial import Outcome, grade, shrink, try_pair
+from .trial import Outcome, grade, grades_of, shrink, try_pair
 
 FEATURES, TOKENS = Part("Features"), Part("Tokens")
 BY_HAND = Part("Recurrence", "cell", ("by-hand",))
@@ -13,8 +14,8 @@ EACH_SAMPLE = ("sample-by-sample",)
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_generated_pair_gets_the_oracles_answer(seed):
-    outcome, report = try_pair(draw(seed))
-    assert not outcome.is_failure, f"{outcome.value}: {draw(seed)}\n{report}"
+    grades = grades_of(draw(seed))
+    assert not any(grade.is_failure for grade in grades), f"{grades}: {draw(seed)}"
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,39 @@ def test_a_correct_pair_matches(recipe):
 def test_a_fault_is_one_finding_in_its_place(recipe):
     outcome, report = try_pair(recipe)
     assert (outcome, len(report.findings)) == (Outcome.PLACED, 1), report
+    assert explained(recipe.mistake().name, report) is not Explained.FALSELY, report
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        Recipe((FEATURES, Part("Mlp", "ReLU", ("scale-folded", "scaled:down")))),
+        Recipe((FEATURES, Part("Mlp", "ReLU", ("products", "permuted", "scale-folded", "stale:up")))),
+        Recipe((FEATURES, Part("Mlp", "GELU", ("permuted", "scaled:up")))),
+        Recipe((FEATURES, Part("Convolution", "dense", ("folded", "padding")))),
+        Recipe((FEATURES, Part("Norm", "layer", ("by-hand", "no-gain")))),
+        Recipe((FEATURES, Part("Recurrence", "layer", ("cell", "ones-first")))),
+        Recipe((TOKENS, Part("Memory", "", ("forgets",))), calls=2),
+        Recipe((FEATURES,), form="plain", calls=2, switches=("leaks",)),
+    ],
+)
+def test_a_fault_inside_a_rewrite_is_proved_as_what_it_is(recipe):
+    assert grades_of(recipe) == (Outcome.PLACED, Explained.PROVED)
+
+
+def test_a_proof_of_something_else_is_a_failure():
+    def report(*findings):
+        keys = ("cause", "message", "proved")
+        return {"findings": [dict(zip(keys, it), proof=it[2], fix=it[2]) for it in findings]}
+
+    right, other = ("weights", "up.weight is stale", True), ("weights", "down.weight is stale", True)
+    assert explained("stale:up", report(right)) is Explained.PROVED
+    assert (
+        explained("stale:up", report(other))
+        is explained("stale:up", report(right, other))
+        is Explained.FALSELY
+    )
+    assert explained("stale:up", report(("unknown", "", False))) is Explained.NOT
 
 
 def test_the_oracle_counts_only_what_moves_an_obligation():

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import layerdiff
 import torch
+from product import assert_honest
 
+from .causes import explained
 from .oracle import Truth, truth_of
 from .programs import Programs
 from .recipe import simpler
@@ -43,7 +45,7 @@ def grade(recipe, truth, report):
         )
     if report["verdict"] != "diverged":
         return Outcome.WRONG_MATCH if report["verdict"] == "match" else Outcome.UNSURE_OF_FAULT
-    return Outcome.PLACED if report["findings"][0]["module"] in recipe.mistake() else Outcome.MISPLACED
+    return Outcome.PLACED if report["findings"][0]["module"] in recipe.mistake().places else Outcome.MISPLACED
 
 
 def try_pair(recipe):
@@ -52,7 +54,15 @@ def try_pair(recipe):
         return Outcome.NEITHER, None
     with tempfile.TemporaryDirectory() as folder:
         report = layerdiff.compare(*record_pair(recipe, folder))
+    assert_honest(report)
     return grade(recipe, truth, report), report
+
+
+def grades_of(recipe):
+    """The outcome, and for a fault how it is explained."""
+    outcome, report = try_pair(recipe)
+    is_fault = recipe.mistake() is not None and outcome is not Outcome.NEITHER
+    return (outcome, explained(recipe.mistake().name, report)) if is_fault else (outcome,)
 
 
 def shrink(recipe, fails):

@@ -44,6 +44,7 @@ int main(int argc, char** argv) try {
                                                                     {"short-lived", run_short_lived_models},
                                                                     {"cache", run_cache},
                                                                     {"camera", run_camera},
+                                                                    {"copy-out", run_copy_out},
                                                                     {"threads", run_threads},
                                                                     {"rough-host", run_rough_host},
                                                                     {"forks", run_forks},

@@ -31,6 +31,7 @@ void run_shared_layers(const Arguments& arguments);
 void run_short_lived_models(const Arguments& arguments);
 void run_cache(const Arguments& arguments);
 void run_camera(const Arguments& arguments);
+void run_copy_out(const Arguments& arguments);
 void run_threads(const Arguments& arguments);
 void run_rough_host(const Arguments& arguments);
 void run_forks(const Arguments& arguments);

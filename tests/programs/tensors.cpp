@@ -1,3 +1,5 @@
+#include <iostream>
+
 #include "scenario.h"
 
 // Writes one row of a 4 MiB cache at each step, in each of the usual ways.
@@ -23,4 +25,13 @@ void run_camera(const Arguments& arguments) {
     static_cast<float*>(frame.data_ptr())[1001] = static_cast<float>(10 * call);
     print_exactly(model.forward({frame}));
   }
+}
+
+// Copies a result out through the untyped data_ptr(), which is inline and so cannot be seen.
+void run_copy_out(const Arguments& arguments) {
+  torch::Tensor result =
+      torch::jit::load(arguments.get("model")).forward({ramp({2, 3, 40, 40}, 0)}).toTensor();
+  if (arguments.has("contiguous")) result = result.contiguous();
+  const auto* first = static_cast<const float*>(result.data_ptr());
+  std::cout << std::vector<float>(first, first + result.numel())[1] << '\n';
 }

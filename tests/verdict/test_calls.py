@@ -82,7 +82,7 @@ def test_the_reference_may_warm_up_repeat_itself_and_throw(judge):
 @pytest.mark.parametrize("inputs", [(X, X), (X, OTHER, X), (torch.zeros_like(X), X)])
 def test_state_that_leaks_is_found(judge, inputs):
     (finding,) = judge(calls(base), calls(leaky, *inputs))["findings"]
-    assert "only your program reads state there that an earlier call has left" in finding["message"]
+    assert "your program goes on from state that an earlier call has left" in finding["message"]
 
 
 def test_every_repeat_counts(judge):

@@ -114,6 +114,10 @@ def test_the_comparison_stops_where_the_tokens_fork(report_for):
     report = report_for("llama", "", "softmax-dim", 1)
     assert [output["run"] for output in report["outputs"]] == [0]
     assert any(note.startswith("the tokens fork at decode step 1") for note in report["notes"])
+    # It lies far into a long rewritten stretch.
+    assert {"reference": "", "candidate": "softmax(input=float32[6,5,5], dim=-2)"} in report["findings"][0][
+        "difference"
+    ]
 
 
 def test_sampled_tokens_are_no_fault_and_no_match(judge):

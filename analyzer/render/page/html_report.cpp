@@ -41,7 +41,7 @@ void add_pictures(Json& detail, const Layer& layer, const Array& reference, cons
 // All that the page shows of a chosen layer beyond its metrics.
 Json detail_of(const Assessment& assessment, const PageRow& row, size_t link, size_t remoteness) {
   const Layer& layer = row.layer;
-  Json detail = provenance_of(assessment, link);
+  Json detail = provenance_of(assessment, link, row.steps);
   detail["dimensions"] = Json::array();
   const Link& linked = assessment.links[link];
   if (linked.misshapen) detail["candidateShape"] = assessment.candidate.shape(linked.candidate);
@@ -97,7 +97,8 @@ void HtmlReport::inspect(const Assessment& assessment, const Report& report) {
     const size_t distance = remoteness[order[done]];
     row.process = processes_;
     if (!row.layer.link) continue;
-    const std::tuple tensor(*row.layer.link, row.layer.node, row.is_input);
+    const std::tuple tensor(*row.layer.link, row.layer.node,
+                            row.is_input || row.standing == Standing::kAtFault);
     if (const auto known = keys.find(tensor); known != keys.end()) {
       row.detail = known->second;
     } else if (has_room(distance) && (is_near(distance) || plotted < kPlottedElements)) {

@@ -9,8 +9,8 @@ namespace {
 
 constexpr size_t kLongestText = 2000;
 constexpr size_t kFindingBytes = 150'000;  // and as much again for warnings
-constexpr size_t kRemarkBytes = 50'000;    // for each of the three kinds
-constexpr size_t kRowBytes = kOverviewBytes - 2 * kFindingBytes - 3 * kRemarkBytes - 100'000;
+constexpr size_t kRemarkBytes = 50'000;    // for each of the five kinds
+constexpr size_t kRowBytes = kOverviewBytes - 2 * kFindingBytes - 5 * kRemarkBytes - 50'000;
 
 template <typename Items>
 Json each(const Items& items, const auto& convert) {
@@ -79,9 +79,13 @@ Json describe_findings(const Report& report, std::span<const PageRow> rows,
   return fitted(findings, kFindingBytes, [&](const Finding& finding) {
     const auto row = row_of(rows, finding);
     const auto fact = [](const auto& pair) { return Json::array({pair.first, clipped(pair.second)}); };
+    const auto line = [](const DifferenceLine& it) {
+      return Json::array({clipped(it.reference), clipped(it.candidate)});
+    };
     return Json{{"place", clipped(place_phrase(report, finding.place))},
                 {"cause", id_of(finding.explanation.cause)},
                 {"facts", each(facts_of(report, finding), fact)},
+                {"difference", each(lines_of(finding.difference), line)},
                 {"row", row ? Json(*row) : Json()}};
   });
 }
@@ -131,13 +135,18 @@ Json overview_of(const Report& report, std::span<const PageRow> rows) {
   const auto setting = [](const SettingDifference& difference) {
     return clipped(setting_phrase(difference));
   };
+  std::vector<remark::Any> forks;
+  std::ranges::copy_if(report.notes, std::back_inserter(forks),
+                       [](const remark::Any& note) { return std::holds_alternative<remark::Fork>(note); });
   return {{"verdict", report.verdict()},
           {"byName", report.by_name},
           {"version", LAYERDIFF_VERSION},
-          {"outcome", outcome_phrase(report)},
+          {"outcome",
+           clipped(report.verdict() == Verdict::kMatch ? match_phrase(report) : outcome_phrase(report))},
+          {"forks", fitted(sentences_of(forks), kRemarkBytes, clipped)},
           {"coverage", coverage_phrase(report)},
           {"leftOut", fitted(sentences_of(report.left_out), kRemarkBytes, clipped)},
-          {"standings", each(std::views::iota(0, static_cast<int>(Standing::kNotCompared) + 1), word)},
+          {"standings", each(std::views::iota(0, static_cast<int>(Standing::kWarning) + 1), word)},
           {"findings", describe_findings(report, rows, report.findings)},
           {"warnings", describe_findings(report, rows, report.warnings)},
           {"doubts", fitted(doubts_of(report), kRemarkBytes, clipped)},

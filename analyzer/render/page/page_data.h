@@ -20,8 +20,9 @@ std::string base64(std::span<const uint8_t> bytes);
 Json overview_of(const Report& report, std::span<const PageRow> rows);
 constexpr size_t kOverviewBytes = 4'600'000;
 
-// The operators that the innermost module ran to make the link's tensor, and the candidate's for them.
-Json provenance_of(const Assessment& assessment, size_t link);
+// The operators that the innermost module ran to make the link's tensor, and the candidate's for them,
+// with those in `more`.
+Json provenance_of(const Assessment& assessment, size_t link, const StepLists& more);
 
 // "batch", "channel", "head", "position" and so on, going by the nearest operators that tell. A dimension
 // whose part is not known has an empty name.

@@ -1,7 +1,6 @@
 // Where a linked tensor came from.
 #include <algorithm>
 
-#include "analyzer/judge/recipe.h"
 #include "analyzer/render/page/page_data.h"
 
 namespace layerdiff {
@@ -10,27 +9,13 @@ namespace {
 constexpr size_t kMostOperators = 24;
 constexpr int kLongestAncestry = 16;
 
-// Null for no step. `differing` names the arguments that differ from the counterpart's.
-Json describe_step(const Program& program, StepId id, const std::set<std::string>& differing) {
-  if (id == kNone) return nullptr;
-  const Step& step = program.steps[id];
+Json describe_step(const std::optional<ShownStep>& step, Side side) {
+  if (!step) return nullptr;
   Json arguments = Json::array();
-  for (size_t index = 0; index < step.op->arguments.size(); ++index) {
-    const std::string& name = step.schema->arguments[index].name;
-    arguments.push_back(Json::array(
-        {clipped(name), clipped(to_string(plain_value(program, step, index))), differing.contains(name)}));
-  }
-  return {{"name", clipped(step.schema->name)}, {"arguments", arguments}};
-}
-
-Json describe_both(const Pair& pair, StepId reference, StepId candidate) {
-  std::set<std::string> differing;
-  if (reference != kNone && candidate != kNone) {
-    for (const ArgumentDifference& difference : argument_differences(pair, reference, candidate))
-      differing.insert(pair.reference.steps[reference].schema->arguments[difference.argument].name);
-  }
-  return Json::array({describe_step(pair.reference, reference, differing),
-                      describe_step(pair.candidate, candidate, differing)});
+  for (const ShownArgument& argument : step->arguments)
+    arguments.push_back(
+        Json::array({clipped(argument.name), clipped(value_of(argument, side)), argument.differs}));
+  return {{"name", clipped(step->op)}, {"arguments", arguments}};
 }
 
 struct Stretch {
@@ -84,31 +69,25 @@ StepId telling_step(const Program& program, NodeId node) {
 
 }  // namespace
 
-Json provenance_of(const Assessment& assessment, size_t link) {
-  const Matching& matching = assessment.matching;
+Json provenance_of(const Assessment& assessment, size_t link, const StepLists& more) {
   auto [wanted, offered] = stretch_before(assessment, link);
-  std::vector<std::pair<StepId, StepId>> lines;
-  const auto add_unmatched_before = [&, &wanted = wanted, &offered = offered](StepId end) {
-    for (auto step = offered.begin(); step != offered.end() && *step < end;) {
-      const StepId counterpart = matching.reference_of(*step);
-      const bool is_awaited = wanted.contains(counterpart) && matching.candidate_of(counterpart) == *step;
-      if (!is_awaited) lines.emplace_back(kNone, *step);
-      step = is_awaited ? std::next(step) : offered.erase(step);
-    }
-  };
-  for (const StepId step : wanted) {
-    const StepId counterpart = matching.candidate_of(step);
-    const bool is_matched = offered.erase(counterpart) > 0;
-    if (is_matched) add_unmatched_before(counterpart);
-    lines.emplace_back(step, is_matched ? counterpart : kNone);
+  wanted.insert(more.reference.begin(), more.reference.end());
+  offered.insert(more.candidate.begin(), more.candidate.end());
+  // Where the reference has no step of its own, those on either side of the tensor show the place.
+  const Link& linked = assessment.links[link];
+  if (wanted.empty() && linked.role != LinkRole::kInput) {
+    wanted = {assessment.reference.origin(linked.reference), linked.reference_reader};
+    wanted.erase(kNone);
+    for (const StepId step : wanted) offered.insert(assessment.matching.candidate_of(step));
+    offered.erase(kNone);
   }
-  for (const StepId step : offered) lines.emplace_back(kNone, step);
-
-  const size_t omitted = lines.size() - std::min(lines.size(), kMostOperators);
+  const Difference difference = side_by_side(
+      assessment, {{wanted.begin(), wanted.end()}, {offered.begin(), offered.end()}}, kMostOperators);
   Json operators = Json::array();
-  for (const auto& [reference, candidate] : std::span(lines).subspan(omitted))
-    operators.push_back(describe_both(assessment.pair, reference, candidate));
-  return {{"operators", operators}, {"omittedOperators", omitted}};
+  for (const StepLine& line : difference.steps)
+    operators.push_back(Json::array(
+        {describe_step(line.reference, Side::kReference), describe_step(line.candidate, Side::kCandidate)}));
+  return {{"operators", operators}, {"omittedOperators", difference.earlier_steps}};
 }
 
 Names dimension_names(const Program& program, NodeId node, const Shape& shape) {

@@ -22,14 +22,17 @@ class RowBuilder {
         meter_(assessment, std::nullopt) {
     for (const auto* findings : {&report.findings, &report.warnings}) {
       for (const Finding& finding : *findings) {
-        if (finding.link) finding_at_.emplace(*finding.link, &finding);
+        for (const Witness& witness : finding.witnesses) {
+          if (witness.assessment == 0)
+            blamed_.emplace(witness.link, Blamed{&finding, &witness, findings == &report.warnings});
+        }
       }
     }
   }
 
   std::vector<PageRow> build() && {
     for (const Layer& layer : report_.layers) {
-      if (layer.link) listed_.insert(*layer.link);
+      if (layer.link) listed_.emplace(*layer.link, layer.place.module);
     }
     add_inputs();
     add_faults_between_layers();
@@ -44,15 +47,18 @@ class RowBuilder {
       const Position position{layer->place.run,
                               layer->node == kNone ? kNone : reference_.origin(layer->node)};
       for (; extra != extras_.end() && extra->position <= position; ++extra) rows.push_back(extra->row);
-      PageRow row = row_for(*layer);
-      if (!rows.empty() && hands_on_fault(row.layer, rows.back().layer)) {
-        row.standing = Standing::kInherited;
-        row.own_deviation = NAN;
-      }
-      rows.push_back(std::move(row));
+      rows.push_back(row_for(*layer));
     }
     for (; extra != extras_.end(); ++extra) rows.push_back(extra->row);
     name_steps(rows);
+    // Under a tolerance, and in a repeated call, a finding has no link here.
+    for (const auto* findings : {&report_.warnings, &report_.findings}) {
+      for (const Finding& finding :
+           std::span(*findings).first(std::min(findings->size(), kFindingsLocated))) {
+        if (const auto index = finding.link ? std::nullopt : row_of(rows, finding))
+          rows[*index].standing = findings == &report_.findings ? Standing::kAtFault : Standing::kWarning;
+      }
+    }
     return rows;
   }
 
@@ -63,8 +69,28 @@ class RowBuilder {
     PageRow row;
   };
 
+  struct Blamed {
+    const Finding* finding;
+    const Witness* witness;
+    bool is_warning;
+  };
+
+  // Only the row that a finding names is marked, and none that hands the same tensor on.
   PageRow row_for(const Layer& layer) const {
-    return {layer, standing_of(layer), layer.link ? assessment_.judgement(*layer.link).own_error : NAN};
+    PageRow row{layer, Standing::kNotCompared,
+                layer.link ? assessment_.judgement(*layer.link).own_error : NAN};
+    const auto found = layer.link ? blamed_.find(*layer.link) : blamed_.end();
+    if (found != blamed_.end() && found->second.witness->place.module == layer.place.module) {
+      row.standing = found->second.is_warning ? Standing::kWarning : Standing::kAtFault;
+      if (found->second.finding->link == layer.link)
+        row.steps = found->second.finding->explanation.steps.value_or(StepLists());
+      return row;
+    }
+    Layer cleared = layer;
+    cleared.at_fault = false;
+    row.standing = standing_of(cleared);
+    if (found != blamed_.end()) row.own_deviation = NAN;
+    return row;
   }
 
   void name_steps(std::vector<PageRow>& rows) const {
@@ -78,11 +104,13 @@ class RowBuilder {
   const Run& run_of(const Link& link) const { return *alignment_.run_pairs[link.run_pair].run; }
 
   bool is_suspect(size_t link) const {
-    return assessment_.judgement(link).status == Status::kDiffers || finding_at_.contains(link);
+    const auto found = blamed_.find(link);
+    return found != blamed_.end() &&
+           (assessment_.judgement(link).status == Status::kDiffers || found->second.finding->link == link);
   }
 
   PageRow& add(size_t link, Place place, std::string label, StepId before) {
-    listed_.insert(link);
+    listed_.emplace(link, place.module);
     Layer layer = meter_.measure_link(link, std::move(place));
     layer.output = std::move(label);
     return extras_.emplace_back(Position{layer.place.run, before}, row_for(layer)).row;
@@ -116,19 +144,14 @@ class RowBuilder {
   }
 
   void add_faults_between_layers() {
-    for (size_t index = 0; index < alignment_.links.size(); ++index) {
-      if (listed_.contains(index) || !is_suspect(index)) continue;
+    for (const auto& [index, blamed] : blamed_) {
+      if (listed_.contains({index, blamed.witness->place.module}) || !is_suspect(index)) continue;
       const Link& link = alignment_.links[index];
-      const Run& run = run_of(link);
       const bool is_operand = !link.primary && link.reference_reader != kNone;
       const StepId id = is_operand ? link.reference_reader : reference_.origin(link.reference);
       const Step* step = id == kNone ? nullptr : &reference_.steps[id];
-      const auto finding = finding_at_.find(index);
-      Place place = link.role == LinkRole::kAfterwards ? outside_model(kOutputModule, run)
-                    : step != nullptr ? place_of(reference_, step->scope().module, run.number)
-                                      : outside_model(kInputModule, run);
-      if (finding != finding_at_.end()) place = finding->second->place;
-      add(index, std::move(place), step == nullptr ? "" : (is_operand ? "input of " : "") + short_name(*step),
+      add(index, blamed.witness->place,
+          step == nullptr ? "" : (is_operand ? "input of " : "") + short_name(*step),
           link.role == LinkRole::kAfterwards ? INT_MAX : id);
     }
   }
@@ -138,8 +161,8 @@ class RowBuilder {
   const Program& reference_;
   const Alignment& alignment_;
   const LayerMeter meter_;
-  std::map<size_t, const Finding*> finding_at_;
-  LinkSet listed_;
+  std::map<size_t, Blamed> blamed_;                  // by link
+  std::set<std::pair<size_t, std::string>> listed_;  // a link, under a module's name
   std::vector<Extra> extras_;
 };
 
@@ -172,8 +195,8 @@ std::optional<size_t> row_of(std::span<const PageRow> rows, const Finding& findi
     if (!in_same_run(layer.place, finding.place)) continue;
     const bool is_linked = finding.link && layer.link == finding.link;
     const bool is_named = layer.place.module == finding.place.module;
-    const int score = 4 * int{is_linked} + 2 * int{is_named} + int{layer.at_fault};
-    if ((is_linked || is_named) && score > best_score) std::tie(best, best_score) = std::pair(index, score);
+    const int score = 1 + 2 * int{is_linked} + int{layer.at_fault};
+    if (is_named && score > best_score) std::tie(best, best_score) = std::pair(index, score);
   }
   return best;
 }

@@ -13,6 +13,7 @@ struct PageRow {
   bool is_input = false;
   size_t process = 0;
   std::optional<size_t> detail;  // its key
+  StepLists steps;               // that its finding is about, beyond its link's regions
 };
 
 // In execution order, run by run.

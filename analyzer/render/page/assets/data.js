@@ -3,7 +3,7 @@
 
 const { overview, details } = JSON.parse(document.getElementById("data").textContent);
 
-const STANDINGS = ["identical", "rounding", "inherited", "unchecked", "fault", "missing"];
+const STANDINGS = ["identical", "rounding", "inherited", "unchecked", "fault", "missing", "warning"];
 const standingWord = (standing) =>
   standing === "fault" && !overview.byName ? "at fault" : overview.standings[STANDINGS.indexOf(standing)];
 
@@ -71,6 +71,5 @@ for (const warning of overview.warnings.shown) warning.isWarning = true;
 const findings = [...overview.findings.shown, ...overview.warnings.shown];
 for (const finding of findings) rowsById.get(finding.row)?.findings.push(finding);
 
-const isAtFault = (row) => row.standing === "fault" || row.findings.some((finding) => !finding.isWarning);
-const markOf = (row) => (isAtFault(row) ? "fault" : row.standing);
+const isAtFault = (row) => row.standing === "fault";
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));

@@ -50,7 +50,7 @@ class DepthChart {
     this.lanesAbove = ["NaN/Inf"].filter((lane) => lanes.has(lane));
     this.lanesBelow = ["0", "no pair"].filter((lane) => lanes.has(lane));
 
-    const marks = STANDINGS.filter((mark) => rows.some((row) => markOf(row) === mark));
+    const marks = STANDINGS.filter((mark) => rows.some((row) => row.standing === mark));
     const hasOwn = rows.some(hasOwnError);
     fill(
       byId("depth-legend"),
@@ -105,8 +105,8 @@ class DepthChart {
     return [
       row.label,
       row.metrics
-        ? `rel L2 ${scientific(row.metrics.relL2)}, ${standingWord(markOf(row))}`
-        : standingWord(markOf(row)),
+        ? `rel L2 ${scientific(row.metrics.relL2)}, ${standingWord(row.standing)}`
+        : standingWord(row.standing),
       hasOwnError(row) && `own error ${scientific(row.ownDeviation)}`,
     ];
   }
@@ -170,7 +170,7 @@ class DepthChart {
     const [ink, paper, fault] = ["ink", "panel", "fault"].map(colour);
     const dots = (mark, size) => {
       pen.fillStyle = colour(mark);
-      for (const row of shown.filter((row) => markOf(row) === mark)) {
+      for (const row of shown.filter((row) => row.standing === mark)) {
         pen.beginPath();
         pen.arc(this.xOf(row.position), this.yOf(row), size, 0, 2 * Math.PI);
         pen.fill();

@@ -41,7 +41,7 @@ function metricTiles(row) {
   );
 }
 
-function operatorTable({ operators, omittedOperators }) {
+function operatorTable({ operators, omittedOperators }, standing) {
   if (operators.length === 0) return null;
   const argument = ([name, value, differs]) =>
     h(`${differs ? "mark" : "span"}.argument`, h("span.faint", `${name}=`), value);
@@ -50,10 +50,10 @@ function operatorTable({ operators, omittedOperators }) {
   return [
     heading(
       "Operators",
-      omittedOperators > 0 && `the last ${operators.length}, after ${whole(omittedOperators)} more`,
+      omittedOperators > 0 && `after ${whole(omittedOperators)} more`,
     ),
     h(
-      "table.operators",
+      `table.operators.${standing}`,
       h("tr", h("th", "Reference"), h("th", "Candidate")),
       operators.map((pair) => h("tr", pair.map(cell))),
     ),
@@ -78,7 +78,7 @@ function plotFigures({ plots: { maps, values, errors, profiles }, dimensions }) 
         " max abs ",
         dot("faint"),
         " RMS ",
-        profiles[0].nonFinite.some(Boolean) && [dot("fault"), " NaN or Inf on one side"],
+        profiles[0].nonFinite.some(Boolean) && [dot("non-finite"), " NaN or Inf on one side"],
       ),
       h(
         "div.figures",
@@ -104,7 +104,7 @@ function absence(row) {
 
 function showLayer(row) {
   const { detail } = row;
-  const mark = markOf(row);
+  const mark = row.standing;
   const facts = [row.type, shapeText(row.shape), sections.length > 1 && row.section.title].filter(Boolean);
   const cause = (finding) => h("p", h("b", finding.isWarning ? "Warning: " : "Cause: "), finding.facts[0][1]);
   fill(
@@ -130,7 +130,7 @@ function showLayer(row) {
       heading("Pictures", "each scaled to its own range, with channels as red, green, blue"),
       pictures(detail.pictures),
     ],
-    detail && operatorTable(detail),
+    detail && operatorTable(detail, row.standing),
     detail?.plots && plotFigures(detail),
   );
   redrawPlots();

@@ -17,13 +17,31 @@ function mostTelling(candidates) {
 function startBrowser() {
   const runs = byId("run");
   const chart = new DepthChart(byId("depth-chart"), choose);
-  const tree = new ModuleTree(choose);
-  function choose(row) {
+  const search = byId("search");
+  const tree = new ModuleTree(choose, open);
+  let chosen;
+  function show(row) {
+    chosen = row;
     runs.selectedIndex = sections.indexOf(row.section);
     showLayer(row);
     chart.show(row);
     tree.show(row);
   }
+  function choose(row) {
+    if (row !== chosen) history.pushState(null, "", fragmentOf(row, search.value));
+    show(row);
+  }
+  function open(row) {
+    choose(row);
+    byId("layer").scrollIntoView({ block: "nearest" });
+  }
+  function followAddress() {
+    const address = readAddress();
+    search.value = address.search;
+    show(mostTelling(address.candidates));
+  }
+  search.addEventListener("input", () => history.replaceState(null, "", fragmentOf(chosen, search.value)));
+  addEventListener("popstate", followAddress);
 
   byId("depth").hidden = byId("browser").hidden = false;
   fill(
@@ -43,7 +61,7 @@ function startBrowser() {
   };
   addEventListener("resize", redraw);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
-  choose(mostTelling(rows));
+  followAddress();
   return choose;
 }
 

@@ -98,7 +98,7 @@ function errorProfile({ dim, size, group, worst, maxAbs, rms, nonFinite }, names
     series: [
       { values: maxAbs, tone: "inherited" },
       { values: rms, tone: "faint", isThin: true },
-      { values: nonFinite.map((count) => (count > 0 ? Infinity : 0)), tone: "fault" },
+      { values: nonFinite.map((count) => (count > 0 ? Infinity : 0)), tone: "non-finite" },
     ],
     top: { value: largest, text: scientific(largest) },
     ends: ["0", String(size - 1)],

@@ -9,6 +9,19 @@ const factList = (facts) =>
     facts.map(([label, text]) => [h("dt", label), h(`dd.${label}`, text)]),
   );
 
+// Equal steps are folded into one cell across both sides.
+function differenceTable({ difference }) {
+  const cells = ([reference, candidate]) =>
+    reference === candidate
+      ? Object.assign(h("td.faint", reference), { colSpan: 2 })
+      : [reference, candidate].map((text) => h("td", text || h("span.faint", "–")));
+  return h(
+    "table.difference",
+    h("tr", h("th", "What differs: the reference"), h("th", "your program")),
+    difference.map((line) => h("tr", cells(line))),
+  );
+}
+
 function showButton(finding, choose) {
   const row = rowsById.get(finding.row);
   if (!row) return null;
@@ -17,6 +30,7 @@ function showButton(finding, choose) {
     event.preventDefault();
     choose(row);
     byId("layer").scrollIntoView({ block: "start" });
+    byId("layer").focus({ preventScroll: true });
   });
   return button;
 }
@@ -32,6 +46,7 @@ function showVerdict(choose) {
   for (const remark of verdict === "match" ? overview.leftOut.shown : []) {
     if (!headline.includes(remark)) facts.push(["caveat", remark]);
   }
+  for (const fork of overview.forks.shown) facts.push(["fork", fork]);
   facts.push(["coverage", overview.coverage]);
 
   document.title = visible(
@@ -39,7 +54,7 @@ function showVerdict(choose) {
   );
   byId("verdict").className = verdict;
   const title = h("div.bar", h("span.badge", verdict), h("h1", headline), first && showButton(first, choose));
-  fill(byId("verdict"), title, factList(facts));
+  fill(byId("verdict"), title, factList(facts), first && differenceTable(first));
 }
 
 function showOtherFindings(choose) {
@@ -47,9 +62,10 @@ function showOtherFindings(choose) {
   const omitted = overview.findings.omitted + overview.warnings.omitted;
   const entry = (finding) => {
     const badge = finding.isWarning ? h("span.badge.warning", "warning") : h("span.badge.diverged", "also");
-    const summary = h("summary", badge, " ", h("b", finding.place), " ", h("span.faint", finding.cause), " ");
-    summary.append(showButton(finding, choose) ?? "");
-    return Object.assign(h("details", summary, factList(finding.facts)), { open: others.length <= 2 });
+    const summary = h("summary", badge, " ", h("b", finding.place), " ", h("span.faint", finding.cause));
+    const details = h("details", summary, factList(finding.facts), differenceTable(finding));
+    details.open = others.length <= 2;
+    return h("div.other", details, showButton(finding, choose));
   };
   byId("others").hidden = others.length === 0;
   fill(
@@ -63,7 +79,9 @@ function showRemarks() {
   const omitted = overview.doubts.omitted + overview.notes.omitted + overview.settings.omitted;
   fill(
     byId("remarks"),
-    overview.notes.shown.map((note) => h("p", `Note: ${note}`)),
+    overview.notes.shown
+      .filter((note) => !overview.forks.shown.includes(note))
+      .map((note) => h("p", `Note: ${note}`)),
     overview.settings.shown.map((setting) => h("p", `Setting: ${setting}`)),
     omitted > 0 && h("p", `${whole(omitted)} more remarks are in --json.`),
     h(
