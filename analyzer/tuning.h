@@ -128,6 +128,7 @@ constexpr size_t kMaxStepsTried = 48;     // steps, or stretches of them, to lea
 constexpr size_t kMaxCompared = 256;      // results of a region's steps
 constexpr size_t kMaxResults = 6;         // layers whose roles may be exchanged
 constexpr ptrdiff_t kMaxLinksJoined = 8;  // that one mistake inside a rewrite may show at
+constexpr int kMaxFailedJoins = 6;        // after which neighbouring findings are taken to be independent
 constexpr size_t kUnitProbes = 32;        // weights, by which a unit is recognised
 constexpr size_t kMaxBases = 6;           // rotary bases that the candidate's tables suggest
 constexpr double kLargestBase = 1e12;     // a larger one came from no table of sines

@@ -34,9 +34,9 @@ std::vector<NodeId> nodes_of(const Suspect& suspect, const Unlike& unlike, Side 
 bool has_other_size(const Suspect& suspect, const Unlike& unlike) {
   const auto wanted = nodes_of(suspect, unlike, Side::kReference),
              got = nodes_of(suspect, unlike, Side::kCandidate);
-  return wanted.size() == got.size() && !std::ranges::equal(wanted, got, [&](NodeId a, NodeId b) {
-           return !suspect.reference.is_stored(a) || suspect.reference.numel(a) == suspect.candidate.numel(b);
-         });
+  return !std::ranges::equal(wanted, got, [&](NodeId a, NodeId b) {
+    return !suspect.reference.is_stored(a) || suspect.reference.numel(a) == suspect.candidate.numel(b);
+  });
 }
 
 std::vector<Unlike> unlike_arguments(const Suspect& suspect, bool with_tensors) {
@@ -79,7 +79,11 @@ std::optional<Proof> agrees_with(Suspect& suspect, Side side, std::span<const Un
     const Step& step = suspect.program(side).steps[unlike.on(side)];
     const auto own = nodes_of(suspect, unlike, side), others = nodes_of(suspect, unlike, from);
     if (holds_tensor(unlike.of(from).value)) {
-      for (size_t item = 0; item < own.size() && own.size() == others.size(); ++item) {
+      // A recurrent layer lists the weights of all its layers and directions.
+      if (own.size() > others.size())
+        changes.arguments.try_emplace({unlike.on(side), *index}, step.op->arguments[*index])
+            .first->second.items.resize(others.size());
+      for (size_t item = 0; item < others.size() && own.size() >= others.size(); ++item) {
         if (const auto values = suspect.value(from, others[item])) changes.values[own[item]] = *values;
       }
     } else if (step.has_role(*index, Arg::kBias) && !own.empty()) {
@@ -121,6 +125,11 @@ std::optional<std::string> unless_none(const Value& value, const std::string& te
 Explanation describe_arguments(const Suspect& suspect, std::vector<Unlike> arguments,
                                std::optional<Proof> proof) {
   std::ranges::stable_partition(arguments, std::not_fn(&Unlike::is_tensor));
+  // Such lists only follow the settings.
+  if (!arguments[0].is_tensor())
+    std::erase_if(arguments, [](const Unlike& unlike) {
+      return unlike.is_tensor() && !unlike.argument.reference.value.items.empty();
+    });
   const Unlike& first = arguments[0];
   mistake::Arguments found;
   for (const Unlike& unlike : arguments) {
@@ -128,8 +137,9 @@ Explanation describe_arguments(const Suspect& suspect, std::vector<Unlike> argum
     const auto& [wanted, got, differs] = unlike.argument;
     const bool is_constant =
         wanted.index && step.has_role(*wanted.index, Arg::kOther | Arg::kSelf) && !unlike.is_tensor();
-    const bool is_overload =
-        step.schema->name == other.schema->name && wanted.index.has_value() != got.index.has_value();
+    const bool is_overload = step.schema->name == other.schema->name &&
+                             wanted.index.has_value() != got.index.has_value() &&
+                             (wanted.index ? got : wanted).value.kind == ValueKind::kNone;
     const bool names_op = is_constant || is_overload || unlike.step != first.step ||
                           !step.is(Op::kReplayable) || step.is(Op::kHasModes);
     found.settings.push_back({is_constant ? "" : wanted.name, names_op ? short_name(step) : "",
@@ -187,6 +197,8 @@ std::optional<Explanation> wrong_tensor_argument(Suspect& suspect) {
   return std::ranges::any_of(arguments, &Unlike::is_tensor) ? proved_arguments(suspect, arguments)
                                                             : std::nullopt;
 }
+
+bool has_unlike_arguments(const Suspect& suspect) { return !unlike_arguments(suspect, true).empty(); }
 
 // An operator that is never run, such as a custom one, can only be read.
 std::optional<Explanation> unproved_argument(Suspect& suspect) {

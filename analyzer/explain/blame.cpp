@@ -108,7 +108,7 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
   if (result.reference_step == kNone) result.reference_step = matching.reference_of(result.candidate_step);
   if (result.candidate_step == kNone) result.candidate_step = matching.candidate_of(result.reference_step);
 
-  std::vector<StepId> suspects = trial.reference_steps;
+  std::vector<StepId> suspects = explanation.is_in_views ? std::vector<StepId>() : trial.reference_steps;
   if (!explanation.span.empty()) suspects = explanation.span;
   if (result.reference_step != kNone) suspects = {result.reference_step};
   const auto is_in_run = [&](StepId id) { return std::ranges::binary_search(run.steps, id); };
@@ -122,7 +122,8 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
 
   if (result.reference_step == kNone)
     result.reference_step = suspects.empty() ? link.reference_reader : suspects.back();
-  const StepId extra = trial.candidate_steps.empty() ? kNone : trial.candidate_steps.back();
+  const StepId extra =
+      trial.candidate_steps.empty() || explanation.is_in_views ? kNone : trial.candidate_steps.back();
   if (result.candidate_step == kNone) result.candidate_step = extra != kNone ? extra : link.candidate_reader;
   // Padding that only the candidate does is meant for the layer that reads it.
   if (result.module == 0 && link.misshapen && extra != kNone && matching.reference_of(extra) == kNone &&
@@ -146,7 +147,8 @@ Blame blame(const Trial& trial, const Explanation& explanation) {
     if (const Scope* view = program.viewed_in(node); is_view && view != nullptr) return view->site;
     return step == kNone ? 0 : program.steps[step].scope().site;
   };
-  const bool is_view = trial.reference_steps.empty() && trial.candidate_steps.empty();
+  const bool is_view =
+      explanation.is_in_views || (trial.reference_steps.empty() && trial.candidate_steps.empty());
   result.reference_site = site(reference, result.reference_step, link.reference, is_view);
   result.candidate_site = site(candidate, result.candidate_step, link.candidate, is_view);
 

@@ -36,6 +36,9 @@ std::vector<Occurrence> raw_reads(const Assessment& assessment);
 Findings group_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
                         const std::set<Cause>& allowed);
 
+// Where the finding first shows.
+Difference difference_of(const std::deque<Assessment>& assessments, const Finding& finding);
+
 // Explains each source of error. A second assessment is of the candidate's runs that repeat an input.
 Findings find_mistakes(const std::deque<Assessment>& assessments, const std::set<Cause>& allowed);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/explain/blame.h"
 #include "analyzer/judge/recipe.h"
 #include "analyzer/tensor/elements.h"
 
@@ -138,6 +139,36 @@ Difference side_by_side(const Bench& bench, StepLists steps, size_t most) {
     difference.steps.push_back(shown_together(bench, id, (next++)->second));
   }
   add_lone_before(static_cast<StepId>(bench.candidate.steps.size()));
+  return difference;
+}
+
+Difference difference_of(const std::deque<Assessment>& assessments, const Finding& finding) {
+  if (const auto& tensors = finding.explanation.tensors) return {tensors->first, tensors->second};
+  const Assessment& assessment = assessments[finding.witnesses[0].assessment];
+  const size_t index = finding.witnesses[0].link;
+  const Regions regions = assessment.regions(index);
+  Difference difference = side_by_side(
+      assessment,
+      finding.explanation.steps.value_or(StepLists{regions.reference.steps, regions.candidate.steps}),
+      kMaxCompared);
+  for (size_t line = 0; line < difference.steps.size(); ++line) {
+    const auto [step, other] = difference.steps[line].ids;
+    if ((step != kNone && step == finding.explanation.reference_step) ||
+        (other != kNone && other == finding.explanation.candidate_step))
+      difference.focus = line;
+  }
+  const Link& link = assessment.links[index];
+  difference.reference = {assessment.reference.dtype(link.reference),
+                          assessment.reference.shape(link.reference)};
+  difference.candidate = {assessment.candidate.dtype(link.candidate),
+                          assessment.candidate.shape(link.candidate)};
+  if (const auto& metrics = assessment.metrics(index); metrics && !metrics->identical)
+    difference.worst = metrics->worst;
+  if (difference.worst && difference.worst->reference == difference.worst->candidate) {
+    const auto wanted = readable_values(assessment.reference, link.reference),
+               got = readable_values(assessment.candidate, link.candidate);
+    if (wanted && got) quote_integers(*wanted, *got, difference);
+  }
   return difference;
 }
 

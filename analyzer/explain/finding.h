@@ -29,6 +29,7 @@ struct Explanation {
   ModuleId module = 0;  // of the reference
   bool at_input = false;
   bool spreads = false;                      // by its nature it touches many layers
+  bool is_in_views = false;                  // that are taken after the steps
   bool reorders = false;                     // all that its steps do to the values
   std::vector<StepId> span;                  // of the reference, where no one step can be named
   std::optional<mistake::NonFinite> sequel;  // that it leads to a step later

@@ -1,7 +1,9 @@
 #include <climits>
 #include <ranges>
+#include <utility>
 
 #include "analyzer/explain/blame.h"
+#include "analyzer/explain/joint.h"
 
 namespace layerdiff {
 namespace {
@@ -85,43 +87,69 @@ struct FindingCollector {
   // For each module whose result differs, the occurrence and its run pair.
   std::map<ModuleId, std::pair<size_t, size_t>> first_in_generation;
   std::map<size_t, size_t> explained_by;  // for a link, the occurrence at an earlier one
+  struct Explained {
+    size_t link = 0, occurrence = 0;
+    std::optional<std::pair<Side, Changes>> remedy;
+  };
+  std::optional<Explained> previous;
+  int failed_joins = 0;  // in a row; in a checkpoint that was not loaded, every layer follows another fault
 
-  void add_again(size_t occurrence, size_t index) {
-    Occurrence again = occurrences[occurrence];
+  // Of two differences in a row, one may be a rewrite that the other keeps from healing.
+  void join_with_previous(Explained latest) {
+    std::optional<Explained> earlier = std::exchange(previous, latest);
+    if (!earlier || failed_joins >= kMaxFailedJoins) return;
+    for (const auto& [mistake, rewrite] : {std::pair(&*earlier, &latest), {&latest, &*earlier}}) {
+      const auto mends = mistake->remedy
+                             ? mends_both(assessment, mistake->link, rewrite->link, *mistake->remedy)
+                             : std::nullopt;
+      if (!mends) continue;
+      failed_joins = *mends ? 0 : failed_joins + 1;
+      if (!*mends) continue;
+      occurrences[rewrite->occurrence] = again_at(mistake->occurrence, rewrite->link);
+      previous = *mistake;
+      return;
+    }
+  }
+
+  // The same mistake at another link. It is harmless only if it is so at both.
+  Occurrence again_at(size_t occurrence, size_t index) {
+    Occurrence& first = occurrences[occurrence];
+    first.is_warning = first.is_harmless = first.is_harmless && assessment.is_harmless(index);
+    Occurrence again = first;
     again.blame.place.run = again.order.first =
         assessment.alignment.run_pairs[assessment.links[index].run_pair].run->number;
     again.order.second = INT_MAX;
     again.witness = {number, index};
-    occurrences.push_back(std::move(again));
+    return again;
   }
 
   void add(const Trial& trial, Explanation explanation, bool is_warning) {
     Blame blamed = blame(trial, explanation);
     const int64_t index = &trial.link - trial.links.data();
-    const bool is_at_input = explanation.at_input;
-    const std::pair order(blamed.place.run, is_at_input ? kNone : index);
+    const std::pair order(blamed.place.run, explanation.at_input ? kNone : index);
     occurrences.push_back({std::move(blamed), std::move(explanation), trial.reference_steps,
                            trial.candidate_steps, order, is_warning,
                            Witness{number, static_cast<size_t>(index)},
-                           assessment.is_harmless(index) && (is_warning || !is_at_input)});
+                           is_warning && assessment.is_harmless(index)});
   }
 
   void add_difference(size_t index) {
     const Link& link = assessment.links[index];
     const RunPair& run_pair = assessment.alignment.run_pairs[link.run_pair];
-    if (const auto earlier = explained_by.find(index); earlier != explained_by.end())
-      return add_again(earlier->second, index);
+    const auto joint = explained_by.find(index);
+    size_t known = joint != explained_by.end() ? joint->second : occurrences.size();
     // A mistake stays in the cache, where it looks different at every later step.
     if (const StepId origin = reference.origin(link.reference);
         origin != kNone && link.role != LinkRole::kInput && !assessment.is_harmless(index) &&
         (run_pair.generation_step >= 0 || run_pair.part)) {
-      const auto [known, is_new] = first_in_generation.try_emplace(reference.steps[origin].module(),
-                                                                   occurrences.size(), link.run_pair);
-      if (const auto [first, first_call] = known->second; first_call != link.run_pair)
-        return add_again(first, index);
+      const auto [first, first_call] =
+          first_in_generation.try_emplace(reference.steps[origin].module(), known, link.run_pair)
+              .first->second;
+      if (first_call != link.run_pair) known = first;
     }
+    if (known < occurrences.size()) return occurrences.push_back(again_at(known, index));
     Suspect suspect(assessment, index, assessment.regions(index));
-    auto [explanation, later] = explain(suspect);
+    auto [explanation, later, remedy] = explain(suspect);
     for (const size_t other : later) explained_by.emplace(other, occurrences.size());
     if (is_repeat) explanation.repeating_run = candidate.steps[run_pair.candidate_entry].run();
     // A mask that is right for other layers is not the mistake; this layer's use of it is.
@@ -133,6 +161,7 @@ struct FindingCollector {
     if (!std::holds_alternative<mistake::KeptState>(explanation.what))
       explanation.state = state_read(suspect);
     add(suspect, std::move(explanation), assessment.is_harmless(index));
+    join_with_previous({index, occurrences.size() - 1, std::move(remedy)});
   }
 
   // The token may have left LibTorch as a number, so that no replay shows how it follows from the logits.
@@ -192,36 +221,6 @@ struct FindingCollector {
     }
   }
 };
-
-Difference difference_of(const std::deque<Assessment>& assessments, const Finding& finding) {
-  if (const auto& tensors = finding.explanation.tensors) return {tensors->first, tensors->second};
-  const Assessment& assessment = assessments[finding.witnesses[0].assessment];
-  const size_t index = finding.witnesses[0].link;
-  const Regions regions = assessment.regions(index);
-  Difference difference = side_by_side(
-      assessment,
-      finding.explanation.steps.value_or(StepLists{regions.reference.steps, regions.candidate.steps}),
-      kMaxCompared);
-  for (size_t line = 0; line < difference.steps.size(); ++line) {
-    const auto [step, other] = difference.steps[line].ids;
-    if ((step != kNone && step == finding.explanation.reference_step) ||
-        (other != kNone && other == finding.explanation.candidate_step))
-      difference.focus = line;
-  }
-  const Link& link = assessment.links[index];
-  difference.reference = {assessment.reference.dtype(link.reference),
-                          assessment.reference.shape(link.reference)};
-  difference.candidate = {assessment.candidate.dtype(link.candidate),
-                          assessment.candidate.shape(link.candidate)};
-  if (const auto& metrics = assessment.metrics(index); metrics && !metrics->identical)
-    difference.worst = metrics->worst;
-  if (difference.worst && difference.worst->reference == difference.worst->candidate) {
-    const auto wanted = readable_values(assessment.reference, link.reference),
-               got = readable_values(assessment.candidate, link.candidate);
-    if (wanted && got) quote_integers(*wanted, *got, difference);
-  }
-  return difference;
-}
 
 }  // namespace
 

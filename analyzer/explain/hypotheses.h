@@ -36,17 +36,11 @@ Hypothesis received_from_ranks, input_fault, non_finite, training_mode, kernel_f
     exchanged_layers, reordered_rows, fused_attention_fault, rotary_fault, view_for_permute, guessed_argument,
     wrong_layout, missing_batch_dimension, missing_or_extra_step, missing_span, different_steps, wrong_output,
     other_rows, lazy_conjugation, wrong_tensor_argument, unproved_argument, misread_mask, kept_state,
-    other_loop_count, overwritten_tensor, other_tensor_read, misread_input, other_rotary_base, other_fill;
+    other_loop_count, overwritten_tensor, other_tensor_read, misread_input, other_rotary_base, other_fill,
+    wrong_output_shape, exchanged_operands, other_attention_split, batch_for_sequence;
 
 // The first hypothesis that reproduces the values, or the cause "unknown".
 Explanation first_that_fits(Suspect& suspect);
-
-// A mistake inside a rewrite keeps that from healing, and so shows at several links.
-struct JointExplanation {
-  Explanation explanation;
-  LinkSet later;  // the others that it explains
-};
-JointExplanation explain(Suspect& suspect);
 
 // Two linear layers in a row, whose units between them the candidate has reordered or rescaled.
 struct Regauged {
@@ -63,6 +57,7 @@ std::optional<Explanation> fixed_batch(const Bench& bench, const RunPair& run_pa
 
 // The side whose region alone reads what an earlier call has left.
 std::optional<Side> state_read(const Suspect& suspect);
+bool has_unlike_arguments(const Suspect& suspect);
 // Whether two steps come from one place in the program's code.
 bool is_same_line(const Program& program, StepId a, StepId b);
 // Whether one holds some or all of the other's values, as a view would.

@@ -125,6 +125,15 @@ Explanation other_input_values(FaultyInput& input) {
   return {Cause::kInputValues, values, values.offset ? std::optional(Proof()) : std::nullopt};
 }
 
+// A factor for each of many features is seldom a normalisation, if a step such as a window explains it.
+std::optional<Explanation> other_transform(FaultyInput& input) {
+  const auto transform = transformed_input(input);
+  const auto* scale = transform ? std::get_if<mistake::InputScale>(&transform->what) : nullptr;
+  const auto step =
+      scale != nullptr && std::ssize(scale->factors) > kMaxChannels ? wrong_preparation(input) : std::nullopt;
+  return step ? step : transform;
+}
+
 // A proved frame says more than the arguments of a pad do, and those say more than a frame that is only seen.
 std::optional<Explanation> other_framing(FaultyInput& input) {
   const auto frame = other_letterbox(input);
@@ -159,7 +168,7 @@ std::optional<Explanation> input_fault(Suspect& suspect) {
                     input_allowance(suspect.precision),
                     preparation};
   std::optional<Explanation> explanation;
-  for (const auto hypothesis : {stale_memory, exchanged_inputs, transformed_input, wrong_input_dtype,
+  for (const auto hypothesis : {stale_memory, exchanged_inputs, other_transform, wrong_input_dtype,
                                 other_framing, wrong_input_shape}) {
     if (!explanation) explanation = hypothesis(input);
   }

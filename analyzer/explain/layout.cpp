@@ -6,14 +6,18 @@
 namespace layerdiff {
 namespace {
 
+// Steps that write the same values are not what moved them.
+bool is_in_views(Suspect& suspect) {
+  if (suspect.reference_steps.empty() || suspect.candidate_steps.empty()) return false;
+  const auto own = suspect.reference_value(suspect.reference.result(suspect.reference_steps.back())),
+             other = suspect.candidate_value(suspect.candidate.result(suspect.candidate_steps.back()));
+  return own && other && deviation(*own, *other) <= suspect.allowance();
+}
+
 mistake::Rearranged rearranged(Suspect& suspect, const Array& wanted, const Array& got, double allowed) {
   mistake::Rearranged result{got.shape, find_rearrangement(wanted, got, allowed)};
   if (suspect.reference_steps.size() == 1 && suspect.candidate_steps.size() == 1 &&
-      suspect.has_unmatched_steps()) {
-    // Steps that write the same values are not what moved them.
-    const auto own = suspect.reference_value(suspect.reference.result(suspect.reference_steps[0])),
-               other = suspect.candidate_value(suspect.candidate.result(suspect.candidate_steps[0]));
-    if (!own || !other || deviation(*own, *other) <= allowed) return result;
+      suspect.has_unmatched_steps() && !is_in_views(suspect)) {
     result.operators = {short_name(suspect.reference.steps[suspect.reference_steps[0]]),
                         short_name(suspect.candidate.steps[suspect.candidate_steps[0]])};
   }
@@ -85,8 +89,10 @@ std::optional<Explanation> wrong_layout(Suspect& suspect) {
   const mistake::Rearranged order =
       rearranged(suspect, *suspect.wanted(), *suspect.got(), suspect.allowance());
   // That both give the same values once sorted does not yet say what moved them.
-  return Explanation{Cause::kLayout, order,
-                     order.how ? std::optional(Proof{Proof::kObserved, residual}) : std::nullopt};
+  Explanation explanation{Cause::kLayout, order,
+                          order.how ? std::optional(Proof{Proof::kObserved, residual}) : std::nullopt};
+  explanation.is_in_views = is_in_views(suspect);
+  return explanation;
 }
 
 // The same step on the same values, where a missing dimension makes it work along another axis.

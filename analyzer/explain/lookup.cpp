@@ -60,12 +60,15 @@ std::optional<Explanation> shifted_slice(Suspect& suspect, NodeId wanted, NodeId
   const NodeId node = suspect.reference.view(moved);
   const auto held = suspect.regions.reference.frontier.find(wanted);
   std::optional<Array> values = readable_values(suspect.reference, node);
+  std::optional<std::pair<Shape, Shape>> starts;
   if (held != suspect.regions.reference.frontier.end()) {
     const Link& holder = suspect.links[held->second];
     const Geometry& whole = suspect.reference.geometry(holder.reference);
     values = readable_values(suspect.candidate, holder.candidate);
     if (!values || holder.misshapen || !covers(whole, moved.geometry)) return std::nullopt;
     values = project(*values, whole, moved.geometry);
+    const int64_t start = moved.geometry.offset - whole.offset;
+    if (whole.is_contiguous()) starts = {index_of(start - shift, whole.shape), index_of(start, whole.shape)};
   }
   const auto proof =
       values ? suspect.reference_reproduces({.values = {{wanted, widened(*values)}}}) : std::nullopt;
@@ -75,7 +78,7 @@ std::optional<Explanation> shifted_slice(Suspect& suspect, NodeId wanted, NodeId
   for (const int64_t stride : moved.geometry.strides) {
     if (stride > row && shift % stride == 0 && stride <= moved.geometry.shape.back()) row = stride;
   }
-  return Explanation{Cause::kArgument, mistake::ShiftedSlice{shift / row, row > 1}, proof, reader};
+  return Explanation{Cause::kArgument, mistake::ShiftedSlice{shift / row, row > 1, starts}, proof, reader};
 }
 
 }  // namespace

@@ -160,6 +160,7 @@ struct ShiftedPositions {
 struct ShiftedSlice {
   int64_t distance = 0;
   bool in_rows = false;
+  std::optional<std::pair<Shape, Shape>> starts;  // in the whole, for the reference and the candidate
 };
 
 struct AttentionScale {
@@ -181,6 +182,12 @@ struct MisreadMask {
 struct HeadGrouping {
   int64_t groups = 0, share = 0;
   auto likeness() const { return std::pair(groups, share); }
+};
+struct HeadWidth {
+  int64_t reference = 0, candidate = 0;
+};
+struct BatchForSequence {
+  int64_t reference = 0, candidate = 0;  // the lengths of the sequence
 };
 struct CacheSlot {
   bool of_keys = false, of_values = false;
@@ -207,7 +214,11 @@ struct UnusedMask {
 };
 struct Wiring {
   std::string reader;                               // empty if the tensor is returned
-  std::pair<std::string, std::string> used, meant;  // an operator and its module
+  std::pair<std::string, std::string> used, meant;  // an operator and its module, or empty for an input
+};
+struct ExchangedOperands {
+  std::string op, first, second;
+  auto likeness() const { return std::tie(op); }
 };
 struct Overwritten {
   std::string op, reader;  // which is empty if the tensor is returned
@@ -312,14 +323,15 @@ struct FileLayout {
 };
 struct ComplexOnOneSide {};
 
-using Any = std::variant<Unknown, StaleMemory, InputDType, InputOrder, InputScale, InputChannels, InputLayout,
-                         InputShape, Letterbox, MisreadInput, FixedBatch, InputRank, InputValues, Weights,
-                         FoldedNorm, ExchangedResults, Arguments, ShiftedPositions, ShiftedSlice,
-                         AttentionScale, NoMask, OtherMask, MisreadMask, HeadGrouping, CacheSlot, NoRotation,
-                         RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, Overwritten, LoopCount,
-                         KeptState, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep,
-                         MissingSteps, OtherSteps, TrainingMode, NonFinite, Kernel, Collective,
-                         OtherPrecision, Chance, RawRead, Outside, FileLayout, ComplexOnOneSide>;
+using Any =
+    std::variant<Unknown, StaleMemory, InputDType, InputOrder, InputScale, InputChannels, InputLayout,
+                 InputShape, Letterbox, MisreadInput, FixedBatch, InputRank, InputValues, Weights, FoldedNorm,
+                 ExchangedResults, Arguments, ShiftedPositions, ShiftedSlice, AttentionScale, NoMask,
+                 OtherMask, MisreadMask, HeadGrouping, HeadWidth, BatchForSequence, CacheSlot, NoRotation,
+                 RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, ExchangedOperands, Overwritten,
+                 LoopCount, KeptState, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep,
+                 MissingSteps, OtherSteps, TrainingMode, NonFinite, Kernel, Collective, OtherPrecision,
+                 Chance, RawRead, Outside, FileLayout, ComplexOnOneSide>;
 
 }  // namespace mistake
 }  // namespace layerdiff

@@ -58,8 +58,9 @@ std::optional<Proof> put_in_place(Suspect& suspect, const Stretch& wanted, const
     if (!values) return std::nullopt;
     if (std::ranges::any_of(offered.inputs, is_equal)) continue;
     const Shape& shape = suspect.candidate.shape(offered.inputs[index]);
-    if (numel(shape) != numel(*values)) return std::nullopt;
-    inputs.values[offered.inputs[index]] = reshaped(*values, shape);
+    // The candidate may take a part of the batch.
+    inputs.values[offered.inputs[index]] =
+        numel(shape) == numel(*values) ? reshaped(*values, shape) : *values;
   }
   auto result = suspect.candidate_value(offered.result, inputs);
   if (!result) return std::nullopt;
@@ -118,7 +119,8 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
       tries.push_back({{id}, {other}});
   }
   tries.push_back(unpaired);
-  if (on_both_sides || suspect.link.role == LinkRole::kAfterwards)
+  if (on_both_sides || suspect.reference_steps.size() == suspect.candidate_steps.size() ||
+      suspect.link.role == LinkRole::kAfterwards)
     tries.push_back({suspect.reference_steps, suspect.candidate_steps});
   const auto describe = [&](const StepLists& steps, std::optional<Proof> proof) {
     const mistake::OtherSteps other{names_of(suspect.reference, steps.reference),

@@ -2,7 +2,10 @@
 #include <algorithm>
 #include <ranges>
 
+#include <fmt/format.h>
+
 #include "analyzer/explain/hypotheses.h"
+#include "analyzer/judge/recipe.h"
 
 namespace layerdiff {
 namespace {
@@ -61,20 +64,62 @@ std::optional<Explanation> overwritten_tensor(Suspect& suspect) {
   return std::nullopt;
 }
 
+std::optional<Explanation> exchanged_operands(Suspect& suspect) {
+  for (const auto& [id, other] : suspect.pairs | std::views::take(kMaxStepsTried)) {
+    const Step& step = suspect.reference.steps[id];
+    const auto operands =
+        std::span(step.operands)
+            .first(step.is(Op::kCommutes) ? 0 : std::min(step.operands.size(), kMaxResults));
+    for (auto a = operands.begin(); a != operands.end(); ++a) {
+      for (auto b = std::next(a); b != operands.end(); ++b) {
+        const bool are_alike = !a->is_weight && !b->is_weight && a->node != b->node &&
+                               suspect.reference.shape(a->node) == suspect.reference.shape(b->node);
+        const auto first = are_alike ? suspect.reference_value(a->node) : std::nullopt,
+                   second = first ? suspect.reference_value(b->node) : std::nullopt;
+        const auto proof =
+            first && second
+                ? suspect.reference_reproduces({.values = {{a->node, *second}, {b->node, *first}}})
+                : std::nullopt;
+        const auto name = [&](const Operand& it) {
+          return a->argument == b->argument ? fmt::format("{}[{}]", step.argument_name(it), it.item)
+                                            : std::string(common_name(*step.schema, it.argument));
+        };
+        if (proof)
+          return Explanation{Cause::kOperator,
+                             mistake::ExchangedOperands{short_name(step), name(*a), name(*b)}, proof, id,
+                             other};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<Explanation> other_tensor_read(Suspect& suspect) {
   const Program& reference = suspect.reference;
-  const StepId source = suspect.candidate.origin(suspect.link.candidate),
-               reader = suspect.link.reference_reader;
-  const StepId used = suspect.matching.reference_of(source), meant = reference.origin(suspect.link.reference);
-  if (!suspect.reference_steps.empty() || !suspect.candidate_steps.empty() || used == kNone ||
-      meant == kNone || used == meant || (reader == kNone && !suspect.link.is_obliged))
+  const auto& frontier = suspect.regions.candidate.frontier;
+  const StepId reader = suspect.link.reference_reader;
+  if (!suspect.reference_steps.empty() || !suspect.candidate_steps.empty() || frontier.size() != 1 ||
+      (reader == kNone && !suspect.link.is_obliged))
     return std::nullopt;
-  const auto place = [&](StepId id) {
-    return std::pair(short_name(reference.steps[id]), reference.module_name(reference.steps[id].module()));
+  const NodeId used = suspect.links[frontier.begin()->second].reference, meant = suspect.link.reference;
+  if (reference.identity(used) == reference.identity(meant) ||
+      reference.origin(used) == reference.origin(meant))
+    return std::nullopt;
+  // Where the two readers are no counterparts after all, what they read says nothing.
+  if (reader != kNone &&
+      (reference.origin(used) >= reader || suspect.link.candidate_reader == kNone ||
+       (reference.steps[reader].has_weights() &&
+        !same_weights(suspect.pair, suspect.matching, reader, suspect.link.candidate_reader))))
+    return std::nullopt;
+  const auto place = [&](NodeId node) {
+    const StepId id = reference.origin(node);
+    return id == kNone ? std::pair<std::string, std::string>()
+                       : std::pair(short_name(reference.steps[id]),
+                                   reference.module_name(reference.steps[id].module()));
   };
   const mistake::Wiring wiring{reader == kNone ? "" : short_name(reference.steps[reader]), place(used),
                                place(meant)};
-  const Proof proof{Proof::kObserved, suspect.pair.deviation(reference.result(used), suspect.link.candidate)};
+  const Proof proof{Proof::kObserved, suspect.pair.deviation(used, suspect.link.candidate)};
   return Explanation{
       Cause::kOperator,
       wiring,

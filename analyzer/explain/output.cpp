@@ -3,6 +3,16 @@
 
 namespace layerdiff {
 
+namespace {
+
+const Obligation* returned_value(const Suspect& suspect) {
+  const std::vector<Obligation>& all = suspect.alignment.obligations;
+  const auto own = std::ranges::find(all, std::optional(suspect.index), &Obligation::link);
+  return own != all.end() && own->kind == Obligation::kReturned ? &*own : nullptr;
+}
+
+}  // namespace
+
 bool is_part_of(const Array& part, const Array& whole) {
   if (numel(part) == 0 || numel(part) > numel(whole) || is_complex(part.dtype) || is_complex(whole.dtype))
     return false;
@@ -15,13 +25,12 @@ bool is_part_of(const Array& part, const Array& whole) {
 
 std::optional<Explanation> wrong_output(Suspect& suspect) {
   const std::vector<Obligation>& all = suspect.alignment.obligations;
-  const auto own = std::ranges::find(all, std::optional(suspect.index), &Obligation::link);
-  if (own == all.end() || own->kind != Obligation::kReturned) return std::nullopt;
+  const Obligation* own = returned_value(suspect);
+  if (own == nullptr) return std::nullopt;
   const ModuleId model = suspect.run_pair.run->module;
   if (suspect.regions.unseen_sources)
     return Explanation{.what = mistake::UnseenOutput{own->wanted.name}, .module = model};
   if (suspect.wanted() == nullptr || suspect.got() == nullptr) return std::nullopt;
-  const Array &wanted = *suspect.wanted(), &got = *suspect.got();
 
   const double allowed = output_allowance(suspect.precision);
   for (const Obligation& other : std::ranges::equal_range(all, own->run_pair, {}, &Obligation::run_pair)) {
@@ -37,8 +46,15 @@ std::optional<Explanation> wrong_output(Suspect& suspect) {
                        .module = model,
                        .spreads = true};
   }
+  return std::nullopt;
+}
 
-  if (!suspect.link.misshapen) return std::nullopt;
+std::optional<Explanation> wrong_output_shape(Suspect& suspect) {
+  const Obligation* own = returned_value(suspect);
+  if (own == nullptr || !suspect.link.misshapen || has_unlike_arguments(suspect) ||
+      suspect.wanted() == nullptr || suspect.got() == nullptr)
+    return std::nullopt;
+  const Array &wanted = *suspect.wanted(), &got = *suspect.got();
   // A transpose is better told as one.
   const bool fits = numel(wanted) == numel(got) ? deviation(wanted, got) <= suspect.allowance()
                                                 : is_part_of(got, wanted) || is_part_of(wanted, got);
@@ -46,7 +62,7 @@ std::optional<Explanation> wrong_output(Suspect& suspect) {
   return Explanation{.cause = Cause::kLayout,
                      .what = mistake::OutputShape{own->wanted.name, wanted.shape, got.shape},
                      .proof = Proof(),
-                     .module = model};
+                     .module = suspect.run_pair.run->module};
 }
 
 std::optional<Explanation> other_rows(Suspect& suspect) {

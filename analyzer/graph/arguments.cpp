@@ -132,9 +132,12 @@ std::vector<NormalArgument> normal_arguments(const Program& program, const Step&
     const auto own = std::ranges::find(arguments, name, &NormalArgument::name);
     if (own == arguments.end()) {
       arguments.push_back({name, value});
-    } else if (is_unset(own->value) ||
-               (own->value.kind == ValueKind::kBool && value.kind == ValueKind::kInt)) {
-      own->value = is_unset(own->value) ? value : Value{ValueKind::kInt, own->value.integer};
+    } else if (own->value.kind == ValueKind::kBool && value.kind == ValueKind::kInt) {
+      own->value.kind = ValueKind::kInt;
+    } else if (own->value.kind == ValueKind::kString && value.kind == ValueKind::kList) {
+      *own = {name, value};  // which this spelling cannot be given
+    } else if (is_unset(own->value)) {
+      own->value = value;
     }
   }
   for (NormalArgument& argument : arguments) {

@@ -176,6 +176,8 @@ constexpr TextRow kDefaults[]{
     {"correction", "1", "std std_mean var var_mean"},
     {"transposed", "true", "conv_transpose*"},
     {"value", "0", "pad"},
+    {"start", "0", "arange"},
+    {"step", "1", "arange"},
     {"mode", "constant", "constant_pad_nd"},
     {"mode", "reflect", "reflection_pad*"},
     {"mode", "replicate", "replication_pad*"},
@@ -222,6 +224,22 @@ Value parsed(std::string_view text) {
   if (text == "true") return {ValueKind::kBool, 1};
   if (text.size() == 1) return {ValueKind::kInt, text[0] - '0'};
   return {.kind = ValueKind::kString, .text = std::string(text)};
+}
+
+// Of a convolution that is given a word. Empty if "same" pads one side more than the other.
+std::optional<Value> padding_in_numbers(const Schema& schema, const Operator& op, Value kernel) {
+  const Value *word = find_argument(schema, op, "padding"), *dilation = find_argument(schema, op, "dilation");
+  if (word == nullptr || word->kind != ValueKind::kString || dilation == nullptr || dilation->items.empty())
+    return std::nullopt;
+  for (size_t dim = 0; dim < kernel.items.size(); ++dim) {
+    int64_t& size = kernel.items[dim].integer;
+    size = word->text == "same"
+               ? (size - 1) * dilation->items[std::min(dim, dilation->items.size() - 1)].integer
+               : 0;
+    if (size % 2 != 0) return std::nullopt;
+    size /= 2;
+  }
+  return kernel;
 }
 
 bool is_positive(const Value* value) { return value != nullptr && (value->integer > 0 || value->real > 0); }
@@ -310,6 +328,8 @@ std::vector<std::pair<std::string, Value>> defaults_of(const Schema& schema, con
     Value& kernel = defaults.emplace_back("kernel_size", Value{ValueKind::kList}).second;
     for (const int64_t size : weight->tensor.geometry.shape | std::views::drop(2))
       kernel.items.push_back({ValueKind::kInt, size});
+    if (const auto padding = padding_in_numbers(schema, op, Value(kernel)))
+      defaults.emplace_back("padding", *padding);
   }
   return defaults;
 }

@@ -120,7 +120,8 @@ std::string_view common_name(const Schema& schema, size_t argument);
 // The values of an enum, in the order of their numbers. Empty for any other argument.
 std::vector<std::string_view> words_for(const Schema& schema, size_t argument);
 
-// What the operator takes for arguments that are none, or that this spelling of it lacks.
+// What the operator takes for arguments that are none or a word for a number, or that this spelling of it
+// lacks.
 std::vector<std::pair<std::string, Value>> defaults_of(const Schema& schema, const Operator& op);
 
 // One of the operators that a composite runs.

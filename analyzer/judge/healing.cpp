@@ -106,7 +106,8 @@ class Pursuer {
         (is_unsettled || all_.worst_obligation_[links_[link].run_pair] <= explained))
       return true;
     size_t& left = is_unsettled ? undoings_left_ : replays_left_;
-    if (left == 0 || !(may_agree || is_unsettled)) return false;
+    // A ranking may flip on an error from elsewhere, however small.
+    if (left == 0 || !(may_agree || is_unsettled || all_.judgement(link).has_jump)) return false;
     --left;
     return true;
   }

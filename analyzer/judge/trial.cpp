@@ -193,6 +193,7 @@ bool Trial::is_explained(double residual) {
 std::optional<Proof> Trial::reference_reproduces(const Changes& changes) {
   const auto changed = reference_with(changes);
   if (!changed || got() == nullptr || !is_explained(deviation_between(*changed, *got()))) return std::nullopt;
+  last_proved = {Side::kReference, changes};
   // The report quotes the distance to what the candidate really computed.
   const double to_recorded = recorded() != nullptr ? deviation(*changed, *recorded()) : INFINITY;
   return Proof{Proof::kReproduced, std::isfinite(to_recorded) ? to_recorded : deviation(*changed, *got())};
@@ -202,7 +203,9 @@ std::optional<Proof> Trial::candidate_repaired(const Changes& changes) {
   const auto changed = candidate_with(changes);
   if (!changed || wanted() == nullptr) return std::nullopt;
   const Proof proof{Proof::kRepaired, deviation_between(*wanted(), *changed)};
-  return is_explained(proof.residual) ? std::optional(proof) : std::nullopt;
+  if (!is_explained(proof.residual)) return std::nullopt;
+  last_proved = {Side::kCandidate, changes};
+  return proof;
 }
 
 bool Trial::has_discontinuity() const {

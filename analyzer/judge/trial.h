@@ -74,6 +74,9 @@ class Trial : public Bench {
   std::optional<Proof> reference_reproduces(const Changes& changes);
   std::optional<Proof> candidate_repaired(const Changes& changes);
 
+  // The changes that last did.
+  std::optional<std::pair<Side, Changes>> last_proved;
+
   // For hypotheses that hold for either side.
   const Program& program(Side side) const { return side == Side::kReference ? reference : candidate; }
   const Region& region(Side side) const {

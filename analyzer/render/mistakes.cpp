@@ -104,8 +104,9 @@ Wording word(const ShiftedPositions& it, Proof proof) {
           text("start the positions at {:g}", it.first)};
 }
 Wording word(const ShiftedSlice& it, Proof proof) {
-  return {text("a slice starts at an offset of {:+} {} from the reference's", it.distance,
-               it.in_rows ? "rows" : "elements"),
+  return {text("a slice starts at an offset of {:+} {} from the reference's{}", it.distance,
+               it.in_rows ? "rows" : "elements",
+               it.starts ? text(": at {} and not at {}", it.starts->second, it.starts->first) : ""),
           replayed(proof, "with that slice"), "correct the index or the position offset of that slice"};
 }
 
@@ -139,6 +140,20 @@ Wording word(const HeadGrouping& it, Proof proof) {
   return {text("query head h uses shared head h % {} here, and h / {} in the reference", it.groups, it.share),
           replayed(proof, "with the heads in your order"),
           "use repeat_interleave, not repeat, on the key and value heads"};
+}
+Wording word(const HeadWidth& it, Proof proof) {
+  return {
+      text("attention has heads of {} channels here, and of {} in the reference", it.candidate, it.reference),
+      replayed(proof, "with your heads"),
+      text("set the number of heads so that each has {} channels", it.reference)};
+}
+Wording word(const BatchForSequence& it, Proof proof) {
+  return {text("batch_first differs: your program takes the dimension of size {} for the sequence, and the "
+               "reference that of size {}",
+               it.candidate, it.reference),
+          replayed(proof, "with the batch and the sequence exchanged"),
+          "set batch_first as the reference does, or transpose the first two dimensions before and after the "
+          "layer"};
 }
 Wording word(const CacheSlot& it, Proof proof) {
   const char* what = !it.of_keys ? "values" : it.of_values ? "keys and values" : "keys";

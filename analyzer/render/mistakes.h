@@ -40,6 +40,7 @@ Wording word(const mistake::InputValues& it, Proof proof);
 Wording word(const mistake::Rearranged& it, Proof proof);
 Wording word(const mistake::UnusedMask& it, Proof proof);
 Wording word(const mistake::Wiring& it, Proof proof);
+Wording word(const mistake::ExchangedOperands& it, Proof proof);
 Wording word(const mistake::Overwritten& it, Proof proof);
 Wording word(const mistake::LoopCount& it, Proof proof);
 Wording word(const mistake::KeptState& it, Proof proof);

@@ -50,15 +50,21 @@ Wording word(const UnusedMask& it, Proof proof) {
 }
 Wording word(const Wiring& it, Proof proof) {
   const auto place = [](const auto& step) {
-    return step.first + (step.second.empty() ? "" : " in " + step.second);
+    return step.first.empty()
+               ? "the model's input"
+               : "the result of " + step.first + (step.second.empty() ? "" : " in " + step.second);
   };
-  return {it.reader.empty() ? text("your model returns the result of {}, and the reference that of {}",
-                                   place(it.used), place(it.meant))
-                            : text("{} reads the result of {} here, and that of {} in the reference",
-                                   it.reader, place(it.used), place(it.meant)),
-          text("the reference's result of {} in that place reproduces your values (rel {:.0e})",
-               it.used.first, proof.residual),
-          (it.reader.empty() ? "return the result of " : "pass it the result of ") + place(it.meant)};
+  return {it.reader.empty()
+              ? text("your model returns {}, and the reference {}", place(it.used), place(it.meant))
+              : text("{} reads {} here, and {} in the reference", it.reader, place(it.used), place(it.meant)),
+          text("with {} in that place, the reference reproduces your values (rel {:.0e})", place(it.used),
+               proof.residual),
+          (it.reader.empty() ? "return " : "pass it ") + place(it.meant),
+          "that alone does not reproduce your values; compare the views that are taken of it as well"};
+}
+Wording word(const ExchangedOperands& it, Proof proof) {
+  return {text("the arguments {} and {} of {} are exchanged", it.first, it.second, it.op),
+          replayed(proof, "with them exchanged"), "pass them in the reference's order"};
 }
 Wording word(const Overwritten& it, Proof proof) {
   const std::string use = it.reader.empty() ? "is returned" : it.reader + " reads";

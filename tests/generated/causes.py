@@ -23,7 +23,7 @@ LABELS = {
     "padding": ("argument", "replicate"),
     "scale": ("argument", r"(scale|mul) is 0\.25 here"),
     "decay": ("argument", r"is 0\.9 here"),
-    "position-offset": ("argument", "positions start at 1|slice starts"),
+    "position-offset": ("argument", "positions start at 1|start is 1 here|slice starts"),
     "other-mask": ("argument operator", "mask|is_causal|attend"),
     "ones-first": ("argument operator", "new_full"),
     "other-activation": ("operator argument", r"\belu|approximate"),

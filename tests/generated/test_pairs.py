@@ -65,6 +65,10 @@ def test_a_fault_is_one_finding_in_its_place(recipe):
         Recipe((FEATURES, Part("Mlp", "ReLU", ("products", "permuted", "scale-folded", "stale:up")))),
         Recipe((FEATURES, Part("Mlp", "GELU", ("permuted", "scaled:up")))),
         Recipe((FEATURES, Part("Convolution", "dense", ("folded", "padding")))),
+        Recipe((TOKENS, Part("Convolution", "dense", ("folded", "padding")), Part("Memory")), calls=2),
+        Recipe((FEATURES, Part("Mlp", "SiLU", ("permuted", "other-activation"))), switches=EACH_SAMPLE),
+        draw(1222),  # the keys have no bias, which a wrong scale keeps from healing
+        draw(3407),  # a softmax is left out before a ranking, which an earlier fault flips
         Recipe((FEATURES, Part("Norm", "layer", ("by-hand", "no-gain")))),
         Recipe((FEATURES, Part("Recurrence", "layer", ("cell", "ones-first")))),
         Recipe((TOKENS, Part("Memory", "", ("forgets",))), calls=2),

@@ -39,6 +39,7 @@ def convolution(*after, **options):
         ({}, {"padding_mode": "replicate"}, "argument", 'mode is "replicate" here', 'mode to "constant"'),
         ({"padding_mode": "reflect"}, {}, "argument", '"constant" here and "reflect"', 'mode to "reflect"'),
         ({"padding_mode": "reflect"}, {"padding_mode": "circular"}, "argument", '"circular" here', "reflect"),
+        ({"padding": "same"}, {"padding": 0}, "argument", "padding is 0 here and 1", "set padding to 1"),
         ({}, {"stride": (1, 2)}, "argument", "stride is [1,2] here and 1", "set stride to 1"),
     ],
 )
@@ -47,17 +48,70 @@ def test_a_layer_that_is_built_otherwise_is_proved(judge, reference, port, cause
     assert fix in finding["fix"]
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_batch_first_is_named(judge, kind):
-    def recurrent(batch_first):
-        first, layer = seeded(nn.Linear, 32, 32), seeded(lambda: kind(32, 8, batch_first=batch_first))
-        model = Apply(lambda x: layer(first(x))[0])
-        model.first, model.layer = first, layer
-        return lambda: model(X)
+def holding(layer, call):
+    first = seeded(nn.Linear, 32, 32)
+    model = Apply(lambda x: call(first(x))[0])
+    model.first, model.layer = first, layer
+    return lambda: model(X)
 
-    only_finding(
-        judge(recurrent(True), recurrent(False)), "layer", "argument", "batch_first is false here and true"
+
+@pytest.mark.parametrize(
+    ("kind", "option", "message"),
+    [
+        (nn.LSTM, {"batch_first": True}, "batch_first is false here and true"),
+        (nn.GRU, {"batch_first": True}, "batch_first is false here and true"),
+        (nn.LSTM, {"num_layers": 2}, "num_layers is 1 here and 2"),
+        (nn.LSTM, {"bidirectional": True}, "bidirectional is false here and true"),
+    ],
+)
+def test_a_recurrent_layers_setting_is_named(judge, kind, option, message):
+    reference, port = seeded(lambda: kind(32, 8, **option)), seeded(kind, 32, 8)
+    only_finding(judge(holding(reference, reference), holding(port, port)), "layer", "argument", message)
+
+
+def attention(heads=4, batch_first=False, written_out=True):
+    layer = seeded(lambda: nn.MultiheadAttention(32, heads, batch_first=batch_first))
+    return holding(layer, lambda x: layer(x, x, x, need_weights=written_out))
+
+
+@pytest.mark.parametrize("written_out", [True, False])
+@pytest.mark.parametrize(
+    ("reference", "port", "message"),
+    [
+        ({"batch_first": True}, {}, "batch_first differs: your program takes the dimension of size 4"),
+        ({}, {"heads": 2}, "heads of 16 channels here, and of 8"),
+        ({}, {"heads": 8}, "heads of 4 channels here, and of 8"),
+    ],
+)
+def test_attention_that_is_cut_otherwise_is_one_finding(judge, reference, port, message, written_out):
+    report = judge(
+        attention(**reference, written_out=written_out), attention(**port, written_out=written_out)
     )
+    only_finding(report, "layer", "argument", message)
+
+
+@pytest.mark.parametrize(
+    ("reference", "port", "message"),
+    [
+        (
+            lambda net, x: net.b(net.a(x) - x),
+            lambda net, x: net.b(x - net.a(x)),
+            "input and other of sub are exchanged",
+        ),
+        (
+            lambda net, x: net.b((x + net.a(x)).relu()),
+            lambda net, x: net.b(x + net.a(x).relu()),
+            "runs relu, add where",
+        ),
+        (
+            lambda net, x: net.c((y := net.a(x)) + net.b(y)),
+            lambda net, x: net.c(x + net.b(net.a(x))),
+            "add reads the model's input here",
+        ),
+    ],
+)
+def test_the_same_steps_wired_otherwise_are_proved(judge, reference, port, message):
+    only_finding(judge(calls(reference), calls(port)), "", "operator", message)
 
 
 @pytest.mark.parametrize("exchanged", [False, True])

@@ -155,6 +155,13 @@ def test_a_resize_in_libtorch_is_proved(judge):
     )
 
 
+def test_another_window_is_no_normalisation(judge):
+    def windowed(periodic):
+        return fed(lambda: PHOTO * torch.hamming_window(48, periodic))
+
+    only_finding(judge(windowed(True), windowed(False)), "<input>", "input-values", "periodic is false")
+
+
 class Rotary(nn.Module):
     def __init__(self, form, base):
         super().__init__()
@@ -215,6 +222,14 @@ def test_a_view_is_not_put_down_to_a_rewritten_step(judge):
     reference = calls(lambda net, x: net.b(net.a(x[0, :, None].expand(8, 8, 32)).relu().transpose(0, 1)))
     port = calls(lambda net, x: net.b(net.a(x[0, :, None].expand(8, 8, 32)).clamp(min=0)))
     only_finding(judge(reference, port), "", "layout")
+
+
+def test_a_small_mistake_after_a_large_one_stays_its_own(judge):
+    model, port = (seeded(lambda: nn.Sequential(nn.Linear(32, 32), nn.LayerNorm(32))) for _ in range(2))
+    port[0].weight.data *= 2
+    port[1].eps = 1.3e-5
+    report = judge(lambda: model(X), lambda: port(X), "--allow", "weights")
+    only_finding(report, "1", "argument", "eps is")
 
 
 def test_values_in_another_order_get_the_step_that_moved_them(judge):
