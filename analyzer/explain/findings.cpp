@@ -54,6 +54,14 @@ bool serves_others(const Assessment& assessment, size_t link, StepId step) {
   });
 }
 
+// No later step undoes weights that are stale or were never loaded.
+bool has_other_weights(const Explanation& explanation) {
+  const auto* wrong = std::get_if<mistake::Weights>(&explanation.what);
+  return wrong != nullptr && std::ranges::any_of(wrong->weights, [](const WeightRelation& weight) {
+           return weight.kind == WeightRelation::kUnrelated || weight.kind == WeightRelation::kStale;
+         });
+}
+
 Explanation by_chance(const mistake::Chance& chance) {
   if (chance.is_random) return spreading({Cause::kRandom, chance});
   return spreading({Cause::kNearTie, chance, chance.operators ? std::optional(Proof()) : std::nullopt});
@@ -92,14 +100,14 @@ struct FindingCollector {
     std::optional<std::pair<Side, Changes>> remedy;
   };
   std::optional<Explained> previous;
-  int failed_joins = 0;  // in a row; in a checkpoint that was not loaded, every layer follows another fault
+  int failed_joins = 0;  // in a row
 
   // Of two differences in a row, one may be a rewrite that the other keeps from healing.
   void join_with_previous(Explained latest) {
     std::optional<Explained> earlier = std::exchange(previous, latest);
     if (!earlier || failed_joins >= kMaxFailedJoins) return;
     for (const auto& [mistake, rewrite] : {std::pair(&*earlier, &latest), {&latest, &*earlier}}) {
-      const auto mends = mistake->remedy
+      const auto mends = mistake->remedy && !has_other_weights(occurrences[rewrite->occurrence].explanation)
                              ? mends_both(assessment, mistake->link, rewrite->link, *mistake->remedy)
                              : std::nullopt;
       if (!mends) continue;

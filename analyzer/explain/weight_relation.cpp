@@ -7,10 +7,13 @@ namespace {
 
 NodeId equal_parameter(Suspect& suspect, const Array& values) {
   const Program& reference = suspect.reference;
+  const double magnitude = moments(values).magnitude;
   for (const Step& step : reference.steps) {
     for (const Operand& operand : step.operands) {
-      const Parameter* parameter = operand.is_weight ? reference.parameter(operand.node) : nullptr;
-      if (parameter == nullptr || reference.numel(operand.node) != numel(values)) continue;
+      if (!operand.is_weight || reference.numel(operand.node) != numel(values) ||
+          std::abs(suspect.pair.magnitude(reference, operand.node) - magnitude) > kCloseMoments * magnitude ||
+          reference.parameter(operand.node) == nullptr)
+        continue;
       const auto other = readable_values(reference, operand.node);
       if (other && deviation(*other, values) <= kExactRelation) return operand.node;
     }

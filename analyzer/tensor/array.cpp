@@ -122,7 +122,16 @@ Array project(const Array& values, const Geometry& holder, const Geometry& view)
       holder.is_contiguous() && view.is_contiguous()) {
     return reshaped(values, view.shape);
   }
-  return assemble({std::pair(values, holder)}, view);
+  const ByteRange held = holder.span(), wanted = view.span();
+  if (holder.dtype != view.dtype || !holder.is_contiguous() || numel(values) != holder.numel() ||
+      is_complex(values.dtype) != is_complex(view.dtype) || wanted.begin < held.begin ||
+      wanted.end > held.end || view.numel() == 0)
+    return assemble({std::pair(values, holder)}, view);
+  // A small part of a large tensor must not cost a copy of the whole.
+  const Geometry part{values.dtype, view.shape, view.strides, view.offset - holder.offset};
+  Array result = make_array(part.dtype, part.shape);
+  gather(part, values.data.get() + part.span().begin, result.data.get());
+  return result;
 }
 
 Array assemble(const std::vector<std::pair<Array, Geometry>>& writes, Geometry view) {
