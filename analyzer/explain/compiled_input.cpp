@@ -3,12 +3,13 @@
 #include <ranges>
 
 #include "analyzer/explain/hypotheses.h"
+#include "common/compiled_model.h"
 
 namespace layerdiff {
 namespace {
 
 bool is_compiled(const Program& program, const Run* run) {
-  return run != nullptr && program.trace.modules[run->module].type == "AOTInductor";
+  return run != nullptr && program.trace.modules[run->module].type == kCompiledModelType;
 }
 
 // Contiguous, channels last, or like the reference's input.

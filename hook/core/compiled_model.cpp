@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "common/compiled_model.h"
 #include "hook/core/hook.h"
 #include "hook/core/observer.h"
 
@@ -37,7 +38,7 @@ class CompiledCall {
       recording.expect_unseen_kernels();
       if (!thread.scopes.calls.empty()) return;
       Attribution& attribution = recording.attribution();
-      const ModuleTree tree{{{0, {}, to_text("AOTInductor")}}, {}};
+      const ModuleTree tree{{{0, {}, to_text(kCompiledModelType)}}, {}};
       recording.enter(thread.scopes, attribution.selects_next_run() ? attribution.declare(model, tree) : 0,
                       "run", tensors_in(inputs), {.is_native = true});
       recording.note("AOTInductor fused operators into kernels, of which only the edges are seen");

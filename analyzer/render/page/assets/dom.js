@@ -4,8 +4,9 @@
 const byId = (id) => document.getElementById(id);
 
 // Spells out control characters, and those that would reorder the text around them.
+const CONTROLS = /[\u0000-\u001f\u007f-\u009f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g;
 function visible(text) {
-  return text.replace(/[\u0000-\u001f\u007f-\u009f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g, (letter) => {
+  return text.replace(CONTROLS, (letter) => {
     const code = letter.charCodeAt(0);
     return code < 0x80
       ? `\\x${code.toString(16).padStart(2, "0")}`

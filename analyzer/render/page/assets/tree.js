@@ -81,7 +81,8 @@ class ModuleTree {
   result() {
     if (this.words.length === 0) return null;
     if (this.hasMoved && this.lines.includes(this.cursor)) return this.cursor.row;
-    const found = this.lines.length > 0 ? this.lines.map(({ row }) => row) : rows.filter((row) => this.matches(row));
+    const found =
+      this.lines.length > 0 ? this.lines.map(({ row }) => row) : rows.filter((row) => this.matches(row));
     return found.find((row) => visible(row.label).toLowerCase() === this.words.join(" ")) ?? found[0];
   }
 
@@ -148,7 +149,8 @@ class ModuleTree {
     const { cursor, lines } = this;
     const at = lines.indexOf(cursor);
     const go = (node) => lines.includes(node) && this.moveTo(node);
-    const [isOpen, isClosed] = [true, false].map((state) => this.canFold(cursor) && this.isOpen(cursor) === state);
+    const isOpen = this.canFold(cursor) && this.isOpen(cursor);
+    const isClosed = this.canFold(cursor) && !isOpen;
     const activate = () => (cursor.row ? this.open(cursor.row) : this.setOpen(cursor, isClosed));
     const startsSo = (node) => this.nameOf(node).toLowerCase().startsWith(event.key.toLowerCase());
     const actions = {
