@@ -136,7 +136,7 @@ std::optional<Explanation> other_transform(FaultyInput& input) {
 
 // A proved frame says more than the arguments of a pad do, and those say more than a frame that is only seen.
 std::optional<Explanation> other_framing(FaultyInput& input) {
-  const auto frame = other_letterbox(input);
+  auto frame = other_letterbox(input);
   if (frame && frame->proof) return frame;
   const auto step = wrong_preparation(input);
   return step ? step : frame;

@@ -54,7 +54,7 @@ std::optional<JointExplanation> with_shape_taken_back(const Suspect& suspect) {
   const LinkSet next = links_up_to(suspect.assessment, suspect.index,
                                    [&](size_t index) { return !suspect.links[index].misshapen; });
   if (next.empty()) return std::nullopt;
-  const JointExplanation near = across(suspect, next, first_that_fits);
+  JointExplanation near = across(suspect, next, first_that_fits);
   // That step could not be checked, so a batch norm that was folded into it seems to be missing.
   const LinkSet further = links_up_to(suspect.assessment, suspect.index, [&](size_t index) {
     return !next.contains(index) && suspect.assessment.judgement(index).status == Status::kDiffers;

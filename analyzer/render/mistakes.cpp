@@ -81,7 +81,7 @@ Wording word(const Arguments& it, Proof proof) {
   for (const auto& [argument, op, reference, candidate, is_tensor] : it.settings) {
     const std::string name = argument.empty() ? "the constant in " + op
                              : op.empty()     ? argument
-                                              : op + "'s " + argument;
+                                              : text("{}'s {}", op, argument);
     const std::string unset = is_tensor ? "absent" : "not given", wanted = reference.value_or(unset);
     sentences.push_back(differs(name, candidate.value_or(unset), wanted));
     changes.push_back(name + "=" + (proof.kind == Proof::kRepaired ? reference : candidate).value_or("none"));
