@@ -35,7 +35,9 @@ bool has_other_size(const Suspect& suspect, const Unlike& unlike) {
   const auto wanted = nodes_of(suspect, unlike, Side::kReference),
              got = nodes_of(suspect, unlike, Side::kCandidate);
   return !std::ranges::equal(wanted, got, [&](NodeId a, NodeId b) {
-    return !suspect.reference.is_stored(a) || suspect.reference.numel(a) == suspect.candidate.numel(b);
+    const bool is_own = suspect.reference.is_stored(a) && suspect.candidate.is_stored(b) &&
+                        !suspect.regions.reference.frontier.contains(a);
+    return !is_own || suspect.reference.numel(a) == suspect.candidate.numel(b);
   });
 }
 

@@ -7,6 +7,15 @@
 namespace layerdiff {
 namespace {
 
+// Plain tensor code shows only the layer by which each call was found, and other layers may come before that.
+StepId start_of_plain_call(const Suspect& suspect) {
+  const RunPair& run_pair = suspect.run_pair;
+  const bool is_first_layer =
+      std::ranges::none_of(suspect.reference.steps[run_pair.reference_entry].parents,
+                           [&](StepId id) { return suspect.reference.steps[id].follows_layer; });
+  return is_first_layer && run_pair.begin > 0 ? run_pair.candidate_entry : run_pair.begin;
+}
+
 // What the region reads of an earlier call's results.
 std::set<NodeId> state_in(const Suspect& suspect, Side side) {
   const Program& program = suspect.program(side);
@@ -16,9 +25,8 @@ std::set<NodeId> state_in(const Suspect& suspect, Side side) {
   if (suspect.link.role == LinkRole::kAfterwards) return {};
   const auto is_earlier = [&](StepId id) {
     if (id == kNone || !program.steps[id].follows_layer) return false;
-    // Plain tensor code shows only where each call's first layer is.
     if (now == nullptr || now->module == 0)
-      return side == Side::kCandidate && run_pair.begin > 0 && id < run_pair.candidate_entry;
+      return side == Side::kCandidate && id < start_of_plain_call(suspect);
     const Run* then = program.run_of(id);
     return then != nullptr && then->number < now->number && then->module == now->module;
   };

@@ -79,6 +79,12 @@ def test_a_fault_inside_a_rewrite_is_proved_as_what_it_is(recipe):
     assert grades_of(recipe) == (Outcome.PLACED, Explained.PROVED)
 
 
+def test_layers_before_the_one_by_which_a_call_is_found_are_no_state():
+    wrong_table = Part("Tokens", "", ("indexed", "scaled:words"))
+    recipe = Recipe((wrong_table, Part("Recurrence", "cell")), form="plain", calls=3, batch=1)
+    assert Explained.FALSELY not in grades_of(recipe)
+
+
 def test_a_proof_of_something_else_is_a_failure():
     def report(*findings):
         keys = ("cause", "message", "proved")

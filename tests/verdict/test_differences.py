@@ -15,11 +15,10 @@ def between(step):
     return calls(lambda net, x: net.b(step(net.a(x))))
 
 
-def convolution(*after, **options):
-    first = seeded(nn.Conv2d, 4, 4, 1)
+def convolution(first, **options):
     torch.manual_seed(1)
     layer = nn.Conv2d(4, 4, **{"kernel_size": 3, "padding": 1, "bias": False, **options})
-    model = nn.Sequential(first, layer, nn.ReLU(), *after)
+    model = nn.Sequential(first, layer, nn.ReLU())
     return lambda: model(PICTURE)
 
 
@@ -43,8 +42,11 @@ def convolution(*after, **options):
         ({}, {"stride": (1, 2)}, "argument", "stride is [1,2] here and 1", "set stride to 1"),
     ],
 )
-def test_a_layer_that_is_built_otherwise_is_proved(judge, reference, port, cause, message, fix):
-    finding = only_finding(judge(convolution(**reference), convolution(**port)), "1", cause, message)
+@pytest.mark.parametrize("first", [nn.Identity(), seeded(nn.Conv2d, 4, 4, 1)], ids=["input", "layer"])
+def test_a_layer_that_is_built_otherwise_is_proved(judge, first, reference, port, cause, message, fix):
+    finding = only_finding(
+        judge(convolution(first, **reference), convolution(first, **port)), "1", cause, message
+    )
     assert fix in finding["fix"]
 
 
