@@ -60,7 +60,7 @@ void layerdiff_describe_tensor(const OpenTensors* opened, size_t index, TensorDe
                   nullptr,
                   tensor.run.value_or(-1),
                   tensor.rank.value_or(-1)};
-  description->has_values = tensor.has_values;
+  description->has_values = tensor.has_values && tensor.is_readable;
   if (!tensor.geometry) return;
   description->dtype = name_of(tensor.geometry->dtype);
   description->dimensions = std::min(tensor.geometry->shape.size(), tensor.geometry->strides.size());

@@ -36,7 +36,8 @@ struct StoredTensor {
   std::string type;             // in a trace: the module's, or "parameter", "buffer" or "array"
   std::optional<int64_t> run;   // for the inputs and module outputs of a trace
   std::optional<int64_t> rank;  // of the process that recorded it
-  bool has_values = true;       // false if a recording left them out, or they are of a kind that is not read
+  bool has_values = true;       // false if a recording left them out
+  bool is_readable = true;      // false for a kind, such as sparse, for which read() only gives the reason
   int node = -1;                // in its program
 };
 

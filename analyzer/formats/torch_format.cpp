@@ -111,7 +111,7 @@ class TensorFinder {
 
   void add_unreadable(const std::string& name, const std::string& reason) {
     set_.tensors.push_back(
-        {.name = name, .read = [=]() -> TensorData { throw Error(reason); }, .has_values = false});
+        {.name = name, .read = [=]() -> TensorData { throw Error(reason); }, .is_readable = false});
   }
 
   Shape integers(const PickledObject& sequence) const {

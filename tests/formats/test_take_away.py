@@ -363,6 +363,13 @@ def test_every_name_that_open_lists_opens(record, tmp_path):
             tensors["sparse"]
 
 
+def test_a_tensor_that_cannot_be_read_is_refused_with_the_reason(tool, tmp_path):
+    torch.save({"a": torch.ones(2), "b": torch.eye(2).to_sparse()}, tmp_path / "odd.pt")
+    for command in (["show"], ["export", "-o", tmp_path / "all.safetensors"]):
+        finished = tool(command[0], tmp_path / "odd.pt", *command[1:])
+        assert finished.returncode != 0 and "it is a sparse" in finished.stderr
+
+
 def test_names_beyond_ascii_survive_export(tool, record, tmp_path):
     names = ["层", "卷积", "größe", "слой" * 40]
     model = torch.nn.Sequential()
