@@ -60,7 +60,7 @@ std::vector<std::pair<StepId, double>> fills_on(Suspect& suspect, Side side) {
     const bool fills_floats = step.operands.empty() && !step.is(Op::kUninitialised) &&
                               suspect.program(side).dtype(step.result()) != DType::kBool;
     const auto values =
-        fills_floats && fills.size() < kMaxResults ? suspect.value(side, step.result()) : std::nullopt;
+        fills_floats && fills.size() < kMaxOperandsTried ? suspect.value(side, step.result()) : std::nullopt;
     if (!values || values->dtype != DType::kFloat64 || numel(*values) == 0) continue;
     if (const auto [low, high] = std::ranges::minmax(doubles(*values)); low == high)
       fills.emplace_back(id, low);
@@ -74,9 +74,9 @@ std::optional<Explanation> other_fill(Suspect& suspect) {
   const auto offered = fills_on(suspect, Side::kCandidate);
   // A recurrent layer starts from zeros, if need be without a step for that.
   std::set<double> wanted{0};
-  if (!offered.empty())
-    std::ranges::copy(fills_on(suspect, Side::kReference) | std::views::values,
-                      std::inserter(wanted, wanted.end()));
+  if (!offered.empty()) {
+    for (const auto& [step, value] : fills_on(suspect, Side::kReference)) wanted.insert(value);
+  }
   const auto spelled = [](double value) {
     return to_string(Value{.kind = ValueKind::kFloat, .real = value});
   };

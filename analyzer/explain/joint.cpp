@@ -81,7 +81,7 @@ std::optional<JointExplanation> with_attention(const Suspect& suspect) {
   size_t tried = 0;
   // The layer after attention may still have its rows in another order, until they are viewed as the
   // reference does.
-  for (size_t index = suspect.index; index < suspect.links.size() && tried < kShortPursuitBudget; ++index) {
+  for (size_t index = suspect.index; index < suspect.links.size() && tried < kMaxWidenings; ++index) {
     const StepId origin = reference.origin(suspect.links[index].reference);
     if (suspect.links[index].run_pair != suspect.link.run_pair || origin > *layer) break;
     if (std::ranges::count(later, origin) > 0 ||
@@ -124,7 +124,7 @@ std::optional<bool> mends_both(const Assessment& assessment, size_t mended, size
       links_up_to(assessment, std::min(mended, other), [&](size_t index) { return index == last; });
   if (passed.empty()) return std::nullopt;
   // The rewrite may heal only a step or two later, as a shift in the scores does at their softmax.
-  for (size_t tried = 0; tried < kShortPursuitBudget; ++tried) {
+  for (size_t tried = 0; tried < kMaxWidenings; ++tried) {
     Trial wider(assessment, last,
                 assessment.regions(last, [&](size_t index) { return passed.contains(index); }));
     // A small mistake of its own must not pass for the rounding of a large one.

@@ -31,7 +31,7 @@ struct Stretch {
 };
 
 std::optional<Proof> left_out(Suspect& suspect, Side side, const Stretch& stretch) {
-  for (const NodeId input : stretch.inputs | std::views::take(kMaxResults)) {
+  for (const NodeId input : stretch.inputs | std::views::take(kMaxOperandsTried)) {
     const auto values = suspect.value(side, input);
     if (!values) continue;
     if (const auto proof = suspect.agrees_after(side, {.values = {{stretch.result, *values}}})) return proof;
@@ -45,7 +45,7 @@ std::optional<Proof> put_in_place(Suspect& suspect, const Stretch& wanted, const
     return std::ranges::any_of(offered.weights,
                                [&](NodeId other) { return suspect.pair.known_identical(weight, other); });
   };
-  if (wanted.inputs.size() != offered.inputs.size() || wanted.inputs.size() > kMaxResults ||
+  if (wanted.inputs.size() != offered.inputs.size() || wanted.inputs.size() > kMaxOperandsTried ||
       wanted.weights.size() != offered.weights.size() || !std::ranges::all_of(wanted.weights, has_weight))
     return std::nullopt;
   Changes inputs;
@@ -114,8 +114,8 @@ std::optional<Explanation> different_steps(Suspect& suspect) {
   const StepLists unpaired = unpaired_steps(suspect);
   const bool on_both_sides = !unpaired.reference.empty() && !unpaired.candidate.empty();
   std::vector<StepLists> tries;
-  for (const StepId id : unpaired.reference | std::views::take(kMaxResults)) {
-    for (const StepId other : unpaired.candidate | std::views::take(kMaxResults))
+  for (const StepId id : unpaired.reference | std::views::take(kMaxOperandsTried)) {
+    for (const StepId other : unpaired.candidate | std::views::take(kMaxOperandsTried))
       tries.push_back({{id}, {other}});
   }
   tries.push_back(unpaired);

@@ -22,8 +22,7 @@ StepId overwriter_of(const Suspect& suspect, Side side, NodeId node) {
 std::optional<Explanation> read_after_write(Suspect& suspect, Side side, NodeId node, StepId reader) {
   const Program& program = suspect.program(side);
   const Geometry& read = program.geometry(program.source(node));
-  for (StepId id = overwriter_of(suspect, side, node), tried = 0;
-       id != kNone && ++tried <= kMaxStepsBetween;) {
+  for (StepId id = overwriter_of(suspect, side, node), tried = 0; id != kNone && ++tried <= kMaxWritesBack;) {
     const NodeId operand = program.steps[id].operands[0].node;
     const auto values = readable_values(program, operand);
     if (!values || !covers(program.geometry(operand), read) || read.numel() != program.numel(node)) break;
@@ -69,7 +68,7 @@ std::optional<Explanation> exchanged_operands(Suspect& suspect) {
     const Step& step = suspect.reference.steps[id];
     const auto operands =
         std::span(step.operands)
-            .first(step.is(Op::kCommutes) ? 0 : std::min(step.operands.size(), kMaxResults));
+            .first(step.is(Op::kCommutes) ? 0 : std::min(step.operands.size(), kMaxOperandsTried));
     for (auto a = operands.begin(); a != operands.end(); ++a) {
       for (auto b = std::next(a); b != operands.end(); ++b) {
         const bool are_alike = !a->is_weight && !b->is_weight && a->node != b->node &&

@@ -144,7 +144,7 @@ std::optional<Regauged> regauged(Suspect& suspect, StepId layer) {
 }  // namespace
 
 std::optional<Regauged> regauged_layers(Suspect& suspect) {
-  for (const StepId id : suspect.reference_steps | std::views::take(kMaxResults)) {
+  for (const StepId id : suspect.reference_steps | std::views::take(kMaxOperandsTried)) {
     if (auto layers = regauged(suspect, id)) return layers;
   }
   return std::nullopt;

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/split.h"
+
 namespace layerdiff {
 
 namespace fs = std::filesystem;
@@ -21,15 +23,6 @@ inline std::string_view trimmed(std::string_view text, std::string_view unwanted
 
 inline std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-}
-
-// Empty parts are kept, so there is always one.
-inline std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (size_t end = 0; (end = text.find(separator)) != std::string_view::npos; text.remove_prefix(end + 1))
-    parts.push_back(text.substr(0, end));
-  parts.push_back(text);
-  return parts;
 }
 
 }  // namespace layerdiff

@@ -8,7 +8,9 @@ namespace {
 
 Array sorted(const Array& array) {
   Array result = mapped(array, std::identity());
-  std::ranges::sort(doubles(result), [](double a, double b) { return std::is_lt(std::strong_order(a, b)); });
+  std::ranges::sort(doubles(result), {}, [](double value) {
+    return std::isnan(value) ? std::pair(true, 0.0) : std::pair(false, value);
+  });
   return result;
 }
 

@@ -1,8 +1,9 @@
 #include "hook/core/module_table.h"
 
 #include <algorithm>
-#include <ranges>
+
 #include <utility>
+#include "common/split.h"
 
 namespace layerdiff {
 
@@ -33,9 +34,8 @@ ModuleId ModuleTable::resolve(ModuleId root, std::string_view hierarchy, ModuleI
 
 ModuleId ModuleTable::search(ModuleId root, std::string_view hierarchy, ModuleId hint) const {
   ModuleId current = root;
-  for (const auto line : std::views::split(hierarchy, '\n')) {
+  for (const std::string_view entry : split(hierarchy, '\n')) {
     // "name(Type)::method", or "::function" for a free function.
-    const std::string_view entry(line.begin(), line.end());
     const size_t open = entry.find('('), close = entry.find(")::");
     if (open == std::string_view::npos || close == std::string_view::npos || entry.starts_with("SELF("))
       continue;
