@@ -12,7 +12,7 @@
 
 namespace layerdiff {
 
-BuildServer::BuildServer() {
+BuildServer::BuildServer(fs::path headers) : headers_(std::move(headers)) {
   // Not TMPDIR, which may be too long for a socket's address.
   std::string pattern = "/tmp/layerdiff-XXXXXX";
   if (::mkdtemp(pattern.data()) == nullptr)
@@ -36,7 +36,7 @@ BuildServer::~BuildServer() {
 void BuildServer::build(const fs::path& libtorch) {
   try {
     const LibTorch found = LibTorch::at(libtorch);
-    if (tried_.insert(found.library).second) ensure_backend(found);
+    if (tried_.insert(found.library).second) ensure_backend(found, headers_);
   } catch (const std::exception& error) {
     has_failed_ = true;
     tell(error.what());

@@ -9,7 +9,8 @@ namespace layerdiff {
 // Builds backends for the processes of a `layerdiff run`, whose LibTorch is known only once they load it.
 class BuildServer {
  public:
-  BuildServer();
+  // `headers` are for a LibTorch that has none, and may be empty.
+  explicit BuildServer(fs::path headers);
   BuildServer(const BuildServer&) = delete;
   ~BuildServer();
 
@@ -21,6 +22,7 @@ class BuildServer {
   bool has_failed() const { return has_failed_; }
 
  private:
+  fs::path headers_;
   fs::path directory_;  // private to the user
   int socket_ = -1;
   std::set<fs::path> tried_;

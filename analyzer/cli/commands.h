@@ -53,4 +53,6 @@ std::unique_ptr<Command> doctor_command();
 
 fs::path shim_path();
 
+constexpr const char* kHeadersHelp = "The include/ of the same release, for a LibTorch that has no headers";
+
 }  // namespace layerdiff

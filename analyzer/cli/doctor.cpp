@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "analyzer/cli/commands.h"
 #include "analyzer/system/host_program.h"
@@ -31,12 +30,12 @@ int conclude(int status, std::string_view conclusion) {
   return status;
 }
 
-int examine(const LibTorch& libtorch) {
+int examine(const LibTorch& libtorch, const fs::path& headers) {
   print_row("LibTorch", libtorch.library);
-  const auto version = libtorch.version();
-  print_row("build", fmt::format("{}, {} string ABI",
-                                 version ? fmt::to_string(fmt::join(*version, ".")) : "unknown version",
-                                 libtorch.uses_cxx11_abi() ? "C++11" : "pre-C++11"));
+  passes("build", [&] {
+    return fmt::format("{}, {} string ABI", to_string(libtorch.release()),
+                       libtorch.uses_cxx11_abi() ? "C++11" : "pre-C++11");
+  });
   const auto is_built = [&](std::string_view subject, std::string_view library) {
     std::optional<fs::path> built;
     passes(subject, [&] {
@@ -49,7 +48,7 @@ int examine(const LibTorch& libtorch) {
   const bool has_engine = is_built("replay", kReplayLibrary);
   if (has_backend && has_engine) return conclude(0, "It can be recorded and compared.");
 
-  const bool has_headers = passes("headers", [&] { return usable_headers(libtorch).string(); });
+  const bool has_headers = passes("headers", [&] { return usable_headers(libtorch, headers).string(); });
   const bool has_compiler = passes("compiler", usable_compiler);
   const bool has_cache = passes("cache", [] { return usable_cache().string(); });
   if (has_headers && has_compiler && has_cache) {
@@ -62,23 +61,26 @@ int examine(const LibTorch& libtorch) {
 struct DoctorCommand : Command {
   std::string binary;
   std::string libtorch;
+  std::string headers;
 
   Usage usage() override {
     return {
         "doctor",
         "Say whether a program can be recorded, and why. It is not run, and nothing is built",
         {{"binary", &binary, "A binary, a plugin, a Python interpreter or a script (python3)"},
-         {"--libtorch", &libtorch, "Its LibTorch, if it loads that later or has no headers for it", "DIR"}},
+         {"--libtorch", &libtorch, "Its LibTorch, if it loads that later or has no headers for it", "DIR"},
+         {"--headers", &headers, kHeadersHelp, "DIR"}},
         "Exits 0 if the program can be recorded and compared, and 1 if not or if that is unknown.\n\n"
         "Example:\n  layerdiff doctor ./infer"};
   }
 
   int operator()() const override {
     const auto named = libtorch.empty() ? std::nullopt : std::optional(LibTorch::at(libtorch));
+    const fs::path include = named_headers(headers);
     const auto host = binary.empty() ? std::nullopt : std::optional(inspect_program(named_program(binary)));
     print_row("layerdiff", LAYERDIFF_VERSION ", with its hook at " + shim_path().string());
     if (!host) {
-      if (const auto found = named ? named : default_libtorch()) return examine(*found);
+      if (const auto found = named ? named : default_libtorch()) return examine(*found, include);
       return conclude(1, "python3 has no torch. Name a program, or a LibTorch with --libtorch DIR.");
     }
     print_row("program", host->path.string() + " " + host->relation);
@@ -89,7 +91,7 @@ struct DoctorCommand : Command {
       print_row("hook", "PROBLEM: " + obstacle);
       return conclude(1, kCannotRecord);
     }
-    if (const auto found = named ? named : host->libtorch) return examine(*found);
+    if (const auto found = named ? named : host->libtorch) return examine(*found, include);
     return conclude(
         1,
         "Whether it can be recorded is unknown. If it loads LibTorch later or starts a program that does,\n"

@@ -10,16 +10,19 @@ namespace {
 struct HookPathCommand : Command {
   std::string binary;
   std::string libtorch;
+  std::string headers;
 
   Usage usage() override {
     return {"hook-path",
             "Print the library for LD_PRELOAD, and build its backend if need be",
             {{"binary", &binary, "The program whose LibTorch needs a backend"},
-             {"--libtorch", &libtorch, "That LibTorch, if the program loads it later", "DIR"}},
+             {"--libtorch", &libtorch, "That LibTorch, if the program loads it later", "DIR"},
+             {"--headers", &headers, kHeadersHelp, "DIR"}},
             "Example:\n  LD_PRELOAD=$(layerdiff hook-path ./infer) LAYERDIFF_OUT=port ./infer"};
   }
 
   int operator()() const override {
+    const fs::path include = named_headers(headers);
     std::optional<LibTorch> found;
     std::string obstacle;
     if (!libtorch.empty()) {
@@ -33,7 +36,7 @@ struct HookPathCommand : Command {
     }
     if (!obstacle.empty()) tell(obstacle);
     if (found) {
-      ensure_backend(*found);
+      ensure_backend(*found, include);
     } else if (obstacle.empty()) {
       tell((binary.empty() ? std::string("found no LibTorch")
                            : binary + " is not linked to a LibTorch that can be found") +

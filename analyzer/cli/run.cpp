@@ -125,6 +125,7 @@ struct RunCommand : Command {
   std::string max_size;
   std::string buffer;
   std::string libtorch;
+  std::string headers;
   bool sync = false;
   bool force = false;
 
@@ -139,7 +140,8 @@ struct RunCommand : Command {
          {"--max-size", &max_size, "Stop recording at this size, such as 500M (16G, or half the free space)"},
          {"--buffer", &buffer, "Memory for values that wait to be written (64M)", "SIZE"},
          {"--sync", &sync, "Write each operator before the next starts, so that a crash loses none"},
-         {"--libtorch", &libtorch, "A copy of the command's LibTorch that has its headers", "DIR"}},
+         {"--libtorch", &libtorch, "A copy of the command's LibTorch that has its headers", "DIR"},
+         {"--headers", &headers, kHeadersHelp, "DIR"}},
         "Examples:\n  layerdiff run -o ref -- python infer.py\n  layerdiff run -o port -- ./infer model.pt",
         &command};
   }
@@ -161,7 +163,7 @@ struct RunCommand : Command {
     int status = 0;
     bool build_failed = false;
     {
-      BuildServer server;
+      BuildServer server(named_headers(headers));
       // Building now spares the program a long wait in its first operator.
       const auto named = libtorch.empty() ? std::nullopt : std::optional(LibTorch::at(libtorch));
       const auto linked = linked_libtorch(program);

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,7 +23,10 @@ struct Component {
   std::string_view library;
 };
 
-constexpr std::array kOldestRelease{2, 4, 0};
+constexpr Component kBackend{"hook's backend", "hook/backend/backend.cpp", kBackendLibrary};
+constexpr Component kEngine{"replay engine", "analyzer/engine/engine.cpp", kReplayLibrary};
+
+constexpr Release kOldestRelease{2, 4, 0};
 
 Names compiler_with(std::initializer_list<std::string> arguments) {
   std::istringstream chosen(environment_variable("CXX"));
@@ -48,7 +50,8 @@ void link_if_missing(const fs::path& directory, const LibTorch& libtorch) {
   fs::create_symlink(libtorch.library, link, ignored);
 }
 
-Names compile_command(const LibTorch& libtorch, const Component& component, const fs::path& output) {
+Names compile_command(const LibTorch& libtorch, const fs::path& headers, const Component& component,
+                      const fs::path& output) {
   const fs::path sources = home_directory() / "src";
   // Without NDEBUG, at::RecordFunction has another layout. No rpath: the host's LibTorch is already loaded.
   return compiler_with({"-std=c++20",
@@ -62,7 +65,7 @@ Names compile_command(const LibTorch& libtorch, const Component& component, cons
                         "-I",
                         sources,
                         "-isystem",
-                        usable_headers(libtorch),
+                        usable_headers(libtorch, headers),
                         sources / component.source,
                         "-o",
                         output,
@@ -74,13 +77,13 @@ Names compile_command(const LibTorch& libtorch, const Component& component, cons
                         "-ldl"});
 }
 
-fs::path build(const LibTorch& libtorch, const Component& component) {
+fs::path build(const LibTorch& libtorch, const fs::path& headers, const Component& component) {
   const fs::path directory = usable_cache() / libtorch.key;
   fs::path library = directory / component.library;
   // The name is this process's own, since a file system may have no locks, and a compiler may outlive its
   // parent.
   const fs::path partial = fmt::format("{}.{}.partial", library.string(), ::getpid());
-  const Names command = compile_command(libtorch, component, partial);
+  const Names command = compile_command(libtorch, headers, component, partial);
   usable_compiler();
 
   create_private_directories(directory);
@@ -100,9 +103,9 @@ fs::path build(const LibTorch& libtorch, const Component& component) {
   return library;
 }
 
-fs::path ensure(const LibTorch& libtorch, const Component& component) try {
+fs::path ensure(const LibTorch& libtorch, const fs::path& headers, const Component& component) try {
   const auto built = find_built(home_directory(), libtorch.key, component.library);
-  fs::path library = built ? *built : build(libtorch, component);
+  fs::path library = built ? *built : build(libtorch, headers, component);
   link_if_missing(library.parent_path(), libtorch);
   return library;
 } catch (const std::exception& error) {
@@ -111,19 +114,23 @@ fs::path ensure(const LibTorch& libtorch, const Component& component) try {
 
 }  // namespace
 
-fs::path usable_headers(const LibTorch& libtorch) {
-  fs::path include = libtorch.include_directory();
-  if (const auto version = libtorch.version(); version && *version < kOldestRelease) {
-    throw Error(fmt::format("{} is LibTorch {}. Upgrade it to {} or later", libtorch.library.string(),
-                            fmt::join(*version, "."), fmt::join(kOldestRelease, ".")));
-  }
-  if (!fs::exists(include / "ATen/record_function.h")) {
-    throw Error(
-        fmt::format("{} has no headers in {}. Name a complete copy of the same build once: "
-                    "layerdiff hook-path --libtorch DIR",
-                    libtorch.library.string(), include.string()));
-  }
-  return include;
+fs::path usable_headers(const LibTorch& libtorch, const fs::path& given) {
+  const Release release = libtorch.release();
+  const std::string is = fmt::format("{} is LibTorch {}", libtorch.library.string(), to_string(release));
+  if (release < kOldestRelease)
+    throw Error(is + ". Upgrade it to " + to_string(kOldestRelease) + " or later");
+  if (holds_headers(libtorch.include_directory())) return libtorch.include_directory();
+  const auto offered = given.empty() ? std::nullopt : release_of_headers(given);
+  if (offered == release) return given;
+  // The wheel for one Python has the same headers as any other's, and need not suit the user's.
+  throw Error(fmt::format(
+      "{0}, and {1}. Fetch its own, and name them to `layerdiff run` or `layerdiff hook-path` once: "
+      "pip install --no-deps --only-binary=:all: --python-version 3.12 --target torch-{2} torch=={2}, "
+      "then --headers torch-{2}/torch/include",
+      is,
+      offered ? fmt::format("the headers in {} are those of {}", given.string(), to_string(*offered))
+              : "has no headers",
+      to_string(release)));
 }
 
 std::string usable_compiler() {
@@ -133,7 +140,7 @@ std::string usable_compiler() {
   const auto trial =
       run_helper(compiler_with({"-std=c++20", "-fsyntax-only", "-include", "span", "-xc++", "/dev/null"}));
   if (!trial || !trial->succeeded) {
-    throw Error(fmt::format("'{}' cannot compile C++20. Install g++ 12 or later, or set CXX", command[0]));
+    throw Error(fmt::format("'{}' cannot compile C++20. Install g++ 11 or later, or set CXX", command[0]));
   }
   return version->output.substr(0, version->output.find('\n'));
 }
@@ -147,12 +154,12 @@ fs::path usable_cache() {
   return cache;
 }
 
-fs::path ensure_backend(const LibTorch& libtorch) {
-  return ensure(libtorch, {"hook's backend", "hook/backend/backend.cpp", kBackendLibrary});
+fs::path ensure_backend(const LibTorch& libtorch, const fs::path& headers) {
+  fs::path backend = ensure(libtorch, headers, kBackend);
+  if (!headers.empty() && !holds_headers(libtorch.include_directory())) ensure(libtorch, headers, kEngine);
+  return backend;
 }
 
-fs::path ensure_replay_engine(const LibTorch& libtorch) {
-  return ensure(libtorch, {"replay engine", "analyzer/engine/engine.cpp", kReplayLibrary});
-}
+fs::path ensure_replay_engine(const LibTorch& libtorch) { return ensure(libtorch, {}, kEngine); }
 
 }  // namespace layerdiff

@@ -1,7 +1,6 @@
 #include "analyzer/system/libtorch.h"
 
 #include <algorithm>
-#include <sstream>
 
 #include "analyzer/system/binary_file.h"
 #include "analyzer/system/subprocess.h"
@@ -53,17 +52,9 @@ LibTorch LibTorch::at(const fs::path& path) {
   return {fs::canonical(*library), libtorch_key(first_page)};
 }
 
-std::optional<std::array<int, 3>> LibTorch::version() const {
-  const fs::path header = include_directory() / "torch/csrc/api/include/torch/version.h";
-  std::array<int, 3> numbers{};
-  for (auto* number = numbers.begin(); const std::string part : {"MAJOR", "MINOR", "PATCH"}) {
-    const std::string marker = "#define TORCH_VERSION_" + part;
-    // Newer releases define the numbers in a header of their own.
-    auto text = text_after(header, marker);
-    if (!text) text = text_after(include_directory() / "torch/headeronly/version.h", marker);
-    if (!text || !(std::istringstream(*text) >> *number++)) return std::nullopt;
-  }
-  return numbers;
+Release LibTorch::release() const {
+  const auto stated = release_of_headers(include_directory());
+  return stated ? *stated : release_of_library(library);
 }
 
 bool LibTorch::uses_cxx11_abi() const {

@@ -2,10 +2,9 @@
 // cache.
 #pragma once
 
-#include <array>
 #include <optional>
 
-#include "analyzer/system/words.h"
+#include "analyzer/system/release.h"
 
 namespace layerdiff {
 
@@ -20,8 +19,7 @@ struct LibTorch {
 
   // Where its headers belong: a wheel, a conda package and a zip all have lib/ and include/ side by side.
   fs::path include_directory() const { return library.parent_path().parent_path() / "include"; }
-  // Major, minor and patch, from its headers.
-  std::optional<std::array<int, 3>> version() const;
+  Release release() const;  // throws Error
   bool uses_cxx11_abi() const;
 };
 
@@ -43,11 +41,12 @@ std::optional<LibTorch> libtorch_for_replay(const Names& preferred_keys);
 constexpr const char* kLibTorchLink = "libtorch";
 
 // Both return the library, building it first if need be. They throw Error with the cause and the way out.
-fs::path ensure_backend(const LibTorch& libtorch);
+// `headers` serve a LibTorch that has none. Its engine is then built too, since `compare` is not given them.
+fs::path ensure_backend(const LibTorch& libtorch, const fs::path& headers);
 fs::path ensure_replay_engine(const LibTorch& libtorch);
 
 // What a build needs. Each throws as a build would, and changes nothing.
-fs::path usable_headers(const LibTorch& libtorch);
+fs::path usable_headers(const LibTorch& libtorch, const fs::path& given);
 std::string usable_compiler();  // its name and version
 fs::path usable_cache();
 

@@ -14,6 +14,23 @@
 #include "recorder/file.h"
 
 namespace layerdiff {
+namespace {
+
+Finished collect(pid_t child, const std::array<int, 2>& pipe) {
+  ::close(pipe[1]);
+  Finished finished;
+  std::array<char, 4096> block{};
+  for (ssize_t got = 0; (got = TEMP_FAILURE_RETRY(::read(pipe[0], block.data(), block.size()))) > 0;) {
+    finished.output.append(block.data(), got);
+  }
+  ::close(pipe[0]);
+  int status = 0;
+  TEMP_FAILURE_RETRY(::waitpid(child, &status, 0));
+  finished.succeeded = status == 0;
+  return finished;
+}
+
+}  // namespace
 
 std::vector<char*> to_argv(const Names& words) {
   std::vector<char*> argv;
@@ -60,19 +77,24 @@ std::optional<Finished> run_helper(const Names& command) {
                                  to_argv(environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  ::close(pipe[1]);
+  if (error == 0) return collect(child, pipe);
+  for (const int end : pipe) ::close(end);
+  return std::nullopt;
+}
 
+Finished run_apart(const std::function<std::string()>& action) {
+  std::array<int, 2> pipe{};
+  const pid_t child = ::pipe2(pipe.data(), O_CLOEXEC) == 0 ? ::fork() : -1;
+  if (child < 0) fail("start", "a process");
+  if (child > 0) return collect(child, pipe);
   Finished finished;
-  std::array<char, 4096> block{};
-  for (ssize_t got = 0; (got = TEMP_FAILURE_RETRY(::read(pipe[0], block.data(), block.size()))) > 0;) {
-    finished.output.append(block.data(), got);
+  try {
+    finished = {true, action()};
+  } catch (const std::exception& error) {
+    finished.output = error.what();
   }
-  ::close(pipe[0]);
-  if (error != 0) return std::nullopt;
-  int status = 0;
-  TEMP_FAILURE_RETRY(::waitpid(child, &status, 0));
-  finished.succeeded = status == 0;
-  return finished;
+  std::ignore = ::write(pipe[1], finished.output.data(), finished.output.size());
+  std::_Exit(finished.succeeded ? 0 : 1);
 }
 
 }  // namespace layerdiff

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "analyzer/system/words.h"
@@ -14,6 +15,9 @@ struct Finished {
 
 // Runs a helper program, with no shell and without the hook. Empty if there is no such program.
 std::optional<Finished> run_helper(const Names& command);
+
+// Runs it in a copy of this process. The output is what it returns, or the message that it throws.
+Finished run_apart(const std::function<std::string()>& action);
 
 bool is_executable(const fs::path& path);
 

@@ -12,6 +12,8 @@ import torch
 from c_programs import LIBRARY, LOADER, MAIN, PLUGIN, TORCH, compile_c, linked_to
 from product import SCENARIOS, empty_cache, execute, succeed
 
+RELEASE = torch.__version__.split("+")[0]
+
 
 @pytest.fixture
 def cold(tmp_path):
@@ -89,16 +91,50 @@ def test_no_usable_compiler(tool, tmp_path, cold, compiler, cause):
 
 
 def test_no_headers(tool, deployed, cold):
-    assert_explained(tool, deployed, "has no headers", "--libtorch DIR", cold)
+    assert_explained(tool, deployed, "has no headers", f"torch=={RELEASE}, then --headers", cold)
     succeed(tool.executable, "doctor", deployed, "--libtorch", TORCH, env=cold)
     tool.record(deployed.parent / "trace", deployed, flags=["--libtorch", TORCH])
 
 
-def test_a_release_that_is_too_old(tool, deployed, cold):
-    header = deployed.parent / "libtorch/include/torch/csrc/api/include/torch/version.h"
+def headers_of(release, include):
+    header = include / "torch/csrc/api/include/torch/version.h"
     header.parent.mkdir(parents=True)
-    parts = {"MAJOR": 1, "MINOR": 13, "PATCH": 1}
-    header.write_text("".join(f"#define TORCH_VERSION_{part} {number}\n" for part, number in parts.items()))
+    parts = zip(("MAJOR", "MINOR", "PATCH"), release.split("."))
+    header.write_text("".join(f"#define TORCH_VERSION_{part} {number}\n" for part, number in parts))
+    (include / "ATen").mkdir()
+    (include / "ATen/record_function.h").touch()
+    return include
+
+
+def test_given_headers_are_needed_once_for_recording_and_replay(tool, tmp_path, deployed, cold):
+    (headers := tmp_path / "my headers").symlink_to(TORCH / "include")
+    assert str(headers) in succeed(tool.executable, "doctor", deployed, "--headers", headers, env=cold).stdout
+    # Behind a shell, the LibTorch is known only once the program runs.
+    tool.record(tmp_path / "first", "sh", "-c", '"$0"', deployed, flags=["--headers", headers], env=cold)
+    headers.unlink()
+    tool.record(tmp_path / "second", deployed, env=cold)
+    assert succeed(tool.executable, "doctor", deployed, env=cold).stdout.endswith("recorded and compared.\n")
+
+
+def test_headers_of_another_release_are_refused(tool, tmp_path, deployed, cold):
+    flag = ["--headers", headers_of("2.6.9", tmp_path / "include")]
+    commands = {"doctor": 1, "hook-path": 2, "run": 0}
+    for command, status in commands.items():
+        output = ["-o", tmp_path / "trace"] * (command == "run")
+        finished = tool(command, *output, *flag, deployed, env=cold)
+        text = finished.stdout + finished.stderr
+        assert (finished.returncode, f"is LibTorch {RELEASE}" in text, "are those of 2.6.9" in text) == (
+            status,
+            True,
+            True,
+        )
+        finished = tool(command, *output, "--headers", deployed.parent, deployed, env=cold)
+        assert (finished.returncode, "is not the include/ of a LibTorch" in finished.stderr) == (2, True)
+    assert not (tmp_path / "trace").exists() and not cold["LAYERDIFF_CACHE"].exists()
+
+
+def test_a_release_that_is_too_old(tool, deployed, cold):
+    headers_of("1.13.1", deployed.parent / "libtorch/include")
     assert_explained(tool, deployed, "is LibTorch 1.13.1", "2.4.0 or later", cold)
 
 
