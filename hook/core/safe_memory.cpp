@@ -1,13 +1,12 @@
 #include "hook/core/safe_memory.h"
 
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <climits>
 #include <cstring>
-#include <vector>
 
 namespace layerdiff {
 namespace {
@@ -47,16 +46,14 @@ std::optional<std::string> read_c_string(uintptr_t address) {
   return text.data();
 }
 
+// The kernel reads a signal mask before it refuses the request. This works where process_vm_readv is
+// forbidden.
 bool is_readable(std::span<const std::byte> memory) {
+  constexpr int kNoSuchRequest = -1, kMaskBytes = 8;
   const auto begin = reinterpret_cast<uintptr_t>(memory.data());
-  std::vector<iovec> probes;
-  std::array<char, IOV_MAX> scratch{};
-  for (uintptr_t page = begin - begin % kPage; page < begin + memory.size();) {
-    for (probes.clear(); probes.size() < scratch.size() && page < begin + memory.size(); page += kPage) {
-      probes.push_back(remote(page, 1));
-    }
-    const ssize_t got = read_pieces(probes, scratch.data(), probes.size());
-    if (got != std::ssize(probes)) return got < 0 && errno != EFAULT;
+  for (uintptr_t page = begin - begin % kPage; page < begin + memory.size(); page += kPage) {
+    if (::syscall(SYS_rt_sigprocmask, kNoSuchRequest, page, nullptr, kMaskBytes) == 0 || errno != EINVAL)
+      return false;
   }
   return true;
 }

@@ -12,7 +12,6 @@ bool read_memory(uintptr_t address, std::span<std::byte> into);
 std::optional<uintptr_t> read_word(uintptr_t address);
 std::optional<std::string> read_c_string(uintptr_t address);
 
-// False only if some page is known to be unreadable.
 bool is_readable(std::span<const std::byte> memory);
 
 }  // namespace layerdiff

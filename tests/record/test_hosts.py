@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 from c_programs import LIBRARY, LOADER, PLUGIN, compile_c, linked_to
+from c_programs import compile_c
 from networks import image, ramp, seeded
 from product import SCENARIOS, TESTS, assert_full_match, execute, succeed
 from programs.python_hosts import Shard
@@ -91,6 +92,12 @@ def test_a_rough_host(tool, unchanged):
     shown = tool.show(unchanged(SCENARIOS, "rough-host", status=3))
     assert shown["complete"]
     assert "a meta tensor is recorded without values" in shown["notes"]
+
+
+def test_a_rough_host_where_process_vm_readv_is_forbidden(tool, unchanged, tmp_path):
+    refusal = "#include <errno.h>\nlong process_vm_readv(void) { errno = EPERM; return -1; }"
+    sandbox = {"LD_PRELOAD": compile_c(tmp_path / "sandbox.so", refusal, "-shared", "-fPIC")}
+    assert tool.show(unchanged(SCENARIOS, "rough-host", status=3, env=sandbox))["complete"]
 
 
 @pytest.mark.parametrize(
