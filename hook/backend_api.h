@@ -169,6 +169,8 @@ class StorageAccess {
   // which may be null. It does not wait.
   virtual std::unique_ptr<DeviceCopy> start_copy(const LiveStorage& storage, const Geometry& region,
                                                  std::byte* into, const DeviceCopy* after) = 0;
+  // What is next put on the current stream runs after the copy. It does not wait.
+  virtual void order_after(const DeviceCopy& copy) = 0;
   // Of a storage with a layout. Null if LibTorch cannot compute it.
   virtual std::unique_ptr<HostMemory> dense_value(const LiveStorage& storage) = 0;
 

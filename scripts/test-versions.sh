@@ -3,13 +3,13 @@
 #
 # A release is a version on PyPI, `newest`, or the directory of an environment that has PyTorch and pytest.
 # Traces from each are compared with those from each of the others.
-# The short form does the main job with an old release and the tests' own. --full takes four releases, and
-# adds the tests of the hook, of Python and of verdicts. --quick does the main job alone with those four.
+# The short form does the main job with an old release and the tests' own. --full takes five releases, and
+# adds the tests of the hook, of Python and of verdicts. --quick does the main job alone with those five.
 source "$(dirname "$0")/setup.sh"
 shopt -s inherit_errexit
 
 own_release=$(python3 -c 'import importlib.metadata as m; print(m.version("torch").split("+")[0])')
-releases=(2.5.1 2.11.0 2.13.0 newest)
+releases=(2.5.1 2.9.1 2.11.0 2.13.0 newest)
 selection=(tests/record/test_release.py)
 case ${1:-} in
   --full) selection+=(tests/record/test_{hook,hosts,python}.py tests/verdict/test_verdict.py) && shift ;;

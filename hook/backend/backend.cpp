@@ -109,6 +109,18 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
 
 Text flag(bool on) { return to_text(on ? "on" : "off"); }
 
+// From 2.9 on, the older getters throw once a program has used the settings for each kind of operator.
+bool allows_tf32(const std::string& kind) {
+  const at::Context& context = at::globalContext();
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
+  return context.float32Precision(at::Float32Backend::CUDA, at::str2op(kind)) == at::Float32Precision::TF32;
+#elif TORCH_VERSION_MINOR == 9
+  return context.float32Precision("cuda", kind) == "tf32";
+#else
+  return kind == "matmul" ? context.allowTF32CuBLAS() : context.allowTF32CuDNN();
+#endif
+}
+
 Text autocast_setting(at::DeviceType device) {
   if (!at::autocast::is_autocast_enabled(device)) return flag(false);
   return to_text(c10::toString(at::autocast::get_autocast_dtype(device)));
@@ -121,17 +133,9 @@ class TorchBackend final : public Backend {
 
   std::vector<NamedText> settings() override {
     const at::Context& context = at::globalContext();
-#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
-    // The older accessors throw once a program has used the per-operator settings.
-    const auto tf32 = [&](at::Float32Op op) {
-      return context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
-    };
-    const bool tf32_convolution = tf32(at::Float32Op::CONV), tf32_matmul = tf32(at::Float32Op::MATMUL);
-#else
-    const bool tf32_convolution = context.allowTF32CuDNN(), tf32_matmul = context.allowTF32CuBLAS();
-#endif
-    return {{"tf32.convolution", flag(tf32_convolution)},
-            {"tf32.matmul", flag(tf32_matmul)},
+    return {{"tf32.convolution", flag(allows_tf32("conv"))},
+            {"tf32.rnn", flag(allows_tf32("rnn"))},
+            {"tf32.matmul", flag(allows_tf32("matmul"))},
             {"cudnn", flag(context.userEnabledCuDNN())},
             {"cudnn.benchmark", flag(context.benchmarkCuDNN())},
             {"onednn", flag(context.userEnabledMkldnn())},
@@ -160,6 +164,10 @@ class TorchBackend final : public Backend {
                                          const DeviceCopy* after) override {
     const size_t width = c10::elementSize(static_cast<c10::ScalarType>(region.dtype));
     return std::make_unique<StreamCopy>(storage, region, width, into, static_cast<const StreamCopy*>(after));
+  }
+
+  void order_after(const DeviceCopy& copy) override {
+    static_cast<const StreamCopy&>(copy).precede_current_stream();
   }
 
   std::unique_ptr<HostMemory> dense_value(const LiveStorage& storage) override try {

@@ -36,6 +36,11 @@ class TensorMemory final : public HostMemory {
   at::Tensor tensor_;
 };
 
+// Another device's pointers may be mere handles. The second is the one that the tests register.
+inline bool is_on_known_device(const c10::TensorImpl& tensor) {
+  return tensor.is_cuda() || (tensor.is_privateuseone() && c10::get_privateuse1_backend() == "cuda_standin");
+}
+
 inline c10::Device device_of(const LiveStorage& storage) {
   return {static_cast<c10::DeviceType>(storage.device_type), storage.device_index};
 }
@@ -66,6 +71,7 @@ inline const CudaDriver& cuda_driver() {
 }
 
 inline bool is_capturing(c10::Device device) {
+  if (!device.is_cuda()) return false;
   const CudaDriver& driver = cuda_driver();
   if (driver.native_stream == nullptr || driver.is_capturing == nullptr) return false;
   const c10::DeviceGuard guard(device);  // the default stream's handle means the current device's
@@ -110,7 +116,7 @@ class StreamCopy final : public DeviceCopy {
     const c10::Device device = stream_.device();
     const c10::DeviceGuard guard(device);
     // A piece can hold values that were written on another stream, which this one need not have waited for.
-    if (after != nullptr && after->stream_ != stream_) after->event_->block(stream_);
+    if (after != nullptr) after->precede_current_stream();
 
     // As bytes, since not every dtype has a copy kernel.
     Shape shape = region.shape, strides = region.strides;
@@ -138,6 +144,12 @@ class StreamCopy final : public DeviceCopy {
     } catch (const std::exception&) {
       event_.reset();
     }
+  }
+
+  // A stream that is being captured may not wait for anything outside its graph.
+  void precede_current_stream() const {
+    const c10::Stream current = current_stream(stream_.device());
+    if (current != stream_ && !is_capturing(stream_.device())) event_->block(current);
   }
 
   bool has_landed() const override {

@@ -38,8 +38,7 @@ inline const char* why_unreadable(const c10::TensorImpl& tensor) {
   if (tensor.is_meta()) return "meta tensor";
   const c10::DispatchKeySet keys = tensor.key_set();
   if (tensor._is_zerotensor() || keys.has(c10::DispatchKey::Functionalize) ||
-
-      !(tensor.is_cpu() || tensor.is_cuda()) ||
+      !(tensor.is_cpu() || is_on_known_device(tensor)) ||
       (!tensor.has_storage() && special_layout(tensor) == nullptr)) {
     return "tensor with no readable storage";
   }

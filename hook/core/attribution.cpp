@@ -1,6 +1,7 @@
 #include "hook/core/attribution.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/forward_frame.h"
 
@@ -21,6 +22,7 @@ void Attribution::bind(const LiveTensor& tensor, ModuleId module, std::string_vi
   if (std::ranges::find(facts.declared, key) != facts.declared.end()) return;
   facts.declared.push_back(key);
   facts.owner = module;
+  facts.holds_buffer |= is_buffer;
   staging_.add(Parameter{module, std::string(name), is_buffer, tracker_.refer(tensor)});
 }
 
@@ -71,8 +73,12 @@ bool Attribution::is_weight(const LiveTensor& tensor) {
 ModuleId Attribution::weight_owner(const Operands& operands) {
   ModuleId owner = 0;
   for (const LiveTensor* tensor : operands.tensors) {
-    if (const StorageFacts& facts = tracker_.facts(tensor->storage); facts.owner == 0) {
-      if (const auto weight = nn_.weight_at(facts.registered_as)) {
+    // Several weights may lie in one storage, as those of a recurrent layer do for cuDNN.
+    const StorageFacts& facts = tracker_.facts(tensor->storage);
+    const bool is_new = facts.registered_as != nullptr && nn_.is_registered(tensor->identity) &&
+                        std::ranges::count(facts.declared | std::views::values, tensor->geometry.offset) == 0;
+    if (facts.owner == 0 || is_new) {
+      if (const auto weight = nn_.weight_at(is_new ? tensor->identity : facts.registered_as)) {
         bind(*tensor, weight->module, weight->name, weight->is_buffer);
       }
     }

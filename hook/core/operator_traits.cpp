@@ -61,6 +61,19 @@ void classify_collective(LiveSchema& schema, OperatorTraits& traits) {
   }
 }
 
+// A norm updates its statistics, and nothing holds an operator from outside ATen to its schema.
+void find_silent_writes(OperatorTraits& traits) {
+  const Schema& schema = traits.schema;
+  if (is_collective(schema.name) || schema.name.ends_with("_no_training")) return;
+  const bool is_custom = !schema.name.starts_with("aten::");
+  for (size_t index = 0; index < schema.arguments.size(); ++index) {
+    const SchemaArgument& argument = schema.arguments[index];
+    if (!argument.written && (is_custom ? !traits.is_weight[index] : argument.name.starts_with("running_")))
+      traits.silently_written.push_back(index);
+    if (!is_custom && is_one_of(argument.name, {"training", "use_input_stats"})) traits.silent_if = index;
+  }
+}
+
 }  // namespace
 
 OperatorTraits classify(LiveSchema schema, bool has_views) {
@@ -80,10 +93,11 @@ OperatorTraits classify(LiveSchema schema, bool has_views) {
     traits.is_weight.push_back(label == "weight");
     traits.writes |= argument.written;
   }
+  find_silent_writes(traits);
   traits.leaves_uninitialised = metadata_only || name.starts_with("empty") || name.starts_with("new_empty");
   traits.depends_on_settings =
       std::ranges::any_of(std::initializer_list<std::string_view>{"conv", "mm", "matmul", "linear", "einsum",
-                                                                  "lstm", "gru", "rnn"},
+                                                                  "lstm", "gru", "rnn", "attention", "dot"},
                           [&](std::string_view part) { return name.find(part) != std::string_view::npos; });
   return traits;
 }

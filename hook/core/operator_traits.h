@@ -13,6 +13,8 @@ struct OperatorTraits {
   Schema schema;
   std::vector<bool> is_weight;  // by argument
   bool writes = false;
+  std::vector<size_t> silently_written;  // arguments that it may write without saying so
+  std::optional<size_t> silent_if;       // the switch that this depends on
   bool leaves_uninitialised = false;
   bool depends_on_settings = false;
   Completion completion = Completion::kOnReturn;

@@ -89,6 +89,7 @@ class Recording {
                      const std::weak_ptr<const void>& work);
   void announce_running(const Scope& scope, const Schema* schema);
   void flush_if_synchronous();
+  void prepare_writes(const OperatorTraits& traits, std::span<const LiveValue> arguments);
   void forget_written(const Schema& schema, std::span<const LiveValue> arguments);
   void record_settings();
   std::vector<NamedTensor> record_all(std::span<const LiveNamedTensor> tensors, bool capture, int64_t run);

@@ -36,6 +36,20 @@ Recording::KnownSchema& Recording::schema_of(const LiveOperator& op, bool has_vi
   return known->second;
 }
 
+void Recording::prepare_writes(const OperatorTraits& traits, std::span<const LiveValue> arguments) {
+  if (arguments.size() != traits.schema.arguments.size()) return;
+  for (size_t i = 0; traits.writes && i < arguments.size(); ++i) {
+    if (!traits.schema.arguments[i].written) continue;
+    for_each_live_tensor(arguments[i],
+                         [&](const LiveTensor& tensor) { tracker_.prepare_write(tensor.storage); });
+  }
+  if (traits.silent_if && arguments[*traits.silent_if].integer == 0) return;
+  for (const size_t i : traits.silently_written) {
+    for_each_live_tensor(arguments[i],
+                         [&](const LiveTensor& tensor) { tracker_.expect_silent_writes(tensor.storage); });
+  }
+}
+
 void Recording::forget_written(const Schema& schema, std::span<const LiveValue> arguments) {
   for (size_t i = 0; i < std::min(arguments.size(), schema.arguments.size()); ++i) {
     if (!schema.arguments[i].written) continue;
@@ -46,7 +60,10 @@ void Recording::forget_written(const Schema& schema, std::span<const LiveValue> 
 
 void Recording::skip(const LiveOperator& op) {
   const OperatorTraits& traits = schema_of(op).traits;
-  if (traits.writes) forget_written(traits.schema, op.arguments());
+  if (!traits.writes && traits.silently_written.empty()) return;
+  const std::vector<LiveValue> arguments = op.arguments();
+  prepare_writes(traits, arguments);
+  forget_written(traits.schema, arguments);
 }
 
 std::optional<PendingOperator> Recording::start(ThreadState& thread, const LiveOperator& op,
@@ -84,6 +101,7 @@ std::optional<PendingOperator> Recording::start(ThreadState& thread, const LiveO
 
   if (initialises_weight) operands.reads_values = false;
   const Attributed attributed = attribution_.attribute(thread, origin, operands);
+  prepare_writes(traits, arguments);
   if (!attributed.recorded || (initialises_weight && attributed.scope.run == kNoRun) ||
       (pending.device_input && is_hidden_by_graph(*pending.device_input, attributed.scope.run))) {
     forget_written(traits.schema, arguments);
@@ -99,6 +117,8 @@ std::optional<PendingOperator> Recording::start(ThreadState& thread, const LiveO
   for (size_t i = 0; i < arguments.size(); ++i) {
     const ReadContext context{attributed.scope.run, traits.is_weight[i]};
     pending.record.arguments.push_back(to_value(arguments[i], [&](const LiveTensor& tensor) {
+      if (roles[i].written && !roles[i].read && attributed.captured)
+        tracker_.check_before_write(tensor, context.run);
       return roles[i].read && attributed.captured ? tracker_.read(tensor, context) : tracker_.refer(tensor);
     }));
   }

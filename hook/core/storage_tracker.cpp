@@ -37,6 +37,12 @@ std::optional<Bytes> host_bytes(const LiveStorage& storage, ByteRange range) {
   return memory;
 }
 
+bool is_small_part(const Geometry& region, const LiveStorage& storage) {
+  const PieceRange pieces(region.span());
+  const uint64_t touched = std::min(storage.bytes, (pieces.end - pieces.begin) * kPieceBytes);
+  return region.dense_bytes() <= std::min(kPieceBytes, touched / 2);
+}
+
 bool is_on_device(const LiveStorage& storage) {
   return !storage.on_host() && storage.layout == nullptr && storage.data != nullptr;
 }
@@ -107,7 +113,8 @@ bool StorageTracker::is_trusted(const Entry& state, const LiveStorage& storage, 
                                 ReadContext context) const {
   const bool seen_in_run =
       context.run != kNoRun && piece.checked_in_run == context.run && storage.resizable && !unseen_kernels_;
-  return !state.escaped && (context.is_weight || state.facts.owner != 0 || seen_in_run);
+  const bool is_owned = state.facts.owner != 0 && (storage.on_host() || !state.facts.holds_buffer);
+  return !state.escaped && (context.is_weight || is_owned || seen_in_run);
 }
 
 bool StorageTracker::has_changed(Entry& state, const LiveStorage& storage, uint64_t index,
@@ -122,6 +129,22 @@ bool StorageTracker::has_changed(Entry& state, const LiveStorage& storage, uint6
     return content_hash(*contents) != *piece.hash;
   }
   return sample_of(*contents) != piece.sample;
+}
+
+void StorageTracker::check_contents(Entry& state, const LiveTensor& tensor, ReadContext context) {
+  if (is_on_device(tensor.storage)) return recheck_on_device(state, tensor, context);
+  const PieceRange pieces(tensor.geometry.span());
+  for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
+    if (has_changed(state, tensor.storage, index, context))
+      return start_snapshot(state, tensor.storage,
+                            successor(SnapshotOrigin::kHostWrite, state.snapshot, pieces));
+  }
+}
+
+void StorageTracker::check_before_write(const LiveTensor& tensor, int64_t run) {
+  if (tensor.storage.layout != nullptr || !is_small_part(tensor.geometry, tensor.storage)) return;
+  Entry& state = entry(tensor.storage);
+  if (!state.awaits_wait && state.in_flight.expired()) check_contents(state, tensor, {run});
 }
 
 void StorageTracker::capture(Entry& state, const LiveTensor& tensor, ByteRange range, int64_t run) {
@@ -143,10 +166,8 @@ void StorageTracker::capture(Entry& state, const LiveTensor& tensor, ByteRange r
 
 // Stores a small write into a large storage as just the elements written.
 bool StorageTracker::patch(Entry& state, const LiveTensor& tensor, const Geometry& region) {
-  if (state.snapshot == 0) return false;
+  if (state.snapshot == 0 || !is_small_part(region, tensor.storage)) return false;
   const PieceRange pieces(region.span());
-  const uint64_t touched = std::min(state.bytes, (pieces.end - pieces.begin) * kPieceBytes);
-  if (region.dense_bytes() > std::min(kPieceBytes, touched / 2)) return false;
   Snapshot snapshot = successor(SnapshotOrigin::kOperator, state.snapshot, PieceRange({}));
   snapshot.patched = true;
   snapshot.patch = region;
@@ -212,7 +233,6 @@ Tensor StorageTracker::read(const LiveTensor& tensor, ReadContext context) {
   if (tensor.storage.layout != nullptr) return record_dense_value(tensor, false, context.run);
   Entry& state = entry(tensor.storage);
   if (state.snapshot == 0) start_snapshot(state, tensor.storage, {});
-  const ByteRange span = tensor.geometry.span();
   if (state.awaits_wait || !state.in_flight.expired()) {
     if (!context.by_operator) return refer(tensor);
     // The program knows that this tensor is ready. Its neighbours in the same pieces may not be.
@@ -220,17 +240,8 @@ Tensor StorageTracker::read(const LiveTensor& tensor, ReadContext context) {
     state.awaits_wait = false;
     state.in_flight.reset();
   }
-  if (is_on_device(tensor.storage)) {
-    recheck_on_device(state, tensor, context);
-  } else {
-    const PieceRange pieces(span);
-    for (uint64_t index = pieces.begin; index < pieces.end; ++index) {
-      if (!has_changed(state, tensor.storage, index, context)) continue;
-      start_snapshot(state, tensor.storage, successor(SnapshotOrigin::kHostWrite, state.snapshot, pieces));
-      break;
-    }
-  }
-  capture(state, tensor, span, context.run);
+  check_contents(state, tensor, context);
+  capture(state, tensor, tensor.geometry.span(), context.run);
   return {state.snapshot, tensor.geometry, tensor.conjugated, tensor.negated};
 }
 
@@ -256,6 +267,12 @@ void StorageTracker::expect_values(const LiveStorage& storage, std::weak_ptr<con
   state.escaped |= !state.in_flight.expired();  // two at once: only the later one is followed
   state.in_flight = std::move(work);
   state.awaits_wait = needs_wait;
+}
+
+// Parameters are spared, since they would be hashed or copied at every read.
+void StorageTracker::expect_silent_writes(const LiveStorage& storage) {
+  Entry& state = entry(storage);
+  state.escaped |= state.facts.owner == 0 || state.facts.holds_buffer;
 }
 
 void StorageTracker::Entry::forget_contents() {

@@ -11,7 +11,8 @@ inline bool is_recordable(const LiveTensor& tensor) { return tensor.geometry.fit
 
 // What the recording knows about a storage besides its contents.
 struct StorageFacts {
-  ModuleId owner = 0;                                  // the module whose parameter or buffer lies in it
+  ModuleId owner = 0;  // the module whose parameter or buffer lies in it
+  bool holds_buffer = false;
   std::vector<std::pair<ModuleId, int64_t>> declared;  // module and offset of each Parameter record so far
   const void* registered_as = nullptr;                 // the tensor that a torch::nn module holds it by
   int64_t derived_in_run = kNoRun;
@@ -27,7 +28,7 @@ struct ReadContext {
 //
 // A program can write through a pointer that no operator sees. So every read checks remembered contents:
 // by a sample for weights and for what this run has already seen, and otherwise in full. On a device, where a
-// sample would cost a copy, those are taken on trust.
+// sample would cost a copy, those are taken on trust, and a buffer does not count as a weight.
 class StorageTracker {
  public:
   StorageTracker(StorageAccess& access, TraceWriter& writer, Staging& staging)
@@ -42,6 +43,12 @@ class StorageTracker {
   // An operator wrote `region` of the tensor's storage.
   Tensor wrote(const LiveTensor& tensor, const Geometry& region, bool capture, int64_t run);
 
+  // An operator is about to write the storage.
+  void prepare_write(const LiveStorage& storage);
+  // One that does not read the tensor is. What it leaves alone may have changed since it was last read.
+  void check_before_write(const LiveTensor& tensor, int64_t run);
+  // An operator may write it, now or later, though its schema does not say so.
+  void expect_silent_writes(const LiveStorage& storage);
   // A collective is writing the storage, until `work` expires or, with `needs_wait`, an operator reads it.
   void expect_values(const LiveStorage& storage, std::weak_ptr<const void> work, bool needs_wait);
   // A CUDA graph or a compiled kernel may write any activation from now on.
@@ -88,6 +95,7 @@ class StorageTracker {
   bool is_trusted(const Entry& state, const LiveStorage& storage, const PieceState& piece,
                   ReadContext context) const;
   bool has_changed(Entry& state, const LiveStorage& storage, uint64_t index, ReadContext context);
+  void check_contents(Entry& state, const LiveTensor& tensor, ReadContext context);
   void capture(Entry& state, const LiveTensor& tensor, ByteRange range, int64_t run);
   void recheck_on_device(Entry& state, const LiveTensor& tensor, ReadContext context);
   Staging::LateHash stage_piece(Entry& state, const LiveTensor& tensor, uint64_t index);

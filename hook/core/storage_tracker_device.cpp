@@ -10,6 +10,12 @@ constexpr size_t kMaxPatchDimensions = 16;
 
 }  // namespace
 
+// The program orders its streams for its own reads. A piece that was copied for one holds other elements too.
+void StorageTracker::prepare_write(const LiveStorage& storage) {
+  const auto found = storage.on_host() ? entries_.end() : entries_.find(storage.identity);
+  if (found != entries_.end() && found->second.latest_copy) access_.order_after(*found->second.latest_copy);
+}
+
 Staging::LateHash StorageTracker::stage_piece(Entry& state, const LiveTensor& tensor, uint64_t index) {
   const ByteRange range = piece_bytes(tensor.storage, index);
   const Geometry bytes{

@@ -65,6 +65,24 @@ def test_a_mistake_is_found_and_proved(tool, traces):
     assert (faults(report), report["findings"][0]["proved"]) == (MISTAKE, True)
 
 
+@pytest.mark.skipif(torch.__version__ < (2, 9), reason="it has only the older TF32 settings")
+def test_the_newer_tf32_settings_are_read_beside_the_older(tool, tmp_path):
+    mixed = (
+        "torch.backends.cuda.matmul.allow_tf32 = False\n"
+        "torch.backends.cuda.matmul.fp32_precision = 'tf32'\n"
+        "torch.backends.cudnn.conv.fp32_precision = 'ieee'\n"
+    )
+    for name, settings in (("default", ""), ("mixed", mixed)):
+        script = f"import networks, torch\n{settings}networks.seeded()(networks.image())\n"
+        tool.record(tmp_path / name, sys.executable, "-c", script, cwd=CHECKOUT / "tests")
+    report = tool.compare(tmp_path / "default", tmp_path / "mixed")
+    assert_full_match(report)
+    assert report["differences"] == [
+        {"setting": "tf32.convolution", "reference": "on", "candidate": "off"},
+        {"setting": "tf32.matmul", "reference": "off", "candidate": "on"},
+    ]
+
+
 def test_traces_compare_across_releases(tool, traces, releases):
     others = [path for path in releases.iterdir() if path.is_dir() and path != traces]
     if not others:

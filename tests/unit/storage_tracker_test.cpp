@@ -65,6 +65,8 @@ struct FakeAccess final : StorageAccess {
     return copy;
   }
 
+  void order_after(const DeviceCopy& copy) override { EXPECT_EQ(&copy, latest); }
+
   LiveTensor view(bool on_device, int64_t row, int64_t rows, int64_t column, int64_t columns) const {
     const void* address = on_device ? static_cast<const void*>(this) : memory.data();
     return {nullptr,
