@@ -21,6 +21,11 @@ std::map<std::string, std::string> circumstances(const Program& program) {
   return values;
 }
 
+bool uses_tf32_by_default(const Program& program) {
+  return std::ranges::any_of(
+      program.steps, [&](const Step& step) { return use_of_tf32(program, step) == Tf32::kByDefault; });
+}
+
 }  // namespace
 
 void note_limits_of_replay(const Assessment& assessment, Report& report) {
@@ -43,6 +48,8 @@ void note_limits_of_replay(const Assessment& assessment, Report& report) {
   }
   if (unchecked > 0) report.notes.emplace_back(remark::Unchecked{unchecked});
   if (assessment.healed_count() > 0) report.notes.emplace_back(remark::Healed{assessment.healed_count()});
+  if (uses_tf32_by_default(pair.reference)) report.notes.emplace_back(remark::DefaultTf32{Side::kReference});
+  if (uses_tf32_by_default(pair.candidate)) report.notes.emplace_back(remark::DefaultTf32{Side::kCandidate});
 }
 
 void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, const RunPairing& runs,

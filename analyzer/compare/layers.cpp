@@ -148,8 +148,7 @@ Layer LayerMeter::measure_link(size_t link, Place place) const {
 void LayerMeter::judge(size_t link, Layer& layer) const {
   const Program& reference = assessment_.reference;
   const Judgement& judgement = assessment_.judgement(link);
-  const Precision precision = coarser(coarser(judgement.reference_precision, judgement.candidate_precision),
-                                      precision_of(reference.dtype(layer.node)));
+  const Precision precision = coarser(judgement.precision, precision_of(reference.dtype(layer.node)));
   layer.at_fault = judgement.status == Status::kDiffers;
   layer.is_unchecked = judgement.status == Status::kUnchecked;
   if (layer.at_fault) layer.own_error = judgement.own_error / precision.epsilon;

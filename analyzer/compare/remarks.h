@@ -75,6 +75,10 @@ struct Healed {
   size_t places = 0;
 };
 
+struct DefaultTf32 {
+  Side side;
+};
+
 struct NoOutput {};
 struct OpenValue {
   enum Reason : uint8_t {
@@ -139,10 +143,10 @@ struct More {
   size_t remarks = 0;
 };
 
-using Any =
-    std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
-                 UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator,
-                 NotReplayed, Unchecked, Healed, NoOutput, OpenValue, ModelIsSound, OnTensor, Lacking,
-                 WhichOutput, Renamed, RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
+using Any = std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork,
+                         LargerRun, UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns,
+                         ImpureOperator, NotReplayed, Unchecked, Healed, DefaultTf32, NoOutput, OpenValue,
+                         ModelIsSound, OnTensor, Lacking, WhichOutput, Renamed, RestOfTrace, HeldTo,
+                         PrintError, OneSidedArrays, More, FileNote>;
 
 }  // namespace layerdiff::remark

@@ -71,6 +71,84 @@ void append_sums(const at::Tensor& kept, const at::Tensor& all_reference, const 
                   reference.dot(candidate), difference.max(), reference.abs().max(), difference.argmax()});
 }
 
+at::Tensor upload(const Array& array, c10::Device device) {
+  const auto keep_alive = [data = array.data](void*) {};
+  return at::from_blob(array.data.get(), array.shape, keep_alive, static_cast<c10::ScalarType>(array.dtype))
+      .to(device);
+}
+
+c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, c10::Device device, bool copy);
+
+c10::IValue convert_list(const Argument& list, const c10::TypePtr& type, c10::Device device, bool copy) {
+  const c10::TypePtr element = type->expectRef<c10::ListType>().getElementType();
+  c10::impl::GenericList items(element->kind() == c10::TypeKind::SymIntType ? c10::IntType::get() : element);
+  for (const Argument& item : list.items) items.push_back(convert(item, element, device, copy));
+  return items;
+}
+
+c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, c10::Device device, bool copy) {
+  const c10::TypePtr type = without_optional(declared);
+  if (type->kind() == c10::TypeKind::DeviceObjType) return device;
+  const bool wants_tensor = type->kind() == c10::TypeKind::TensorType;
+  const auto number = [&](const c10::Scalar& value) {
+    return wants_tensor ? c10::IValue(wrapped_number(value)) : c10::IValue(value);
+  };
+  switch (argument.kind) {
+    case ValueKind::kBool:
+      return number(argument.integer != 0);
+    case ValueKind::kInt:
+      if (type->kind() != c10::TypeKind::ScalarTypeType) return number(argument.integer);
+      return widened(static_cast<c10::ScalarType>(argument.integer));
+    case ValueKind::kFloat:
+      return number(argument.real);
+    case ValueKind::kComplex:
+      return number(c10::complex<double>(argument.real, argument.imaginary));
+    case ValueKind::kString:
+      return std::string(argument.text.begin(), argument.text.end());
+    case ValueKind::kTensor:
+      return copy ? upload(argument.array, device).clone() : upload(argument.array, device);
+    case ValueKind::kList:
+      return convert_list(argument, type, device, copy);
+    default:
+      return wants_tensor && type == declared ? c10::IValue(at::Tensor()) : c10::IValue();
+  }
+}
+
+bool holds_integers(const Argument& argument) {
+  return (argument.kind == ValueKind::kTensor &&
+          c10::isIntegralType(static_cast<c10::ScalarType>(argument.array.dtype), /*includeBool=*/false)) ||
+         std::ranges::any_of(argument.items, holds_integers);
+}
+
+std::vector<Array> run_on(c10::Device device, const c10::OperatorHandle& op,
+                          std::span<const Argument> arguments) {
+  torch::jit::Stack stack;
+  std::vector<at::Tensor> written, tensors;
+  for (const c10::Argument& formal : op.schema().arguments()) {
+    const bool writes = formal.alias_info() != nullptr && formal.alias_info()->isWrite();
+    if (stack.size() < arguments.size()) {
+      // Batch norm updates its statistics without saying so.
+      stack.push_back(convert(arguments[stack.size()], formal.real_type(), device,
+                              writes || formal.name().starts_with("running_")));
+    } else if (formal.default_value()) {
+      stack.push_back(*formal.default_value());  // added since the recording's version
+    } else {
+      throw std::runtime_error("its arguments differ in this LibTorch");
+    }
+    if (formal.name() == "pin_memory") stack.back() = c10::IValue();
+    if (writes) collect(stack.back(), written);
+  }
+  op.callBoxed(stack);
+  for (const c10::IValue& result : stack) collect(result, tensors);
+  for (const at::Tensor& tensor : written) {
+    const auto same = [&](const at::Tensor& other) { return other.is_same(tensor); };
+    if (std::ranges::none_of(tensors, same)) tensors.push_back(tensor);
+  }
+  std::vector<Array> results;
+  std::ranges::transform(tensors, std::back_inserter(results), download);
+  return results;
+}
+
 class TorchEngine final : public Engine {
  public:
   explicit TorchEngine(const char* device) : device_(device) {
@@ -83,38 +161,21 @@ class TorchEngine final : public Engine {
     return with_plain_errors([&] {
       const auto op = c10::Dispatcher::singleton().findSchema({std::string(name), std::string(overload)});
       if (!op) throw std::runtime_error("this LibTorch does not have it");
-      torch::jit::Stack stack;
-      std::vector<at::Tensor> written, tensors;
-      for (const c10::Argument& formal : op->schema().arguments()) {
-        const bool writes = formal.alias_info() != nullptr && formal.alias_info()->isWrite();
-        if (stack.size() < arguments.size()) {
-          // Batch norm updates its statistics without saying so.
-          stack.push_back(convert(arguments[stack.size()], formal.real_type(),
-                                  writes || formal.name().starts_with("running_")));
-        } else if (formal.default_value()) {
-          stack.push_back(*formal.default_value());  // added since the recording's version
-        } else {
-          throw std::runtime_error("its arguments differ in this LibTorch");
-        }
-        if (formal.name() == "pin_memory") stack.back() = c10::IValue();
-        if (writes) collect(stack.back(), written);
+      // Lengths must stay on the host, and one index out of range would end the use of a GPU for good.
+      if (device_.is_cpu() || std::ranges::any_of(arguments, holds_integers))
+        return run_on(c10::kCPU, *op, arguments);
+      try {
+        return run_on(device_, *op, arguments);
+      } catch (const c10::Error&) {
+        return run_on(c10::kCPU, *op, arguments);  // a device has less memory, and fewer float64 kernels
       }
-      op->callBoxed(stack);
-      for (const c10::IValue& result : stack) collect(result, tensors);
-      for (const at::Tensor& tensor : written) {
-        const auto same = [&](const at::Tensor& other) { return other.is_same(tensor); };
-        if (std::ranges::none_of(tensors, same)) tensors.push_back(tensor);
-      }
-      std::vector<Array> results;
-      std::ranges::transform(tensors, std::back_inserter(results), download);
-      return results;
     });
   }
 
   Tally tally(const Array& reference_values, const Array& candidate_values, double masked_below) override {
     return with_plain_errors([&] {
-      const at::Tensor reference = upload(reference_values).to(c10::kDouble);
-      const at::Tensor candidate = upload(candidate_values).to(c10::kDouble);
+      const at::Tensor reference = upload(reference_values, device_).to(c10::kDouble);
+      const at::Tensor candidate = upload(candidate_values, device_).to(c10::kDouble);
       if (reference.numel() == 0) return Tally{};
       const at::Tensor finite = reference.isfinite().logical_and(candidate.isfinite());
       const at::Tensor masked = reference.lt(masked_below).logical_and(candidate.lt(masked_below));
@@ -142,48 +203,6 @@ class TorchEngine final : public Engine {
   }
 
  private:
-  at::Tensor upload(const Array& array) const {
-    const auto keep_alive = [data = array.data](void*) {};
-    return at::from_blob(array.data.get(), array.shape, keep_alive, static_cast<c10::ScalarType>(array.dtype))
-        .to(device_);
-  }
-
-  c10::IValue convert_list(const Argument& list, const c10::TypePtr& type, bool copy) const {
-    const c10::TypePtr element = type->expectRef<c10::ListType>().getElementType();
-    c10::impl::GenericList items(element->kind() == c10::TypeKind::SymIntType ? c10::IntType::get()
-                                                                              : element);
-    for (const Argument& item : list.items) items.push_back(convert(item, element, copy));
-    return items;
-  }
-
-  c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, bool copy) const {
-    const c10::TypePtr type = without_optional(declared);
-    if (type->kind() == c10::TypeKind::DeviceObjType) return device_;
-    const bool wants_tensor = type->kind() == c10::TypeKind::TensorType;
-    const auto number = [&](const c10::Scalar& value) {
-      return wants_tensor ? c10::IValue(wrapped_number(value)) : c10::IValue(value);
-    };
-    switch (argument.kind) {
-      case ValueKind::kBool:
-        return number(argument.integer != 0);
-      case ValueKind::kInt:
-        if (type->kind() != c10::TypeKind::ScalarTypeType) return number(argument.integer);
-        return widened(static_cast<c10::ScalarType>(argument.integer));
-      case ValueKind::kFloat:
-        return number(argument.real);
-      case ValueKind::kComplex:
-        return number(c10::complex<double>(argument.real, argument.imaginary));
-      case ValueKind::kString:
-        return std::string(argument.text.begin(), argument.text.end());
-      case ValueKind::kTensor:
-        return copy ? upload(argument.array).clone() : upload(argument.array);
-      case ValueKind::kList:
-        return convert_list(argument, type, copy);
-      default:
-        return wants_tensor && type == declared ? c10::IValue(at::Tensor()) : c10::IValue();
-    }
-  }
-
   c10::Device device_;
 };
 

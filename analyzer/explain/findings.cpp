@@ -205,12 +205,11 @@ struct FindingCollector {
         // Two models in bfloat16 may well take different steps in float32.
         const auto [known, is_new] = precisions_differ.try_emplace(link.run_pair);
         if (is_new) {
-          const Precision wanted = precision_of(reference, run_pair.run->steps.front(),
-                                                run_pair.run->steps.back() + 1, Op::kCopies);
+          const Precision wanted =
+              chosen_precision(reference, run_pair.run->steps.front(), run_pair.run->steps.back() + 1);
           known->second =
               !wanted.is_reduced() ||
-              wanted.name !=
-                  precision_of(candidate, run_pair.candidate_entry, run_pair.end, Op::kCopies).name;
+              wanted.name != chosen_precision(candidate, run_pair.candidate_entry, run_pair.end).name;
         }
         is_coarser = known->second;
       }

@@ -99,10 +99,10 @@ Finding to_finding(const Pair& pair, const Group& group) {
     for (const ModuleId module : first.blame.span) finding.span.push_back(pair.reference.module_name(module));
   }
   for (const StepId id : first.reference_steps)
-    finding.reference_operators.push_back(pair.reference.steps[id].schema->name);
+    finding.reference_operators.push_back(pair.reference.steps[id].recorded->name);
   if (!explanation.at_input) {
     for (const StepId id : first.candidate_steps)
-      finding.candidate_operators.push_back(pair.candidate.steps[id].schema->name);
+      finding.candidate_operators.push_back(pair.candidate.steps[id].recorded->name);
   }
   const bool is_extra = first.reference_steps.empty() && !finding.candidate_operators.empty();
   const Step* step = nullptr;
@@ -111,7 +111,7 @@ Finding to_finding(const Pair& pair, const Group& group) {
   } else if (first.blame.reference_step != kNone) {
     step = &pair.reference.steps[first.blame.reference_step];
   }
-  finding.op = step != nullptr ? step->schema->name : "";
+  finding.op = step != nullptr ? step->recorded->name : "";
   finding.is_collective = step != nullptr && step->is(Op::kCollective);
   finding.reference_source = source_location(pair.reference.trace, first.blame.reference_site);
   finding.candidate_source = source_location(pair.candidate.trace, first.blame.candidate_site);

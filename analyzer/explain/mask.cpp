@@ -14,6 +14,12 @@ Array inverted(const Array& flags) {
   return result;
 }
 
+// The same number added to every score would change no softmax, so where it matters it is no mask.
+bool is_uniform(const Array& values) {
+  const Array numbers = to_doubles(values);
+  return std::ranges::adjacent_find(doubles(numbers), std::not_equal_to<>()) == doubles(numbers).end();
+}
+
 std::optional<Explanation> reread(Suspect& suspect, StepId id, NodeId node, const Array& flags,
                                   bool is_added) {
   for (const bool hides_true : {true, false}) {
@@ -35,14 +41,14 @@ std::optional<Explanation> misread_mask(Suspect& suspect) {
     const Step& step = candidate.steps[id];
     for (const Operand& operand : step.operands) {
       const bool is_mask = step.has_role(operand.argument, Arg::kMask);
-      const bool is_term =
-          step.is(Op::kAdd) || (step.is(Op::kProduct) && step.has_role(operand.argument, Arg::kSelf));
+      const bool is_term = step.is(Op::kAdd) || (step.has_role(operand.argument, Arg::kSelf) &&
+                                                 common_name(*step.schema, operand.argument) == "bias");
       const StepId origin = candidate.origin(operand.node);
       if ((!is_mask && !is_term) || !step.follows_layer ||
           (origin != kNone && candidate.steps[origin].follows_layer))
         continue;
       const auto flags = suspect.candidate_value(operand.node);
-      if (!flags || !as_flags(*flags)) continue;
+      if (!flags || !as_flags(*flags) || (is_term && is_uniform(*flags))) continue;
       if (auto explanation =
               reread(suspect, id, operand.node, *flags, is_term || flags->dtype != DType::kBool))
         return explanation;

@@ -162,7 +162,8 @@ void CallCollector::add_plain_run() {
   }
   for (; first != steps.end(); ++first) {
     program_.runs[0].steps.push_back(static_cast<StepId>(first - steps.begin()));
-    if (!first->is(Op::kCopies)) program_.calls.push_back({0, 0, {{first->schema->name, first->outputs[0]}}});
+    if (!first->is(Op::kCopies))
+      program_.calls.push_back({0, 0, {{first->recorded->name, first->outputs[0]}}});
   }
 }
 

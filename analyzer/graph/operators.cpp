@@ -26,7 +26,7 @@ constexpr OperatorRow kOperators[]{
     {"", "lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell", Op::kRecurrent | Op::kTf32Product},
     {"", "lstm gru rnn_tanh rnn_relu", Op::kRecurrent | Op::kTf32Convolution},
     {"", "convert*"},
-    {"convolution", "conv* *_convolution",
+    {"convolution", "conv* *_convolution *_convolution_*relu",
      Op::kConvolution | Op::kTf32Convolution | Op::kSpatial | Op::kOnImages},
     {"batch_norm", "*batch_norm*", Op::kNorm | Op::kBatchNorm | Op::kSpatial | Op::kOnImages},
     {"layer_norm", "*layer_norm*", Op::kNorm | Op::kOnTokens},
@@ -74,7 +74,7 @@ constexpr OperatorRow kOperators[]{
      "resolve_neg to to_copy to_dense type_as",
      Op::kCopies},
     {"", "to_mkldnn", Op::kCopies | Op::kSkippedInReplay},
-    {"", "empty* new_empty* set", Op::kUninitialised},
+    {"", "cudnn_init_dropout_state cudnn_rnn_flatten_weight empty* new_empty* set", Op::kUninitialised},
     {"", "arange", Op::kCounts},
 
     {"", "max min sort topk", Op::kSelects | Op::kRanks},
@@ -137,8 +137,10 @@ constexpr ArgumentRow kArguments[]{
     {"device", Arg::kDevice | Arg::kInert},
     {"layout", Arg::kLayout | Arg::kInert},
     {"pin_memory", Arg::kPinned | Arg::kInert},
-    {"allow_tf32 benchmark copy cudnn_enable cudnn_enabled deterministic memory_format momentum non_blocking "
-     "padding_idx scale_grad_by_freq sparse",
+    {"allow_tf32", Arg::kAllowsTf32 | Arg::kInert},
+    {"cudnn_enabled", Arg::kUsesCudnn | Arg::kInert},
+    {"benchmark copy cudnn_enable deterministic memory_format momentum non_blocking padding_idx "
+     "scale_grad_by_freq sparse",
      Arg::kInert},
 };
 

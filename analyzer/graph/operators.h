@@ -22,7 +22,7 @@ enum class Op : uint64_t {
   kSelects = 1 << 10,          // gives values and their indices, of which only the indices can jump
   kRanks = 1 << 11,            // finds the best scores, be they logits or probabilities
   kCommutes = 1 << 12,         // in its first two arguments
-  kTf32Convolution = 1 << 13,  // follows cuDNN's TF32 setting
+  kTf32Convolution = 1 << 13,  // follows one of cuDNN's TF32 settings
   kTf32Product = 1 << 14,      // follows cuBLAS's
   kSpatial = 1 << 15,          // another order of dimensions is another computation
   kOnImages = 1 << 16,         // its result has a batch, channels and places
@@ -85,6 +85,8 @@ enum class Arg : uint32_t {
   kDevice = 1 << 23,
   kLayout = 1 << 24,
   kPinned = 1 << 25,
+  kAllowsTf32 = 1 << 26,  // in place of the program's setting, as is the next
+  kUsesCudnn = 1 << 27,
 };
 
 template <typename Set>

@@ -62,7 +62,35 @@ NodeId Program::node_for(const Tensor& tensor) {
 }
 
 void Program::add_operator(const Operator& op) {
-  Step step{&op, &trace.schemas[op.schema], &kinds_[op.schema], last_settings};
+  const Schema* schema = &trace.schemas[op.schema];
+  Step step{&op, schema, &kinds_[op.schema], last_settings, schema};
+  find_tensors(step);
+  if (op.threw) return;
+  if (step.is(Op::kGivesNumber) && !step.operands.empty() && !op.results.empty() &&
+      op.results[0].kind == ValueKind::kFloat) {
+    if (latest_numbers_.size() == kLatestNumbers) latest_numbers_.pop_front();
+    latest_numbers_.push_back({step.operands[0].node, op.results[0].real, op.scope.run, steps.size()});
+  }
+  if (step.outputs.empty() || step.is(Op::kUninitialised)) return;
+
+  // Dataflow runs forwards in any real trace; in a damaged one it might form a loop.
+  const SnapshotId first = std::ranges::min(op.written, {}, &Tensor::snapshot).snapshot;
+  if (std::ranges::any_of(step.operands, [&](const Operand& in) { return snapshot_id(in.node) >= first; }))
+    return;
+  const auto meaning = portable_.add(trace, op);
+  if (meaning.empty()) return add_step(std::move(step));
+  nodes_on_.resize(trace.snapshots.size());
+  writer_.resize(trace.snapshots.size(), kNone);
+  for (const PortableRecords::Entry* call : meaning) {
+    const bool is_namesake = meaning.size() == 1 || call->kind->family == step.kind->family;
+    Step part{&call->op, call->schema, call->kind, last_settings, is_namesake ? schema : call->schema};
+    find_tensors(part);
+    add_step(std::move(part));
+  }
+}
+
+void Program::find_tensors(Step& step) {
+  const Operator& op = *step.op;
   for (size_t argument = 0; argument < op.arguments.size(); ++argument) {
     size_t item = 0;
     for_each_tensor(op.arguments[argument], [&](const Tensor& tensor) {
@@ -71,11 +99,6 @@ void Program::add_operator(const Operator& op) {
     });
   }
   if (op.threw) return;
-  if (step.is(Op::kGivesNumber) && !step.operands.empty() && !op.results.empty() &&
-      op.results[0].kind == ValueKind::kFloat) {
-    if (latest_numbers_.size() == kLatestNumbers) latest_numbers_.pop_front();
-    latest_numbers_.push_back({step.operands[0].node, op.results[0].real, op.scope.run, steps.size()});
-  }
   // The order is the replay engine's: results first.
   const auto add_output = [&](const Tensor& tensor) {
     const NodeId known = node_count(), node = node_for(tensor);
@@ -87,12 +110,9 @@ void Program::add_operator(const Operator& op) {
   };
   for (const Value& result : op.results) for_each_tensor(result, add_output);
   std::ranges::for_each(op.written, add_output);
-  if (step.outputs.empty() || step.is(Op::kUninitialised)) return;
+}
 
-  // Dataflow runs forwards in any real trace; in a damaged one it might form a loop.
-  const SnapshotId first = std::ranges::min(op.written, {}, &Tensor::snapshot).snapshot;
-  if (std::ranges::any_of(step.operands, [&](const Operand& in) { return snapshot_id(in.node) >= first; }))
-    return;
+void Program::add_step(Step step) {
   for (const NodeId output : step.outputs) writer_[snapshot_id(output)] = static_cast<StepId>(steps.size());
   step.numbers = numbers_in(step);
   steps.push_back(std::move(step));

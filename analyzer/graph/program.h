@@ -7,7 +7,7 @@
 #include <optional>
 #include <set>
 
-#include "analyzer/graph/operators.h"
+#include "analyzer/graph/portable.h"
 #include "analyzer/tensor/array.h"
 #include "analyzer/tensor/overlap.h"
 #include "recorder/tensor_store.h"
@@ -33,7 +33,8 @@ struct Step {
   const Schema* schema = nullptr;
   const OperatorKind* kind = nullptr;
   const Settings* settings = nullptr;
-  std::vector<Operand> operands;  // those whose values it reads
+  const Schema* recorded = nullptr;  // differs from `schema` where the step is an operator's portable meaning
+  std::vector<Operand> operands;     // those whose values it reads
   std::vector<NodeId> outputs;
   std::vector<NodeId> numbers;  // tensors that item() read, and that one of its arguments may derive from
   std::vector<StepId> parents;  // past views and copies; none for a copy
@@ -68,7 +69,7 @@ inline bool is_same_kind(const Step& a, const Step& b) {
          (a.is(Op::kLookup) && b.is(Op::kEmbedding));
 }
 
-inline std::string short_name(const Step& step) { return short_name(*step.schema); }
+inline std::string short_name(const Step& step) { return short_name(*step.recorded); }
 
 struct NamedNode {
   std::string name;
@@ -187,12 +188,15 @@ class Program {
 
   NodeId node_for(const Tensor& tensor);
   void add_operator(const Operator& op);
+  void find_tensors(Step& step);
+  void add_step(Step step);
   std::vector<NodeId> numbers_in(const Step& step) const;
   void forget_how_weights_were_made();
   Write last_write(NodeId node) const;
 
   std::unique_ptr<TensorStore> store_;
   std::vector<OperatorKind> kinds_;
+  PortableRecords portable_;
   std::vector<std::vector<NodeId>> nodes_on_;
   mutable std::deque<Node> nodes_;  // references stay valid as views are numbered
   mutable std::unordered_multimap<uint64_t, NodeId> nodes_by_place_;

@@ -146,7 +146,7 @@ class Pursuer {
   // Among larger values a difference shrinks only in proportion, until not even float64 shows it.
   static bool is_gone(const Difference& left, const Difference& entering, const Precision& precision,
                       double largest) {
-    const double fraction = std::max(kHealedFraction, kReducedKernelEpsilons * precision.epsilon);
+    const double fraction = std::max(kHealedFraction, kReducedKernelEpsilons * precision.stored_epsilon);
     return left.relative <= fraction * std::min(entering.relative, 1.0) &&
            std::max(left.absolute, largest * Precision().epsilon) <= fraction * entering.absolute;
   }

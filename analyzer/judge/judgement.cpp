@@ -158,8 +158,8 @@ Judgement judge_values(Trial& trial, const Evidence& evidence) {
     decide(judgement, error, input_allowance(trial.precision));
     return judgement;
   }
-  judgement.reference_precision = precision_of(reference, trial.regions.reference);
-  judgement.candidate_precision = precision_of(candidate, trial.regions.candidate);
+  judgement.reference_precision = precision_of(reference, trial.regions.reference, Tf32::kByChoice);
+  judgement.candidate_precision = precision_of(candidate, trial.regions.candidate, Tf32::kByChoice);
 
   // Only a kernel could be at fault here, and this little error shows that none is.
   const bool same = same_recipe(trial.pair, trial.matching, trial.regions);

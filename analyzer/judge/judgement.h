@@ -25,8 +25,9 @@ struct Judgement {
   bool reads_unseen = false;   // the reference computes it outside LibTorch
   bool rests_on_jump = false;  // the results agree after a discontinuous step, and what it reads does not
   std::optional<Obstacle> obstacle;
-  Precision precision;                                 // of the whole trial
-  Precision reference_precision, candidate_precision;  // only where the two tensors are not identical
+  Precision precision;  // of the whole trial
+  // What each program asked for. Only where the two tensors are not identical.
+  Precision reference_precision, candidate_precision;
 };
 
 // What is known of a link before it is judged.

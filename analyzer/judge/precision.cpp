@@ -6,40 +6,58 @@
 namespace layerdiff {
 namespace {
 
-bool uses_tf32(const Program& program, const Step& step) {
-  const Property allowed{step.is(Op::kTf32Convolution) ? "tf32.convolution" : "tf32.matmul", "on"};
-  return step.is(Op::kTf32Convolution | Op::kTf32Product) && step.settings != nullptr &&
-         program.dtype(step.result()) == DType::kFloat32 &&
-         program.snapshot(step.result()).device.starts_with("cuda") &&
-         std::ranges::find(step.settings->values, allowed) != step.settings->values.end();
+// Empty if the trace does not have it.
+std::optional<bool> is_on(const Step& step, std::string_view setting) {
+  const auto found = std::ranges::find(step.settings->values, setting, &Property::key);
+  return found == step.settings->values.end() ? std::nullopt : std::optional(found->value == "on");
+}
+
+// A traced convolution carries the settings of the program that traced it.
+std::optional<bool> is_on(const Step& step, Arg argument, std::string_view setting) {
+  const Value* given = step.argument(argument);
+  return given != nullptr ? given->integer != 0 : is_on(step, setting);
 }
 
 }  // namespace
+
+Tf32 use_of_tf32(const Program& program, const Step& step) {
+  if (!step.is(Op::kTf32Convolution | Op::kTf32Product) || step.settings == nullptr ||
+      program.dtype(step.result()) != DType::kFloat32 ||
+      !program.snapshot(step.result()).device.starts_with("cuda"))
+    return Tf32::kNo;
+  // Without cuDNN, convolutions and recurrent layers are products too.
+  if (step.is(Op::kTf32Product) || is_on(step, Arg::kUsesCudnn, "cudnn") == false)
+    return is_on(step, "tf32.matmul") == true ? Tf32::kByChoice : Tf32::kNo;
+  const bool has_own_setting = step.is(Op::kRecurrent) && is_on(step, "tf32.rnn").has_value();
+  return is_on(step, Arg::kAllowsTf32, has_own_setting ? "tf32.rnn" : "tf32.convolution") == true
+             ? Tf32::kByDefault
+             : Tf32::kNo;
+}
 
 Precision precision_of(DType dtype) {
   return is_inexact(dtype) ? Precision{std::string(info(info(dtype).component).name), epsilon(dtype)}
                            : Precision();
 }
 
-Precision precision_of(const Program& program, const Step& step) {
-  return uses_tf32(program, step) ? kTf32 : precision_of(program.dtype(step.result()));
+Precision precision_of(const Program& program, const Step& step, Tf32 counted) {
+  return use_of_tf32(program, step) >= counted ? kTf32 : precision_of(program.dtype(step.result()));
 }
 
-Precision precision_of(const Program& program, const Region& region) {
+Precision precision_of(const Program& program, const Region& region, Tf32 counted) {
   Precision precision = precision_of(program.dtype(region.result));
   for (const StepId step : region.steps)
-    precision = coarser(precision, precision_of(program, program.steps[step]));
+    precision = coarser(precision, precision_of(program, program.steps[step], counted));
   for (const auto& [node, link] : region.frontier) {
     precision = coarser(precision, precision_of(program.dtype(node)));
   }
   return precision;
 }
 
-Precision precision_of(const Program& program, StepId begin, StepId end, Op left_out) {
+Precision chosen_precision(const Program& program, StepId begin, StepId end) {
   Precision precision;
   for (StepId id = begin; id < end; ++id) {
-    if (!program.steps[id].is(left_out))
-      precision = coarser(precision, precision_of(program, program.steps[id]));
+    if (!program.steps[id].is(Op::kCopies))
+      precision = coarser(precision, precision_of(program, program.steps[id], Tf32::kByChoice));
   }
   return precision;
 }

@@ -176,7 +176,7 @@ double Trial::allowance() {
   if (!precision.is_reduced() && rounding > kIllConditioned && regions.candidate.frontier.size() > 1 &&
       has_unmatched_steps())
     return *(allowance_ = rounding_allowance());
-  if (!precision.is_reduced() ||
+  if (precision.stored_epsilon <= kFloat32Epsilon ||
       (shares_weights() && regions.candidate.leaves.empty() && regions.reference.leaves.empty())) {
     return *(allowance_ = kConstantRounding + std::min(2 * rounding, kMaxAmplifiedConstant));
   }

@@ -97,6 +97,12 @@ std::string say(Unchecked it) {
 std::string say(Healed it) {
   return text("the two sides differ in {} places and agree again after each", it.places);
 }
+std::string say(DefaultTf32 it) {
+  return text(
+      "the {} lets cuDNN compute in TF32, as is the default, so those layers may round that coarsely; turn "
+      "cudnn.allow_tf32 off there for a closer comparison",
+      it.side);
+}
 
 std::string say(NoOutput) { return "no output of the reference could be compared"; }
 std::string say(const OpenValue& it) {

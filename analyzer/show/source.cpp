@@ -60,7 +60,7 @@ class Counterparts {
     const StepId origin = program->origin(node);
     if (origin == kNone) return item_of(tensor_at(program, node, "-", "", kNoRun), process_);
     const Step& step = program->steps[origin];
-    return item_of(tensor_at(program, node, step.schema->name, "operator", step.run()), process_);
+    return item_of(tensor_at(program, node, step.recorded->name, "operator", step.run()), process_);
   }
 
   const Program& reference_;

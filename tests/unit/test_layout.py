@@ -76,11 +76,9 @@ def test_the_stages_that_decide_hold_no_sentence():
         r"is_one_of\(",
     ],
 )
-def test_only_the_table_tests_an_operators_name(pattern):
-    assert (
-        matches(pattern, sources("tensor", "graph", *DECIDING, "show", "render"), but=["graph/operators.cpp"])
-        == []
-    )
+def test_only_the_tables_test_an_operators_name(pattern):
+    tables = ["graph/operators.cpp", "graph/device_operators.cpp"]
+    assert matches(pattern, sources("tensor", "graph", *DECIDING, "show", "render"), but=tables) == []
 
 
 def test_tuned_constants_stand_in_one_file():
