@@ -6,6 +6,7 @@ import networks
 import pytest
 import torch
 import torchscript  # noqa: F401
+from devices import DEVICES
 from product import BUILD, Product
 
 sys.path.insert(0, str(BUILD / "lib" / "layerdiff" / "python"))
@@ -29,6 +30,12 @@ def record(tmp_path):
         return trace
 
     return recorded
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield request.param
 
 
 @pytest.fixture

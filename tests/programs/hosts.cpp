@@ -66,7 +66,7 @@ void run_threads(const Arguments& arguments) {
 }
 
 // Does what a hook could trip over.
-void run_rough_host(const Arguments&) {
+void run_rough_host(const Arguments& arguments) {
   at::set_num_threads(1);  // OpenMP does not survive a fork
   torch::nn::Linear layer(4, 4);
   try {
@@ -80,7 +80,7 @@ void run_rough_host(const Arguments&) {
   const torch::Tensor far_away = torch::tensor({int64_t{1} << 40}).view({1, 1});
   std::cout << torch::_sparse_coo_tensor_unsafe(far_away, torch::ones(1), {3})._nnz() << '\n';
   std::cout << torch::ones({2}, torch::kMeta).mul(2).sizes() << '\n' << std::flush;
-  if (fork() == 0) {
+  if (!arguments.has("no-fork") && fork() == 0) {
     print_exactly(ramp({4}, 1));
     std::exit(0);
   }

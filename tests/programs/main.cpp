@@ -40,6 +40,7 @@ torch::Tensor ramp(at::IntArrayRef shape, double phase) {
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)(const Arguments&)> scenarios{{"network", run_network},
                                                                     {"script", run_script},
+                                                                    {"flat-weights", run_flat_weights},
                                                                     {"shared-layers", run_shared_layers},
                                                                     {"short-lived", run_short_lived_models},
                                                                     {"cache", run_cache},

@@ -87,6 +87,20 @@ void run_script(const Arguments& arguments) {
   });
 }
 
+// cuDNN lays a recurrent layer's weights out so of itself.
+void run_flat_weights(const Arguments& arguments) {
+  nn::ModuleDict model;
+  const nn::LSTM lstm(3, 2);
+  model->update({{"lstm", lstm.ptr()}});
+  model->to(arguments.device());
+  const torch::Tensor flat = ramp({64}, 0).to(arguments.device());
+  for (int64_t offset = 0; const torch::Tensor& weight : lstm->parameters()) {
+    weight.set_data(flat.narrow(0, offset, weight.numel()).view_as(weight));
+    offset += weight.numel();
+  }
+  print_exactly(std::get<0>(lstm.ptr()->forward(ramp({5, 1, 3}, 0).to(arguments.device()))));
+}
+
 void run_shared_layers(const Arguments&) {
   nn::Sequential encoder(nn::Linear(4, 4), nn::Tanh());
   nn::Sequential copy(std::dynamic_pointer_cast<nn::SequentialImpl>(encoder->clone()));

@@ -7,13 +7,15 @@
 #include <map>
 #include <string>
 
+#include "../standin/open_device.h"
+
 // The command line after the scenario's name, as key=value words.
 class Arguments {
  public:
   Arguments(int count, char** words);
   bool has(const std::string& key) const { return values_.contains(key); }
   std::string get(const std::string& key, const std::string& otherwise = "") const;
-  torch::Device device() const { return {get("device", "cpu")}; }
+  torch::Device device() const { return open_device(get("device", "cpu")); }
 
  private:
   std::map<std::string, std::string> values_;
@@ -27,6 +29,7 @@ torch::Tensor ramp(at::IntArrayRef shape, double phase);
 
 void run_network(const Arguments& arguments);
 void run_script(const Arguments& arguments);
+void run_flat_weights(const Arguments& arguments);
 void run_shared_layers(const Arguments& arguments);
 void run_short_lived_models(const Arguments& arguments);
 void run_cache(const Arguments& arguments);
