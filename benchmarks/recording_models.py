@@ -15,11 +15,12 @@ from typing import NamedTuple
 import torch
 
 from benchmarks._harness import Table
-from benchmarks._models import bert, resnet50
+from benchmarks._models import SEEDED, bert, resnet50
 from benchmarks._recorders import Call, Side, measure, measure_once, plain, recorded, saved_in_hooks
 
 CORES = len(os.sched_getaffinity(0))
-_MODELS = {"ResNet-50": functools.cache(resnet50), "BERT-base": functools.cache(bert)}
+_PRETRAINED = {"ResNet-50": resnet50, "BERT-base": bert}
+_MODELS = {name: functools.cache(load) for name, load in {**_PRETRAINED, **SEEDED}.items()}
 
 
 class Case(NamedTuple):
@@ -43,7 +44,7 @@ CASES = [
 
 
 def _cases(full: bool) -> list[Case]:
-    return CASES if full else [Case(model, 1, CORES, calls=2, rounds=1) for model in _MODELS]
+    return CASES if full else [Case(model, 1, CORES, calls=2, rounds=1) for model in _PRETRAINED]
 
 
 def _plain_write(size: int) -> Side:

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Copies the build's dependencies into a prefix, for scripts/test-gpu.sh on a machine with no network.
-prefix=$(realpath -m "${1:?usage: pack-dependencies.sh PREFIX}")
+# Copies what scripts/test-gpu.sh needs into a folder, to be carried to a machine with no network.
+prefix=$(realpath -m "${1:?usage: pack-dependencies.sh FOLDER [PYTHON_VERSION_THERE]}")
+python_version=${2:-3.12}
 source "$(dirname "$0")/setup.sh"
 mkdir -p "$prefix"
 # The names of these two change with the release.
@@ -9,4 +10,6 @@ dpkg -L libzstd-dev libzstd1 libxxhash-dev nlohmann-json3-dev libcli11-dev libfm
   "${libraries[@]}" |
   sed -nE 's#^/usr/((include|lib|share/cmake)/.+)#\1#p' |
   tar -C /usr --no-recursion --dereference -cf - -T - | tar -C "$prefix" -xf -
-pip install --quiet --upgrade --target "$prefix/python" pytest
+rm -rf "$prefix/wheels"
+pip download --quiet --dest "$prefix/wheels" --only-binary=:all: --python-version "$python_version" \
+  numpy pillow pytest pytest-xdist safetensors

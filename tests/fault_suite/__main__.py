@@ -10,7 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .case import Recipe
-from .catalogue import select
+from .catalogue import RECIPES, select
+from .models import use_seeded_models
 from .runner import Runner
 from .scoring import describe_expected, describe_reported
 from .summary import markdown, missed_targets
@@ -37,13 +38,19 @@ def _parse_arguments() -> tuple[argparse.Namespace, list[Recipe]]:
     parser.add_argument(
         "--only", default="", metavar="PATTERN", help="a glob that matches part of a case's name"
     )
+    parser.add_argument("--device", default="cpu", help="where the port's model runs, such as cuda")
+    parser.add_argument(
+        "--offline", action="store_true", help="only the models that need no download, with seeded weights"
+    )
     parser.add_argument("--baselines", action="store_true", help="also score two fixed tolerances")
     parser.add_argument("--keep", action="store_true", help="keep the traces, and print their paths")
     parser.add_argument(
         "--rescore", action="store_true", help="compare the traces that --keep left for this seed"
     )
     arguments = parser.parse_args()
-    recipes = select(arguments.quick, arguments.only)
+    if arguments.offline:
+        use_seeded_models()
+    recipes = select(arguments.quick, arguments.only, arguments.device)
     if not recipes:
         parser.error(f"no case matches {arguments.only!r}")
     return arguments, recipes
@@ -84,7 +91,7 @@ def _score(arguments: argparse.Namespace, recipes: list[Recipe], runner: Runner)
         else:
             runner.discard(recipe.name)
     print(f"\n{markdown(results)}")
-    missed += missed_targets(results, whole_suite=not arguments.quick and not arguments.only)
+    missed += missed_targets(results, whole_suite=len(recipes) == len(RECIPES))
     for target in missed:
         print(f"missed: {target}", file=sys.stderr)
     return not missed
@@ -92,11 +99,12 @@ def _score(arguments: argparse.Namespace, recipes: list[Recipe], runner: Runner)
 
 def main() -> int:
     arguments, recipes = _parse_arguments()
-    work = arguments.work.resolve()
+    work = arguments.work.resolve() / ("seeded" if arguments.offline else "")
     work.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="traces-", dir=work) as scratch:
         kept = (arguments.keep or arguments.rescore) and not arguments.effects
-        runner = Runner(work, arguments.port, work / f"seed-{arguments.seed}" if kept else Path(scratch))
+        traces = work / f"seed-{arguments.seed}" if kept else Path(scratch)
+        runner = Runner(work, arguments.port, traces, arguments.device)
         run = _measure_effects if arguments.effects else _score
         return 0 if run(arguments, recipes, runner) else 1
 

@@ -8,6 +8,7 @@ from fnmatch import fnmatch
 from . import mistakes as m
 from .case import Case, Expected, Group, Recipe, fixed, planted
 from .job import Form, Job, Kernels, Reference
+from .models import MODELS
 
 NO_ONEDNN = Kernels(onednn=False)
 SCALAR = Kernels(vectorised=False)
@@ -254,11 +255,14 @@ _QUICK = [
 ]
 
 
-def select(quick: bool = False, only: str = "") -> list[Recipe]:
+def select(quick: bool = False, only: str = "", device: str = "cpu") -> list[Recipe]:
     """`only` is a glob, which may match any part of a name."""
     patterns = _QUICK if quick else ["*"]
     return [
         recipe
         for recipe in RECIPES
-        if fnmatch(recipe.name, f"*{only}*") and any(fnmatch(recipe.name, pattern) for pattern in patterns)
+        if fnmatch(recipe.name, f"*{only}*")
+        and any(fnmatch(recipe.name, pattern) for pattern in patterns)
+        and recipe.name.split("-")[1] in MODELS
+        and (device == "cpu" or "-kernel" not in recipe.name)  # the wrong kernels are the CPU's
     ]

@@ -73,6 +73,16 @@ MODELS = {
 }
 
 
+def use_seeded_models() -> None:
+    """Leaves those that need nothing but PyTorch."""
+    from benchmarks._seeded import resnet
+
+    seeded = {f"resnet{depth}": ModelSpec("image", partial(resnet, depth)) for depth in (18, 50)}
+    seeded["recurrent"] = MODELS["recurrent"]
+    MODELS.clear()
+    MODELS.update(seeded)
+
+
 @cache
 def load_model(name: str) -> nn.Module:
     """The model in eval mode. It is shared, so copy it before changing it."""

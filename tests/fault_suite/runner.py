@@ -46,10 +46,10 @@ def compare(layerdiff: Path, reference: Path, candidate: Path, *options: str) ->
 class Runner:
     """Each case has a directory under `traces`, which holds its job, its trace and its measured effect."""
 
-    def __init__(self, work: Path, port: Path, traces: Path) -> None:
+    def __init__(self, work: Path, port: Path, traces: Path, device: str) -> None:
         traces.mkdir(parents=True, exist_ok=True)
         self._traces = traces
-        self._workspace = Workspace(work, port, references=traces / "references")
+        self._workspace = Workspace(work, port, references=traces / "references", device=device)
         self._meter = EffectMeter(self._workspace, traces)
 
     def trace_paths(self, name: str, case: Case) -> tuple[Path, Path]:

@@ -31,8 +31,9 @@ def reference_name(reference: Reference) -> str:
 class Workspace:
     """Keeps correct weights and archives in `work` between runs, and reference traces in `references`."""
 
-    def __init__(self, work: Path, port: Path, references: Path | None = None) -> None:
+    def __init__(self, work: Path, port: Path, references: Path | None = None, device: str = "cpu") -> None:
         self._port = port.resolve()
+        self._device = device
         self._exports = work.resolve() / "exports"
         self.references = references or work.resolve() / "references"
         self._recorded: set[Reference] = set()
@@ -73,6 +74,7 @@ class Workspace:
             **source,
             "faults": [asdict(fault) for fault in faults],
             "inputs": inputs,
+            "device": self._device,
             "task": spec.task,
             "mean": spec.mean,
             "deviation": spec.deviation,

@@ -194,7 +194,9 @@ class Attention(Block):
     def attend(q, k, v, causal, scale, early=False):
         scores = (q * scale) @ k.transpose(2, 3) if early else q @ k.transpose(2, 3) * scale
         if causal:
-            scores = scores.masked_fill(torch.ones(scores.shape[2:], dtype=torch.bool).triu(1), -math.inf)
+            scores = scores.masked_fill(
+                torch.ones(scores.shape[2:], dtype=torch.bool, device=q.device).triu(1), -math.inf
+            )
         return scores.softmax(-1) @ v
 
     def forward(self, x):
@@ -228,7 +230,7 @@ class Attention(Block):
         if has("by-hand") and has("tokens-first"):
             scores = torch.einsum("bqhd,bkhd->bhqk", q.transpose(1, 2), k.transpose(1, 2)) * scale
             if causal:
-                scores = scores + torch.full(scores.shape[2:], -1e9, dtype=x.dtype).triu(1)
+                scores = scores + torch.full(scores.shape[2:], -1e9, dtype=x.dtype, device=x.device).triu(1)
             mixed = torch.einsum("bhqk,bkhd->bqhd", scores.softmax(-1), v.transpose(1, 2)).transpose(1, 2)
         elif has("by-hand"):
             mixed = self.attend(q, k, v, causal, scale, has("scaled-early"))
@@ -412,7 +414,7 @@ class Tokens(Block):
         first = int(has("position-offset"))
         if has("indexed"):
             return w["words.weight"][x] + w["places.weight"][first : first + 6]
-        places = functional.embedding(torch.arange(first, first + 6), w["places.weight"])
+        places = functional.embedding(torch.arange(first, first + 6, device=x.device), w["places.weight"])
         return functional.embedding(x, w["words.weight"]) + places
 
 

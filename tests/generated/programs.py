@@ -38,17 +38,19 @@ class Model(nn.Module):
 class PortCode:
     """The model as plain tensor code."""
 
-    def __init__(self, recipe, model):
+    def __init__(self, recipe, model, device):
         self.recipe, self.has, self.stages, self.leaked = recipe, recipe.switches.__contains__, [], None
         for part, block in zip(recipe.parts, model.blocks):
             weights = {name: tensor.clone() for name, tensor in block.state_dict().items()}
             load_wrongly(weights, part.switches.__contains__)
             block.load(weights, part.switches.__contains__)
+            weights = {name: tensor.to(device) for name, tensor in weights.items()}
             self.stages.append((block.port, weights, part.switches.__contains__, {}))
         self.heads = {
             name: tensor.clone() for name, tensor in model.state_dict().items() if "blocks" not in name
         }
         load_wrongly(self.heads, self.has)
+        self.heads = {name: tensor.to(device) for name, tensor in self.heads.items()}
 
     def __call__(self, x):
         has, returns = self.has, self.recipe.returns
@@ -120,8 +122,8 @@ def prepare(raw, has, is_last):
 class Programs:
     """Everything is loaded here, so that a recording holds the calls alone. Each program runs once."""
 
-    def __init__(self, recipe, dtype):
-        self.recipe, self.has = recipe, recipe.switches.__contains__
+    def __init__(self, recipe, dtype, device="cpu"):
+        self.recipe, self.has, self.device = recipe, recipe.switches.__contains__, device
         self.model = Model(recipe).eval().to(dtype)
         shape = (recipe.calls + 1, recipe.batch, *BY_NAME[recipe.parts[0].kind].INPUT)
         raw = (
@@ -131,14 +133,14 @@ class Programs:
         )
         *self.inputs, self.further = (call.clone() for call in raw)
         self.rows = 1 if self.has("sample-by-sample") else recipe.batch
-        self.ported = PortCode(recipe, self.model)
+        self.ported = PortCode(recipe, self.model, device)
         if recipe.form != "plain":
             self.ported = PortModule(self.ported)
         if recipe.form == "traced":
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 self.ported = torch.jit.trace(
-                    self.ported, self.further[: self.rows], strict=False, check_trace=False
+                    self.ported, self.further[: self.rows].to(device), strict=False, check_trace=False
                 )
 
     def call(self, model, x, has):
@@ -155,13 +157,13 @@ class Programs:
 
     def port(self):
         if self.has("port-warms-up"):
-            self.ported(torch.zeros_like(self.further[: self.rows]))
+            self.ported(torch.zeros_like(self.further[: self.rows], device=self.device))
         calls = []
         for raw in self.inputs:
-            pieces = prepare(raw, self.has, raw is self.inputs[-1]).split(self.rows)
+            pieces = prepare(raw, self.has, raw is self.inputs[-1]).to(self.device).split(self.rows)
             calls.append([self.call(self.ported, piece, self.has) for piece in pieces])
         if self.has("repeats"):
             self.ported(pieces[-1])
         if self.has("further-call"):
-            self.ported(prepare(self.further[: self.rows], self.has, False))
+            self.ported(prepare(self.further[: self.rows], self.has, False).to(self.device))
         return calls

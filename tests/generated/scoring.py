@@ -2,9 +2,11 @@
 
 import argparse
 import collections
+import functools
 import multiprocessing
 import sys
 
+import standin
 import torch
 
 from .causes import Explained
@@ -14,8 +16,14 @@ from .trial import Outcome, grades_of, shrink, try_pair
 MOST_FALSE_ALARMS, MOST_INCONCLUSIVE, LEAST_PLACED, LEAST_EXPLAINED = 0.005, 0.02, 0.98, 0.95
 
 
-def grades_for(seed):
-    return grades_of(draw(seed))
+def prepare(device):
+    torch.set_num_threads(1)
+    if device == standin.NAME:
+        standin.load()
+
+
+def grades_for(device, seed):
+    return grades_of(draw(seed), device)
 
 
 def missed_targets(counts):
@@ -40,18 +48,20 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--shrink", action="store_true", help="print a small pair for each failure")
+    parser.add_argument("--device", default="cpu", help="where the ports run, such as cuda")
     arguments = parser.parse_args()
+    prepare(device := arguments.device)
     seeds = range(arguments.first, arguments.first + arguments.count)
     counts = collections.Counter()
-    with multiprocessing.get_context("spawn").Pool(initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        for seed, grades in zip(seeds, pool.imap(grades_for, seeds)):
+    with multiprocessing.get_context("spawn").Pool(initializer=prepare, initargs=(device,)) as pool:
+        for seed, grades in zip(seeds, pool.imap(functools.partial(grades_for, device), seeds)):
             counts.update(grades)
             failures = [grade for grade in grades if grade.is_failure]
             if failures:
                 print(f"seed {seed}: {'; '.join(grade.value for grade in failures)}", flush=True)
             if failures and arguments.shrink:
-                small = shrink(draw(seed), lambda recipe, grades=grades: grades_of(recipe) == grades)
-                print(small, try_pair(small)[1], sep="\n", flush=True)
+                small = shrink(draw(seed), lambda recipe, grades=grades: grades_of(recipe, device) == grades)
+                print(small, try_pair(small, device)[1], sep="\n", flush=True)
     for grade in [*Outcome, *Explained]:
         print(f"{counts[grade]:6} {grade.value}")
     for target in (missed := missed_targets(counts)):

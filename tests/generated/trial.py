@@ -29,9 +29,9 @@ class Outcome(enum.Enum):
         return self not in (Outcome.MATCHED, Outcome.PLACED, Outcome.NEITHER)
 
 
-def record_pair(recipe, folder):
+def record_pair(recipe, folder, device):
     with torch.no_grad():
-        programs = Programs(recipe, torch.float32)
+        programs = Programs(recipe, torch.float32, device)
         for side in ("reference", "port"):
             with layerdiff.record(Path(folder, side), force=True):
                 getattr(programs, side)()
@@ -48,19 +48,19 @@ def grade(recipe, truth, report):
     return Outcome.PLACED if report["findings"][0]["module"] in recipe.mistake().places else Outcome.MISPLACED
 
 
-def try_pair(recipe):
+def try_pair(recipe, device="cpu"):
     """Returns the outcome and the report."""
     if (truth := truth_of(recipe)) is Truth.NEITHER:
         return Outcome.NEITHER, None
     with tempfile.TemporaryDirectory() as folder:
-        report = layerdiff.compare(*record_pair(recipe, folder))
+        report = layerdiff.compare(*record_pair(recipe, folder, device))
     assert_honest(report)
     return grade(recipe, truth, report), report
 
 
-def grades_of(recipe):
+def grades_of(recipe, device="cpu"):
     """The outcome, and for a fault how it is explained."""
-    outcome, report = try_pair(recipe)
+    outcome, report = try_pair(recipe, device)
     is_fault = recipe.mistake() is not None and outcome is not Outcome.NEITHER
     return (outcome, explained(recipe.mistake().name, report)) if is_fault else (outcome,)
 

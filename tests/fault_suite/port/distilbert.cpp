@@ -30,7 +30,8 @@ struct Embeddings : nn::Module {
   Tensor forward(const Tensor& ids) {
     const auto embedded = words(ids);
     const auto first = site.value<int64_t>("position-offset", 0);
-    const auto position_ids = torch::arange(first, first + ids.size(1), torch::kLong).unsqueeze(0);
+    const auto position_ids =
+        torch::arange(first, first + ids.size(1), ids.options().dtype(torch::kLong)).unsqueeze(0);
     return dropout(norm(embedded + positions(position_ids)));
   }
 

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "../../standin/open_device.h"
 #include "faults.h"
 #include "model.h"
 #include "pipeline.h"
@@ -47,6 +48,7 @@ void choose_kernels(const json& kernels) {
 void run(const json& job) {
   const json& kernels = job.at("kernels");
   choose_kernels(kernels);
+  const torch::Device device = open_device(job.at("device").get<std::string>());
   torch::manual_seed(0);
   const torch::NoGradGuard no_grad;
   auto faults = parse_faults(job.at("faults"));
@@ -58,9 +60,9 @@ void run(const json& job) {
   const Pipeline pipeline{
       .task = job.at("task").get<std::string>(),
       .model = job.contains("archive")
-                   ? load_archive(job.at("archive").get<std::string>(), dtype, root)
+                   ? load_archive(job.at("archive").get<std::string>(), device, dtype, root)
                    : load_network(job.at("model").get<std::string>(),
-                                  job.at("weights").get<std::vector<std::string>>(), dtype, root),
+                                  job.at("weights").get<std::vector<std::string>>(), device, dtype, root),
       .samples = &samples,
       .mean = job.at("mean").get<std::vector<float>>(),
       .deviation = job.at("deviation").get<std::vector<float>>(),
@@ -68,7 +70,7 @@ void run(const json& job) {
       .channels_last = kernels.at("channels_last").get<bool>(),
       .before = root / "<input>",
       .after = root / "<output>"};
-  if (root.has("autocast")) at::autocast::set_autocast_enabled(at::kCPU, true);
+  if (root.has("autocast")) at::autocast::set_autocast_enabled(device.type(), true);
 
   for (int call = 0; call < job.at("warm_up_calls").get<int>(); ++call) pipeline.run("spare");
   for (int call = 0; call < job.at("calls").get<int>(); ++call) {

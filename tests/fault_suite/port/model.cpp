@@ -41,10 +41,30 @@ void load_weights(Network& network, const std::vector<std::string>& paths, const
   }
 }
 
+// Tracing fixes the device on which a model makes its own tensors.
+void retarget(torch::jit::Block& block, torch::Device device) {
+  for (torch::jit::Node* node : block.nodes()) {
+    if (node->kind() == c10::prim::Constant && node->output()->type() == c10::DeviceObjType::get())
+      node->s_(c10::attr::value, device.str());
+    for (torch::jit::Block* inner : node->blocks()) retarget(*inner, device);
+  }
+}
+
+Model on_device(torch::Device device, const Model& model) {
+  if (device.is_cpu()) return model;
+  return [=](std::vector<torch::Tensor> inputs) {
+    for (torch::Tensor& input : inputs) input = input.to(device);
+    return model(inputs).cpu();
+  };
+}
+
 }  // namespace
 
-Model load_archive(const std::string& path, torch::Dtype dtype, const Site& root) {
-  auto module = torch::jit::load(path);
+Model load_archive(const std::string& path, torch::Device device, torch::Dtype dtype, const Site& root) {
+  auto module = torch::jit::load(path, device);
+  for (const auto& part : module.modules()) {
+    for (const auto& method : part.get_methods()) retarget(*method.graph()->block(), device);
+  }
   if (!root.has("no-eval")) module.eval();
   if (dtype != torch::kFloat) {
     // Module::to would also convert integer buffers, such as BERT's position ids.
@@ -53,19 +73,21 @@ Model load_archive(const std::string& path, torch::Dtype dtype, const Site& root
       if (buffer.is_floating_point()) buffer.set_data(buffer.to(dtype));
     }
   }
-  return [module](const std::vector<torch::Tensor>& inputs) mutable {
+  return on_device(device, [module](const std::vector<torch::Tensor>& inputs) mutable {
     const auto output = module.forward({inputs.begin(), inputs.end()});
     return output.isTuple() ? output.toTupleRef().elements()[0].toTensor() : output.toTensor();
-  };
+  });
 }
 
-Model load_network(const std::string& name, const std::vector<std::string>& weight_files, torch::Dtype dtype,
-                   const Site& root) {
+Model load_network(const std::string& name, const std::vector<std::string>& weight_files,
+                   torch::Device device, torch::Dtype dtype, const Site& root) {
   const auto network = make_network(name, root);
   load_weights(*network, weight_files, root);
   if (!root.has("no-eval")) network->eval();
   if (dtype != torch::kFloat) network->to(dtype);
-  return [network](const std::vector<torch::Tensor>& inputs) { return network->forward(inputs); };
+  if (!device.is_cpu()) network->to(device);
+  return on_device(device,
+                   [network](const std::vector<torch::Tensor>& inputs) { return network->forward(inputs); });
 }
 
 }  // namespace port

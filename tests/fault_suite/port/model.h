@@ -12,10 +12,11 @@ namespace port {
 
 using Model = std::function<torch::Tensor(const std::vector<torch::Tensor>&)>;
 
-Model load_archive(const std::string& path, torch::Dtype dtype, const Site& root);
+// A model on a device takes and returns tensors on the CPU.
+Model load_archive(const std::string& path, torch::Device device, torch::Dtype dtype, const Site& root);
 
 // A tensor in a later weight file replaces its namesake in an earlier one.
-Model load_network(const std::string& name, const std::vector<std::string>& weight_files, torch::Dtype dtype,
-                   const Site& root);
+Model load_network(const std::string& name, const std::vector<std::string>& weight_files,
+                   torch::Device device, torch::Dtype dtype, const Site& root);
 
 }  // namespace port
