@@ -1,11 +1,13 @@
 """Each way of installing layerdiff does the main job, from outside the checkout and with an empty cache."""
 
+import re
 import shutil
 import site
 import sys
+from pathlib import Path
 
 import pytest
-from product import BUILD, CHECKOUT, SCENARIOS, Product, assert_full_match, empty_cache, faults, succeed
+from product import BUILD, CHECKOUT, SCENARIOS, TESTS, Product, assert_full_match, faults, succeed
 
 REFERENCE = "import networks\nnetworks.seeded()(networks.image())\n"
 
@@ -18,10 +20,20 @@ def new_environment(directory):
     return directory / "bin" / "python"
 
 
+def without_cmake(directory):
+    """A PATH that has the system's programs but for CMake and what it drives."""
+    directory.mkdir()
+    for program in Path("/usr/bin").iterdir():
+        if program.name not in ("cmake", "make", "ninja"):
+            (directory / program.name).symlink_to(program)
+    return f"{TESTS / 'compiler'}:{directory}"
+
+
 def do_main_job(tool, python, archives, directory, package_path=""):
     shutil.copy(CHECKOUT / "tests" / "networks.py", directory)
     (directory / "infer.py").write_text(REFERENCE)
-    options = {"cwd": directory, "env": {**empty_cache(directory / "cache"), "PYTHONPATH": package_path}}
+    variables = {"LAYERDIFF_CACHE": directory / "cache", "PATH": without_cmake(directory / "programs")}
+    options = {"cwd": directory, "env": {**variables, "PYTHONPATH": package_path}}
     port = [SCENARIOS, "network", f"weights={archives['scripted']}"]
 
     hook = tool("hook-path", SCENARIOS, **options)
@@ -57,6 +69,23 @@ def test_pip(archives, tmp_path, source):
         (requirement,) = tmp_path.glob("*.whl")
     succeed(python, "-m", "pip", "install", requirement, env=build)
     assert "building" in do_main_job(Product(python.with_name("layerdiff")), python, archives, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_manylinux_wheel(archives, tmp_path):
+    succeed(CHECKOUT / "scripts" / "build-wheel.sh", tmp_path)
+    (wheel,) = tmp_path.glob("*-manylinux_2_28_x86_64.whl")
+    python = new_environment(tmp_path / "environment")
+    succeed(python, "-m", "pip", "install", wheel)
+    tool = Product(python.with_name("layerdiff"))
+    libraries = list(python.parents[1].glob("lib/*/site-packages/layerdiff/**/*.so"))
+    assert re.findall(r"path: .*?[\[:]/.*", succeed("readelf", "-d", *libraries).stdout) == []
+    assert "building" in do_main_job(tool, python, archives, tmp_path)
+    # These take the libraries that the wheel carries.
+    assert tool.compare(archives["scripted"], archives["scripted"])["verdict"] == "match"
+    succeed(
+        python, "-c", "import layerdiff; layerdiff.open('port')['head']", cwd=tmp_path, env={"PYTHONPATH": ""}
+    )
 
 
 def test_cmake(archives, tmp_path):
