@@ -62,7 +62,7 @@ class Residual(Convolution):
 
 
 class Norm(nn.BatchNorm2d):
-    FORMS = ("cudnn_batch_norm", "_batch_norm_no_update")
+    FORMS = ("cudnn_batch_norm", "_batch_norm_no_update", "_batch_norm_impl_index")
     SHAPE = (2, 8, 9, 9)
 
     def __init__(self, form, wrong):
@@ -72,9 +72,38 @@ class Norm(nn.BatchNorm2d):
     def forward(self, x):
         if not self.form:
             return super().forward(x)
-        mode = [False] if self.form == "cudnn_batch_norm" else []
+        mode = [] if self.form.endswith("update") else [False]
+        cudnn = [True] if self.form.endswith("index") else []
         tensors = x, self.weight, self.bias, self.running_mean, self.running_var
-        return getattr(aten, self.form)(*tensors, *mode, 0.1, self.eps)[0]
+        return getattr(aten, self.form)(*tensors, *mode, 0.1, self.eps, *cudnn)[0]
+
+
+class RootMeanSquare(nn.RMSNorm):
+    FORMS = ("_fused_rms_norm",)
+    SHAPE = (2, 4, 8)
+
+    def __init__(self, form, wrong):
+        super().__init__(8, eps=0.01 if wrong else 1e-5)
+        self.form = form
+
+    def forward(self, x):
+        return aten._fused_rms_norm(x, [8], self.weight, self.eps)[0] if self.form else super().forward(x)
+
+
+class Sampler(nn.Module):
+    FORMS = ("cudnn_grid_sampler",)
+    SHAPE = (2, 3, 5, 5)
+
+    def __init__(self, form, wrong):
+        super().__init__()
+        self.form, self.zoom = form, 0.8 if wrong else 1.2
+        self.register_buffer("grid", 2 * torch.rand(2, 4, 4, 2) - 1)
+
+    def forward(self, x):
+        grid = self.grid * self.zoom
+        if not self.form:
+            return functional.grid_sample(x, grid, align_corners=True)
+        return aten.cudnn_grid_sampler(x, grid)
 
 
 class Recurrent(nn.Module):
@@ -173,6 +202,19 @@ class Attention(nn.Module):
         return y.transpose(1, 2)
 
 
+class MaskedAttention(Attention):
+    FORMS = ("_scaled_dot_product_efficient_attention",)
+
+    def forward(self, x):
+        tensors = self.qkv(x).unflatten(-1, (3, HEADS, WIDTH)).permute(2, 0, 3, 1, 4)
+        bias = torch.arange(8).to(x).sin().expand(2, HEADS, 8, 8)
+        if not self.form:
+            return functional.scaled_dot_product_attention(*tensors, bias, scale=self.scale)
+        if x.is_cuda:
+            return getattr(aten, self.form)(*tensors, bias.contiguous(), False, scale=self.scale)[0]
+        return aten._scaled_dot_product_flash_attention_for_cpu(*tensors, attn_mask=bias, scale=self.scale)[0]
+
+
 class Decoding(Attention):
     """These kernels let a last query see every key, though it is causal."""
 
@@ -181,7 +223,7 @@ class Decoding(Attention):
 
 
 LAYERS = [Convolution, Transposed, Rectified, Residual, Norm, Recurrent, Packed, Attention, Decoding]
-LAYERS += [Cell, CellWithMemory]
+LAYERS += [MaskedAttention, RootMeanSquare, Sampler, Cell, CellWithMemory]
 
 
 def spare(count):
@@ -243,6 +285,7 @@ ON_THE_CPU = {
         functional.batch_norm(x, mean, variance, w, b, *rest),
         *spare(3),
     ),
+    "cudnn_grid_sampler": lambda x, grid: functional.grid_sample(x, grid, align_corners=True),
     "_cudnn_rnn": cudnn_rnn,
     "_thnn_fused_gru_cell": fused_cell,
     "_thnn_fused_lstm_cell": fused_cell,

@@ -1,5 +1,5 @@
-// The table of what the operators of cuDNN, MIOpen and the fused kernels mean. A program calls them itself if
-// it was compiled, exported or optimised for a device.
+// The table of what cuDNN's operators and the fused kernels mean. A program calls them itself if it was
+// compiled, traced or optimised for a device.
 #include <array>
 #include <set>
 
@@ -232,16 +232,10 @@ const std::unordered_map<std::string_view, Meaning> kMeanings{
     {"aten::cudnn_convolution_add_relu", convolution},
     {"aten::cudnn_convolution_relu", convolution},
     {"aten::cudnn_convolution_transpose", convolution},
-    {"aten::miopen_convolution", convolution},
-    {"aten::miopen_convolution_add_relu", convolution},
-    {"aten::miopen_convolution_relu", convolution},
-    {"aten::miopen_convolution_transpose", convolution},
-    {"aten::miopen_depthwise_convolution", convolution},
     {"aten::_batch_norm_impl_index", batch_norm},
     {"aten::_batch_norm_no_update", batch_norm},
     {"aten::_batch_norm_with_update", batch_norm},
     {"aten::cudnn_batch_norm", batch_norm},
-    {"aten::miopen_batch_norm", batch_norm},
     {"aten::_fused_rms_norm", rms_norm},
     {"aten::cudnn_grid_sampler", grid_sampler},
     {"aten::_cudnn_rnn", recurrent},
@@ -263,8 +257,7 @@ std::vector<PortableCall> portable_meaning(const Schema& schema, const Operator&
   if (known == kMeanings.end() || op.results.empty() ||
       !std::ranges::all_of(schema.arguments, &SchemaArgument::read))
     return {};
-  // A damaged trace may say anything, but each result has to be a tensor that the operator wrote, and wrote
-  // once.
+  // Whatever a damaged trace says, each result has to be a tensor of its own that the operator wrote.
   std::set<SnapshotId> unwritten;
   for (const Tensor& tensor : op.written) unwritten.insert(tensor.snapshot);
   Calls calls = known->second({schema, op});

@@ -1,8 +1,8 @@
 #include "hook/core/module_table.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "common/split.h"
 
 namespace layerdiff {

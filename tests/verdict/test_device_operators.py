@@ -59,6 +59,10 @@ def test_the_page_and_the_reproduction_take_steps_without_recorded_values(tool, 
     assert "max abs" in succeed(sys.executable, tmp_path / "repro" / "repro.py").stdout
 
 
+def test_a_norm_that_updates_its_statistics_is_in_training_mode(report_on):
+    assert faults(report_on(Norm, "_batch_norm_with_update", False)) == [("layer", "training-mode")]
+
+
 def test_the_report_and_the_list_of_operators_keep_the_programs_own_name(tool, report_on, tmp_path):
     (finding,) = report_on(Norm, "cudnn_batch_norm", True)["findings"]
     assert finding["operators"]["candidate"] == ["aten::cudnn_batch_norm"]
