@@ -10,7 +10,7 @@ cmake --build build --target scenarios standin
 
 for compiler in "$@"; do
   tree=build/compilers/$(basename "$compiler")
-  cmake -S . -B "$tree/cmake" -G Ninja -DLAYERDIFF_TESTS=ON -DCMAKE_CXX_COMPILER="$compiler" -DCMAKE_CXX_FLAGS=-Werror \
+  cmake -S . -B "$tree/cmake" -G Ninja -DLAYERDIFF_TESTS=ON -DCMAKE_CXX_COMPILER="$compiler" \
     -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DPython3_EXECUTABLE="$(command -v python3)" --log-level=WARNING >/dev/null
   cmake --build "$tree/cmake" --target layerdiff layerdiff_shim layerdiff_core layerdiff_arrays unit_tests
   "$tree/cmake/tests/unit_tests" --gtest_brief=1

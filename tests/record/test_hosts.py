@@ -9,7 +9,6 @@ import sys
 import pytest
 import torch
 from c_programs import LIBRARY, LOADER, PLUGIN, compile_c, linked_to
-from c_programs import compile_c
 from networks import image, ramp, seeded
 from product import SCENARIOS, TESTS, assert_full_match, execute, succeed
 from programs.python_hosts import Shard
