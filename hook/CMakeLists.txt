@@ -1,8 +1,7 @@
 # The shim must pull nothing but libc into its host.
 add_library(layerdiff_shim SHARED shim/attach.cpp shim/direct_products.cpp shim/interposers.cpp shim/leaving.cpp)
 target_link_libraries(layerdiff_shim PRIVATE layerdiff_options ${CMAKE_DL_LIBS})
-target_compile_options(layerdiff_shim PRIVATE -fno-exceptions -fno-rtti -fasynchronous-unwind-tables
-  $<$<CXX_COMPILER_ID:Clang>:-Wno-return-type-c-linkage>)
+target_compile_options(layerdiff_shim PRIVATE -fno-exceptions -fno-rtti -fasynchronous-unwind-tables)
 target_link_options(layerdiff_shim PRIVATE LINKER:-z,defs,--as-needed)
 set_target_properties(layerdiff_shim PROPERTIES
   OUTPUT_NAME layerdiff LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")

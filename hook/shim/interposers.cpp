@@ -25,6 +25,9 @@ Around attach_only() {
                     {original(cache, #symbol, LAYERDIFF_CALLER), {LAYERDIFF_ARGUMENTS}});                 \
   }
 
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wreturn-type-c-linkage"  // only their names are C's
+#endif
 #include "hook/shim/symbols.inc"
 
 }  // namespace layerdiff
