@@ -201,7 +201,7 @@ TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, library) {
 }
 
 TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, library) {
-  for (const char* name : {"conv2d", "linear"})
+  for (const char* name : {"addmm", "conv2d", "linear"})
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<run_in_half>());
 }
 
@@ -218,8 +218,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   for (const char* name : {"addmm", "_convolution", "mm"})
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<multiply>());
   // Left to LibTorch, these would call kernels that the CPU lacks, or be written out in other steps.
-  for (const char* name : {"gru.data", "gru.input", "lstm.data", "lstm.input", "native_group_norm",
-                           "native_layer_norm", "scaled_dot_product_attention"})
+  for (const char* name : {"_batch_norm_no_update", "gru.data", "gru.input", "lstm.data", "lstm.input",
+                           "native_group_norm", "native_layer_norm", "scaled_dot_product_attention"})
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<run>());
 }
 
