@@ -113,7 +113,9 @@ Text flag(bool on) { return to_text(on ? "on" : "off"); }
 bool allows_tf32(const std::string& kind) {
   const at::Context& context = at::globalContext();
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
-  return context.float32Precision(at::Float32Backend::CUDA, at::str2op(kind)) == at::Float32Precision::TF32;
+  using enum at::Float32Op;
+  const at::Float32Op op = kind == "conv" ? CONV : kind == "rnn" ? RNN : MATMUL;
+  return context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
 #elif TORCH_VERSION_MINOR == 9
   return context.float32Precision("cuda", kind) == "tf32";
 #else

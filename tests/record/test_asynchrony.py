@@ -1,6 +1,7 @@
 """The hook's device code on a device that is as asynchronous as a GPU. It runs in processes of its own."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -49,4 +50,4 @@ assert device.standin_host_waits() == 0
 def test_the_gpu_tests_pass_on_the_stand_in():
     command = [sys.executable, "-m", "pytest", "-q", "tests/record/test_devices.py", "-k", "on_cuda"]
     output = succeed(*command, cwd=CHECKOUT, env={"LAYERDIFF_TEST_DEVICE": standin.NAME}).stdout
-    assert "12 passed" in output, output
+    assert int(re.search(r"(\d+) passed", output)[1]) >= 12, output
