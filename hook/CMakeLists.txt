@@ -15,7 +15,7 @@ target_link_libraries(layerdiff_capture PUBLIC layerdiff_common)
 
 add_library(layerdiff_core MODULE
   core/backend_loader.cpp core/compiled_model.cpp core/hook.cpp core/identity.cpp core/observer.cpp
-  core/preload.cpp core/python_api.cpp core/python_frames.cpp)
+  core/preload.cpp core/python_api.cpp core/python_calls.cpp core/python_frames.cpp)
 target_link_libraries(layerdiff_core PRIVATE layerdiff_capture ${CMAKE_DL_LIBS})
 target_link_options(layerdiff_core PRIVATE
   LINKER:-z,defs "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map")

@@ -160,7 +160,7 @@ std::string ProcessTrace::property(const std::string& key) const {
 ProcessTrace read_process(const std::filesystem::path& directory) {
   ProcessTrace trace;
   trace.directory = directory;
-  trace.incomplete = "the program is still running, or ended before the trace was finished";
+  trace.incomplete = kUnfinished;
   try {
     read_records(trace);
     check_chunk_ends(trace);

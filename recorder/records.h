@@ -207,6 +207,9 @@ struct Note {
   void fields(auto& visit) { visit(text); }
 };
 
+constexpr const char* kUnfinished = "the program is still running, or ended before the trace was finished";
+
+// The last one counts.
 struct End {
   std::string stopped_early;  // the reason; empty when the recording is whole
   void fields(auto& visit) { visit(stopped_early); }

@@ -113,6 +113,7 @@ void TraceWriter::submit() {
 void TraceWriter::add(const Record& record) {
   const std::scoped_lock lock(open_mutex_);
   if (closed_) return;
+  if (is_resting_) wake();
   Batch& batch = open_batch();
   append_record(record, batch.records);
   if (batch.records.size() >= kBatchRecordBytes) submit();
@@ -138,8 +139,28 @@ void TraceWriter::flush() {
     const std::scoped_lock lock(open_mutex_);
     submit();
   }
+  wait_until_written();
+}
+
+void TraceWriter::wait_until_written() {
   std::unique_lock lock(mutex_);
   batch_written_.wait(lock, [this, wanted = submitted_.load()] { return written_ >= wanted || failed_; });
+}
+
+void TraceWriter::rest() {
+  const std::scoped_lock lock(open_mutex_);
+  if (closed_ || std::exchange(is_resting_, true)) return;
+  append_record(End{}, open_batch().records);
+  submit();
+  wait_until_written();
+}
+
+// Were this to wait in the buffer, a kill would leave a trace that claims to be whole.
+void TraceWriter::wake() {
+  is_resting_ = false;
+  append_record(End{kUnfinished}, open_batch().records);
+  submit();
+  wait_until_written();
 }
 
 void TraceWriter::close(const std::string& stopped_early) {

@@ -33,12 +33,14 @@ class TraceWriter {
   TraceWriter(const std::filesystem::path& trace, const std::string& recording, WriterLimits limits);
   ~TraceWriter();
 
-  // Any thread may call these four. All wait while the buffer is full.
+  // Any thread may call these five. All wait while the buffer is full.
   void add(const Record& record);
   // Stores at most kPieceBytes, unless equal contents are known to be stored already.
   void store(const Hash& hash, Bytes contents, DType dtype);
   // Returns when the system has all that was added, so that it outlives the process.
   void flush();
+  // The same, and the trace is whole until more is added.
+  void rest();
   // Ends the trace early, after what was added so far.
   void abandon(const std::string& reason);
 
@@ -56,8 +58,10 @@ class TraceWriter {
   // These need open_mutex_.
   Batch& open_batch();
   void submit();
+  void wake();
   void close(const std::string& stopped_early);
 
+  void wait_until_written();
   void run(const std::filesystem::path& trace, const std::string& recording, std::promise<void>& opened);
   void work(ChunkSink& sink, bool keeps_time);
   std::unique_ptr<Batch> next_batch(bool keeps_time);
@@ -70,6 +74,7 @@ class TraceWriter {
   std::mutex open_mutex_;  // before mutex_
   std::unique_ptr<Batch> open_;
   RecentHashes stored_small_, stored_large_;  // apart, so that many scalars do not displace the weights
+  bool is_resting_ = false;
   std::unique_ptr<Compressor> own_compressor_;
 
   std::mutex mutex_;

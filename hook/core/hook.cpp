@@ -104,6 +104,7 @@ void Hook::start(RecordingRequest request) {
   stop("layerdiff.record() took over");
   const std::scoped_lock lock(mutex_);
   recording_ = std::move(recording);
+  has_recording_ = true;
   request_ = std::move(request);
   observe(true);
   active_ = true;
@@ -115,8 +116,14 @@ std::optional<std::string> Hook::stop(const std::string& reason) {
   return active() ? end_recording(reason) : std::nullopt;
 }
 
+void Hook::abandon(const std::string& reason) {
+  if (active()) say("recording stopped: " + reason);
+  stop(reason);
+}
+
 std::optional<std::string> Hook::end_recording(const std::string& reason) {
-  active_ = false;
+  active_ = has_recording_ = false;
+  ++epoch_;
   observe(false);
   const std::unique_ptr<Recording> recording = std::move(recording_);
   return recording ? recording->end(reason) : std::nullopt;
@@ -130,8 +137,12 @@ Recording* Hook::current() {
       return nullptr;
     }
     recording_.reset();  // it was ended for an exec that failed
+    ++epoch_;
   }
-  if (!recording_) recording_ = new_recording(*request_);
+  if (!recording_) {
+    recording_ = new_recording(*request_);
+    has_recording_ = true;
+  }
   return recording_.get();
 }
 
@@ -156,6 +167,8 @@ void Hook::give_up(const std::string& reason) {
 // Nor can its collectives.
 void Hook::restart_in_child() {
   process_ = ::getpid();
+  has_recording_ = false;
+  ++epoch_;
   ThreadState& thread = this_thread();
   if (thread.in_hook) {
     active_ = false;

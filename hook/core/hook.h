@@ -33,6 +33,8 @@ class Hook {
   void start_on_demand(RecordingRequest request);
   // Returns why the recording had stopped early, if it had.
   std::optional<std::string> stop(const std::string& reason = {});
+  // Stops, and says why.
+  void abandon(const std::string& reason);
 
   // The process is about to end, or to become another program, without running its exit handlers.
   // Safe in a signal handler and after vfork. If the process goes on after all, so does the recording.
@@ -40,6 +42,8 @@ class Hook {
   static void finish_before_earlier_exit_handlers();
 
   bool active() const { return active_.load(std::memory_order_relaxed); }
+  // Changes when a recording ends, and in a forked child.
+  uint64_t epoch() const { return epoch_.load(std::memory_order_relaxed); }
   Backend& backend() { return *backend_; }
 
   // Runs action(recording, thread) under the lock. A failure ends the recording and leaves the host alone.
@@ -58,6 +62,11 @@ class Hook {
     } catch (const std::exception& error) {
       give_up(error.what());
     }
+  }
+
+  // The same, unless it would be the first thing that this process records.
+  void if_recording(const auto& action) noexcept {
+    if (has_recording_) with_recording([&](Recording& recording, ThreadState&) { action(recording); });
   }
 
  private:
@@ -93,7 +102,8 @@ class Hook {
   void restart_in_child();
 
   std::mutex mutex_;
-  std::atomic<bool> active_{false};
+  std::atomic<bool> active_{false}, has_recording_{false};
+  std::atomic<uint64_t> epoch_{0};
   std::atomic<pid_t> process_;
   std::atomic<Backend*> backend_{nullptr};
   bool observing_ = false;

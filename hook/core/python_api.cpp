@@ -1,6 +1,7 @@
 // The functions that the Python package calls through ctypes.
 #include "hook/core/hook.h"
 #include "hook/core/identity.h"
+#include "hook/core/python_calls.h"
 #include "hook/core/python_frames.h"
 #include "recorder/directory.h"
 #include "recorder/error.h"
@@ -36,7 +37,6 @@ struct PlainResult {
   size_t rank;
   const int64_t* shape;
 };
-constexpr PlainResult kNoPlainResult{"nothing", nullptr, 0, nullptr};
 
 LiveValue describe_plain(const PlainResult& plain) {
   const std::optional<DType> dtype = plain.data != nullptr ? dtype_named(plain.type) : std::nullopt;
@@ -78,13 +78,16 @@ void layerdiff_stop() {
   if (const auto reason = Hook::instance().stop()) say("recording stopped: " + *reason);
 }
 
-void layerdiff_abandon(const char* reason) {
-  say(std::string("recording stopped: ") + reason);
-  Hook::instance().stop(reason);
+void layerdiff_abandon(const char* reason) { Hook::instance().abandon(reason); }
+
+void layerdiff_rest() {
+  Hook::instance().if_recording([](Recording& recording) { recording.rest(); });
 }
 
-void layerdiff_watch_frames(void* on_unscoped_operator, const char* torch_directory) {
-  watch_python_frames(on_unscoped_operator, torch_directory);
+bool layerdiff_watch_python(const PythonAdapter* adapter, const char* torch_directory) {
+  if (!watch_python_calls(*adapter)) return false;
+  watch_python_frames(torch_directory);
+  return true;
 }
 
 void layerdiff_set_rank(int rank) {
@@ -129,33 +132,27 @@ ModuleId layerdiff_declare(const void* model, const char* names, size_t module_c
   return root;
 }
 
-void layerdiff_enter(ModuleId module, const char* method, size_t count, const char* names,
-                     const void* const* inputs) {
-  Hook::instance().with_recording([&](Recording& recording, ThreadState& thread) {
-    // After a fork, the call that this one is nested in belongs to the parent's recording.
-    if (!recording.attribution().is_declared(module)) module = 0;
-    recording.enter(thread.scopes, module, method, describe_all(count, names, inputs), {});
-  });
+void layerdiff_start_run(const RunStart* start, ModuleId module, const char* method, size_t count,
+                         const char* names, const void* const* inputs) {
+  std::vector<LiveNamedTensor> described;
+  Hook::instance().with_recording(
+      [&](Recording&, ThreadState&) { described = describe_all(count, names, inputs); });
+  start_python_run(*start, module, method, described);
 }
 
 // Each null among the tensors stands for the next of `plain`.
-void layerdiff_leave(Outcome outcome, size_t count, const char* names, const void* const* tensors,
-                     const PlainResult* plain) {
-  Hook::instance().with_recording([&](Recording& recording, ThreadState& thread) {
-    std::vector<LiveResult> results;
+void layerdiff_return(size_t count, const char* names, const void* const* tensors, const PlainResult* plain) {
+  std::vector<LiveResult> results;
+  Hook::instance().with_recording([&](Recording&, ThreadState&) {
     for (const void* tensor : std::span(tensors, count)) {
       results.push_back({next_name(names), tensor != nullptr ? Hook::instance().backend().describe(tensor)
                                                              : describe_plain(*plain++)});
     }
-    recording.leave(thread.scopes, outcome, results);
   });
+  return_from_python_call(results);
 }
 
-// The two usual cases, with one argument each, since ctypes takes longer over arguments than the work does.
-void layerdiff_enter_child(ModuleId module) { layerdiff_enter(module, "forward", 0, "", nullptr); }
-void layerdiff_return_tensor(const void* output) {
-  layerdiff_leave(Outcome::kReturned, 1, "", &output, &kNoPlainResult);
-}
+void layerdiff_yield_to_model() { yield_to_model(); }
 
 }  // extern "C"
 #pragma GCC visibility pop

@@ -1,16 +1,13 @@
 #include "hook/core/python_frames.h"
 
-#include <dlfcn.h>
-
 #include <atomic>
 #include <unordered_map>
 
 #include "common/one_of.h"
+#include "hook/core/python_calls.h"
 
 namespace layerdiff {
 namespace {
-
-using Object = void*;
 
 // What runs below these is torch.compile at work, and no activation.
 bool is_compiler_file(std::string_view path) {
@@ -19,134 +16,93 @@ bool is_compiler_file(std::string_view path) {
                     "_inductor/compile_fx.py", "_subclasses/fake_tensor.py", "_subclasses/meta_utils.py"});
 }
 
+Text text_attribute(Object object, const char* name) {
+  Object value = python().attribute_named(object, name);
+  Object bytes = value == nullptr ? nullptr : python().encode(value);
+  Text text = to_text(bytes == nullptr ? "" : python().chars(bytes));
+  python().clear_error();
+  python().release(bytes);
+  python().release(value);
+  return text;
+}
+
 struct Code {
   bool is_compiler = false;
   SourceLine source;                        // no file for PyTorch's own
   std::unordered_map<int, uint32_t> lines;  // by instruction; the interpreter searches a table for each
+
+  uint32_t line_of(Object frame) {
+    if (!python().frame_instruction) return python().frame_line(frame);
+    const auto [known, is_new] = lines.try_emplace(python().frame_instruction(frame));
+    if (is_new) known->second = python().frame_line(frame);
+    return known->second;
+  }
 };
 
-template <typename Signature>
-Signature* python_symbol(const char* name) {
-  return reinterpret_cast<Signature*>(dlsym(RTLD_DEFAULT, name));
-}
-
-// All of it is used under the GIL, except thread_state and is_initialized.
-struct Interpreter {
-  int (*is_initialized)() = python_symbol<int()>("Py_IsInitialized");
-  void* (*thread_state)() = python_symbol<void*()>("PyGILState_GetThisThreadState");
-  int (*take_gil)() = python_symbol<int()>("PyGILState_Ensure");
-  void (*release_gil)(int) = python_symbol<void(int)>("PyGILState_Release");
-  Object (*current_frame)() = python_symbol<Object()>("PyEval_GetFrame");
-  Object (*frame_code)(Object) = python_symbol<Object(Object)>("PyFrame_GetCode");
-  Object (*frame_caller)(Object) = python_symbol<Object(Object)>("PyFrame_GetBack");
-  int (*frame_line)(Object) = python_symbol<int(Object)>("PyFrame_GetLineNumber");
-  int (*frame_instruction)(Object) = python_symbol<int(Object)>("PyFrame_GetLasti");  // from Python 3.11
-  Object (*attribute)(Object,
-                      const char*) = python_symbol<Object(Object, const char*)>("PyObject_GetAttrString");
-  Object (*encode)(Object) = python_symbol<Object(Object)>("PyUnicode_EncodeFSDefault");
-  const char* (*chars)(Object) = python_symbol<const char*(Object)>("PyBytes_AsString");
-  Object (*call)(Object, Object) = python_symbol<Object(Object, Object)>("PyObject_CallObject");
-  int (*is_true)(Object) = python_symbol<int(Object)>("PyObject_IsTrue");
-  void (*retain)(Object) = python_symbol<void(Object)>("Py_IncRef");
-  void (*release)(Object) = python_symbol<void(Object)>("Py_DecRef");
-  Object (*pending_error)() = python_symbol<Object()>("PyErr_Occurred");
-  void (*clear_error)() = python_symbol<void()>("PyErr_Clear");
-  int (*raise_later)(unsigned long,
-                     Object) = python_symbol<int(unsigned long, Object)>("PyThreadState_SetAsyncExc");
-  unsigned long (*thread_id)() = python_symbol<unsigned long()>("PyThread_get_thread_ident");
-
-  Object on_unscoped_operator = nullptr;
+// It is used under the GIL.
+struct CodeTable {
   std::string torch_directory;
   std::unordered_map<Object, Code> code_objects;  // retained
 
-  Text text_attribute(Object object, const char* name) const {
-    Object value = attribute(object, name);
-    Object bytes = value == nullptr ? nullptr : encode(value);
-    Text text = to_text(bytes == nullptr ? "" : chars(bytes));
-    clear_error();
-    release(bytes);
-    release(value);
-    return text;
-  }
-
-  Code& describe_code(Object frame) {
-    Object code = frame_code(frame);
+  Code& of(Object frame) {
+    Object code = python().frame_code(frame);
     const auto [known, is_new] = code_objects.try_emplace(code);
-    if (is_new) {
-      Text file = text_attribute(code, "co_filename");
-      if (!view_of(file).starts_with(torch_directory)) {
-        known->second.source = {std::move(file), text_attribute(code, "co_name")};
-      } else {
-        known->second.is_compiler = is_compiler_file(view_of(file).substr(torch_directory.size()));
-      }
-    } else {
-      release(code);
+    if (!is_new) {
+      python().release(code);
+      return known->second;
     }
-    return known->second;
-  }
-
-  uint32_t line_of(Object frame, Code& code) const {
-    if (frame_instruction == nullptr) return frame_line(frame);
-    const auto [known, is_new] = code.lines.try_emplace(frame_instruction(frame));
-    if (is_new) known->second = frame_line(frame);
+    Text file = text_attribute(code, "co_filename");
+    known->second.source.function = text_attribute(code, "co_name");
+    if (view_of(file).starts_with(torch_directory)) {
+      known->second.is_compiler = is_compiler_file(view_of(file).substr(torch_directory.size()));
+    } else {
+      known->second.source.file = std::move(file);
+    }
     return known->second;
   }
 
   PythonCaller caller_of_operator() {
+    const Interpreter& interpreter = python();
     PythonCaller result;
     SourceStack& lines = result.stack;
-    Object frame = current_frame();
-    retain(frame);
+    Object frame = interpreter.current_frame();
+    interpreter.retain(frame);
     for (size_t found = 0; frame != nullptr;) {
-      Code& code = describe_code(frame);
-      if (!code.source.file.empty()) lines[found++] = {&code.source, line_of(frame, code)};
+      Code& code = of(frame);
+      if (!code.source.file.empty()) lines[found++] = {&code.source, code.line_of(frame)};
       result.housekeeping = code.is_compiler;
       if (found == lines.size() || result.housekeeping) break;
-      Object caller = frame_caller(frame);
-      release(frame);
+      Object caller = interpreter.frame_caller(frame);
+      interpreter.release(frame);
       frame = caller;
     }
-    release(frame);
+    interpreter.release(frame);
     return result;
-  }
-
-  bool is_housekeeping() const {
-    Object result = call(on_unscoped_operator, nullptr);
-    if (result == nullptr) {
-      // The callable catches its own errors, so this came from a signal handler and belongs to the program.
-      raise_later(thread_id(), pending_error());
-      clear_error();
-      return false;
-    }
-    const bool housekeeping = is_true(result) == 1;
-    release(result);
-    return housekeeping;
   }
 };
 
-std::atomic<Interpreter*> interpreter{nullptr};
+std::atomic<CodeTable*> code_table{nullptr};
 
 }  // namespace
 
-void watch_python_frames(void* on_unscoped_operator, std::string torch_directory) {
-  auto* python = new Interpreter;  // never deleted: operators may run during exit
-  python->on_unscoped_operator = on_unscoped_operator;
-  python->torch_directory = std::move(torch_directory);
-  interpreter = python;
+void watch_python_frames(std::string torch_directory) {
+  code_table = new CodeTable{std::move(torch_directory)};  // never deleted: operators may run during exit
 }
 
 std::optional<PythonCaller> python_caller(bool inside_module_call) {
-  Interpreter* python = interpreter.load();
-  if (python == nullptr || python->is_initialized() == 0 || python->thread_state() == nullptr)
+  CodeTable* table = code_table.load();
+  if (table == nullptr || python().is_initialized() == 0 || python().thread_state() == nullptr)
     return std::nullopt;
-  const int gil = python->take_gil();
+  const int gil = python().take_gil();
   PythonCaller caller;
-  if (python->pending_error() == nullptr) {
-    caller.housekeeping = !inside_module_call && python->is_housekeeping();
-    if (!caller.housekeeping) caller = python->caller_of_operator();
+  if (python().pending_error() == nullptr) {
+    caller.housekeeping = !inside_module_call && place_operator_outside_run();
+    if (!caller.housekeeping) caller = table->caller_of_operator();
   }
-  python->release_gil(gil);
+  python().release_gil(gil);
   return caller;
 }
+
+bool runs_forward(Object frame) { return view_of(code_table.load()->of(frame).source.function) == "forward"; }
 
 }  // namespace layerdiff

@@ -98,6 +98,7 @@ std::vector<NamedTensor> Recording::record_all(std::span<const LiveNamedTensor> 
 void Recording::enter(ThreadScopes& thread, ModuleId module, std::string_view method,
                       std::span<const LiveNamedTensor> inputs, const Origin& origin) {
   thread.forked_from.reset();
+  if (!attribution_.is_declared(module)) module = 0;  // it is of a recording that has just ended
   Attributed call = attribution_.open_call(thread, module);
   if (call.recorded) {
     call.scope.site = attribution_.locate(thread, origin).scope.site;
@@ -178,6 +179,12 @@ bool Recording::is_hidden_by_graph(const LiveStorage& storage, int64_t run) {
   note((run == kNoRun ? "code outside any run" : "run " + std::to_string(run)) +
        " was captured into a CUDA graph; neither its operators nor the graph's replays are recorded");
   return true;
+}
+
+void Recording::rest() {
+  if (is_busy()) return;
+  staging_.drain();
+  writer_.rest();
 }
 
 std::optional<std::string> Recording::end(const std::string& stopped_early) {

@@ -69,6 +69,8 @@ class Recording {
   }
   void forget_all_contents() { tracker_.forget_all_contents(); }
 
+  // Leaves the trace whole until the next record, unless something is in progress.
+  void rest();
   // Returns why the recording had stopped early, if it had.
   std::optional<std::string> end(const std::string& stopped_early);
   // The same for a signal handler.

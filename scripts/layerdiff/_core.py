@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import enum
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint32, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p, py_object
 from typing import TYPE_CHECKING, NamedTuple
 
 from layerdiff._paths import core_library
@@ -15,13 +14,6 @@ if TYPE_CHECKING:
     import torch
 
     NamedTensors = Sequence[tuple[str, torch.Tensor]]
-
-
-class Outcome(enum.IntEnum):
-    RETURNED = 0
-    OUTPUTS_UNSEEN = 1
-    THREW = 2
-    NOT_A_CALL = 3
 
 
 class Node(NamedTuple):
@@ -54,6 +46,25 @@ class _PlainResult(ctypes.Structure):
     )
 
 
+class PythonAdapter(ctypes.Structure):
+    """As in hook/core/python_calls.h, like the next."""
+
+    _fields_ = (
+        ("call_function", py_object),
+        ("function_bytes", c_size_t),
+        *((name, py_object) for name in ("tensor_type", "address_name", "has_function_mode")),
+        *((name, py_object) for name in ("none", "recursion_error")),
+        *((name, py_object) for name in ("on_call", "on_forward", "on_return", "on_operator")),
+    )
+
+
+class RunStart(ctypes.Structure):
+    _fields_ = (
+        *(("positions", c_void_p), ("first", c_uint32)),
+        *(("module", c_void_p), ("frame", c_void_p), ("needs_children", c_bool)),
+    )
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
     # PyDLL keeps the GIL, which LibTorch may need for a tensor that the core converts under its lock.
@@ -64,7 +75,8 @@ def library() -> ctypes.CDLL:
         (core.layerdiff_stop, None, []),
         (core.layerdiff_abandon, None, [c_char_p]),
         (core.layerdiff_attach, c_void_p, []),
-        (core.layerdiff_watch_frames, None, [ctypes.py_object, c_char_p]),
+        (core.layerdiff_rest, None, []),
+        (core.layerdiff_watch_python, c_bool, [ctypes.POINTER(PythonAdapter), c_char_p]),
         (core.layerdiff_set_rank, None, [c_int]),
         (core.layerdiff_note, None, [c_char_p]),
         (core.layerdiff_expect_unseen_kernels, None, []),
@@ -74,10 +86,9 @@ def library() -> ctypes.CDLL:
             c_uint32,
             [c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, *[c_void_p] * 3],
         ),
-        (core.layerdiff_enter, None, [c_uint32, c_char_p, *tensors]),
-        (core.layerdiff_leave, None, [c_uint8, *tensors, c_void_p]),
-        (core.layerdiff_enter_child, None, [c_uint32]),
-        (core.layerdiff_return_tensor, None, [c_void_p]),
+        (core.layerdiff_start_run, None, [ctypes.POINTER(RunStart), c_uint32, c_char_p, *tensors]),
+        (core.layerdiff_return, None, [*tensors, c_void_p]),
+        (core.layerdiff_yield_to_model, None, []),
     ):
         function.restype = result
         function.argtypes = arguments  # type: ignore[assignment]
@@ -115,21 +126,20 @@ def declaration(model: int, nodes: Sequence[Node], weights: Sequence[Weight]) ->
     )
 
 
-def enter(module: int, method: str, inputs: NamedTensors) -> None:
-    library().layerdiff_enter(module, method.encode(), *_tensor_arguments(inputs))
+def start_run(start: RunStart, module: int, method: str, inputs: NamedTensors) -> None:
+    library().layerdiff_start_run(start, module, method.encode(), *_tensor_arguments(inputs))
 
 
-def leave(outcome: Outcome, results: Sequence[tuple[str, torch.Tensor | Plain]]) -> None:
-    addresses = [None if isinstance(value, Plain) else value._cdata for _, value in results]
+def return_from_call(results: Sequence[tuple[str, torch.Tensor | Plain]]) -> None:
+    addresses = [None if type(value) is Plain else value._cdata for _, value in results]
     plain = [
         _PlainResult(
             _packed([value.type]), value.data, len(value.shape), (c_int64 * len(value.shape))(*value.shape)
         )
         for _, value in results
-        if isinstance(value, Plain)
+        if type(value) is Plain
     ]
-    library().layerdiff_leave(
-        outcome,
+    library().layerdiff_return(
         len(results),
         _packed(name for name, _ in results),
         (c_void_p * len(results))(*addresses),

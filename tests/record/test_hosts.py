@@ -15,6 +15,7 @@ from programs.python_hosts import Shard
 from torch import nn
 
 PYTHON_HOSTS = [sys.executable, TESTS / "programs" / "python_hosts.py"]
+OBSERVANT_HOSTS = [sys.executable, TESTS / "programs" / "observant_hosts.py"]
 
 
 def all_processes(tool, trace, *arguments):
@@ -33,14 +34,14 @@ def own_lines(stderr):
 def unchanged(tool, tmp_path):
     """Runs a command with and without the hook, and returns the trace."""
 
-    def both(*command, status=0, env=None):
+    def both(*command, status=0, env=None, stops=False):
         env = {"PYTHONPATH": TESTS, **(env or {})}
         plain = execute(*command, env=env)
         recorded = tool("run", "-o", tmp_path / "trace", "--", *command, env=env)
         assert plain.returncode == status, plain.stderr
         assert (recorded.returncode, recorded.stdout) == (status, plain.stdout), recorded.stderr
         assert own_lines(recorded.stderr) == own_lines(plain.stderr)
-        assert "recording stopped" not in recorded.stderr
+        assert recorded.stderr.count("recording stopped") == stops
         return tmp_path / "trace"
 
     return both
@@ -158,6 +159,50 @@ def test_python_workers_children_threads_and_training(tool, unchanged):
     outputs = [tensor["run"] for tensor in parent["tensors"] if tensor["name"] == "<model>"]
     assert sorted(outputs) == list(range(2 + 1 + 8 + 20 + 2))
     assert (0, "blocks.1.norm") in {(tensor["run"], tensor["name"]) for tensor in forked_worker["tensors"]}
+
+
+def returned(tool, trace):
+    return [name for _, name in tool.names(trace) if name.startswith("<model>")]
+
+
+def test_a_deleted_model_or_variable_is_freed_at_once(tool, unchanged):
+    assert len(returned(tool, unchanged(*OBSERVANT_HOSTS, "deleted"))) == 4
+
+
+def test_a_signal_handlers_exception_reaches_the_program_and_recording_goes_on(tool, unchanged):
+    trace = unchanged(*OBSERVANT_HOSTS, "interrupted")
+    assert tool.show(trace)["complete"]
+    assert [name for _, name in tool.names(trace)[-5:]] == ["<input>:x", "first", "action", "last", "<model>"]
+
+
+@pytest.mark.parametrize("pool", ["forked_pool", "spawned_pool"])
+def test_a_terminated_pool_worker_leaves_a_whole_trace(tool, unchanged, reference, pool):
+    assert_full_match(tool.compare(reference(3), unchanged(*OBSERVANT_HOSTS, pool)))
+
+
+def test_a_worker_that_is_killed_in_its_next_task_does_not(tool, unchanged, reference):
+    assert (
+        tool.compare(reference(), unchanged(*OBSERVANT_HOSTS, "killed_worker"))["verdict"] == "inconclusive"
+    )
+
+
+def test_modules_that_are_equal_and_have_no_hash(tool, unchanged):
+    names = tool.names(unchanged(*OBSERVANT_HOSTS, "unhashable"))
+    assert [name for run, name in names if run == 0] == ["<input>:input", "0", "1", "2", "<model>"]
+
+
+def test_stacks_warnings_tracebacks_and_profilers_show_nothing(tool, unchanged):
+    names = tool.names(unchanged(*OBSERVANT_HOSTS, "frames", "traced"))
+    assert [run for run, name in names if name == "action.last"] == [0, 1, 2]
+    assert [name for _, name in names[-5:]] == ["<input>:x", "first", "action", "last", "<model>"]
+
+
+def test_no_code_of_the_programs_values_is_run(tool, unchanged):
+    assert returned(tool, unchanged(*OBSERVANT_HOSTS, "watched_values")) == ["<model>:lazy.scores"]
+
+
+def test_the_recursion_limit_is_met_at_the_same_depth(unchanged):
+    unchanged(*OBSERVANT_HOSTS, "deep", stops=True)
 
 
 def test_compile_and_export(tool, unchanged, reference):

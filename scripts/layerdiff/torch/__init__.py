@@ -1,4 +1,4 @@
-"""Records PyTorch: the hook's core sees the operators, and module hooks tell it whose they are."""
+"""Records PyTorch: the hook's core sees the operators and module calls, and this package tells it the models."""
 
 import contextlib
 import functools
@@ -12,7 +12,7 @@ from layerdiff import _core
 from layerdiff._paths import command
 from layerdiff._recording import Recording, RecordingError
 from layerdiff.torch._callers import TORCH_DIRECTORY
-from layerdiff.torch._module_hooks import watching_modules
+from layerdiff.torch._watching import watch_modules
 
 
 @functools.cache
@@ -25,17 +25,19 @@ def _build_backend() -> None:
 @contextlib.contextmanager
 def record(recording: Recording) -> Iterator[None]:
     _build_backend()
+    watch_modules()
     core = _core.library()
     if error := core.layerdiff_start(*recording.request, recording.buffer, recording.sync, recording.force):
         raise RecordingError(os.fsdecode(error))
     try:
         marker = Path(os.fsdecode(recording.trace), "layerdiff.json")
         recording.id = json.loads(marker.read_text())["recording"].encode()
-        with watching_modules():
-            yield
+        yield
     finally:
         core.layerdiff_stop()
 
 
 def follow_run() -> contextlib.AbstractContextManager[object]:
-    return watching_modules() if _core.library().layerdiff_attach() else contextlib.nullcontext()
+    if _core.library().layerdiff_attach():
+        watch_modules()
+    return contextlib.nullcontext()

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 from typing import NamedTuple
 
 import torch
 from torch import nn
+
+from layerdiff.torch._values import is_a
 
 TORCH_DIRECTORY = os.path.dirname(torch.__file__) + os.sep
 _MODULE_MACHINERY = TORCH_DIRECTORY + "nn/modules/module.py"
@@ -58,12 +61,24 @@ def _is_housekeeping(code: CodeType) -> bool:
     return code.co_name == "from_pretrained" or code.co_filename.startswith(_HOUSEKEEPING_FILES)
 
 
+def variables_of(frame: FrameType) -> dict[str, object]:
+    """Before Python 3.13, asking a function's frame leaves a copy in it, which keeps deleted variables alive."""
+    kept = frame.f_locals
+    variables = dict(kept)
+    code = frame.f_code
+    # The references are the frame's, `kept` and the argument. Any other is the program's or a debugger's.
+    if type(kept) is dict and code.co_flags & inspect.CO_OPTIMIZED and sys.getrefcount(kept) == 3:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            kept.pop(name, None)
+    return variables
+
+
 def module_of(frame: FrameType) -> nn.Module | None:
     code = frame.f_code
     if code.co_argcount == 0 or code.co_varnames[0] != "self" or code.co_filename == _MODULE_MACHINERY:
         return None
-    owner = frame.f_locals.get("self")
-    return owner if isinstance(owner, nn.Module) else None
+    owner = variables_of(frame).get("self")
+    return owner if is_a(owner, nn.Module) else None
 
 
 def inspect_callers(innermost: FrameType | None) -> Callers:
@@ -89,17 +104,26 @@ def program_frame(innermost: FrameType) -> FrameType:
     return next(outside, innermost)
 
 
+def _arguments(frame: FrameType) -> dict[str, object]:
+    names, extra, extra_by_keyword = inspect.getargs(frame.f_code)
+    values = variables_of(frame)
+    return {name: values.get(name) for name in (*names, extra, extra_by_keyword) if name is not None}
+
+
 def method_arguments(frame: FrameType) -> dict[str, object]:
-    names, extra, extra_by_keyword, values = inspect.getargvalues(frame)
-    return {name: values.get(name) for name in (*names[1:], extra, extra_by_keyword) if name is not None}
+    return {name: value for name, value in _arguments(frame).items() if name != "self"}
 
 
-def call_arguments(module: nn.Module, positional: tuple[object, ...], call: FrameType) -> dict[str, object]:
-    """Global hooks are given no keyword arguments, so those come from the frame that calls the hook."""
+def has_argument(frame: FrameType, wanted: object) -> bool:
+    values = _arguments(frame).values()
+    return any(item is wanted for value in values for item in (value if type(value) is tuple else [value]))
+
+
+def call_arguments(module: nn.Module, values: Sequence[object], keywords: Sequence[str]) -> dict[str, object]:
     forward = inspect.unwrap(module.forward)
     code = getattr(forward, "__code__", None)
-    names = [name for name in code.co_varnames[: code.co_argcount] if name != "self"] if code else []
-    named = {
-        names[index] if index < len(names) else str(index): value for index, value in enumerate(positional)
-    }
-    return {**named, **call.f_locals.get("kwargs", {})}
+    formal = [name for name in code.co_varnames[: code.co_argcount] if name != "self"] if code else []
+    names = [
+        formal[index] if index < len(formal) else str(index) for index in range(len(values) - len(keywords))
+    ]
+    return dict(zip((*names, *keywords), values))

@@ -1,37 +1,79 @@
-"""Tells the core which module call each operator belongs to."""
+"""Decides where a run starts. The core follows the calls inside it, and calls these four.
+
+`model.forward(x)` and `model.encode(x)` are no module calls. Such a method is found on the stack by its first
+operator or submodule. One that calls its own model, as `generate` does, is no run itself: each of those
+calls is.
+"""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from types import CodeType, FrameType
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from layerdiff import _core
-from layerdiff._core import Outcome
 from layerdiff.torch import _callers, _models
+from layerdiff.torch._callers import Method
 from layerdiff.torch._results import named_results
 from layerdiff.torch._values import named_tensors
 
-
-class _Call:
-    """The class's own values are those of a submodule's call, which must be quick to make."""
-
-    announced = True  # to the core
-    is_child = True  # of a run
-    frame: FrameType | None = None  # of a method that was called directly, which no hook ends
-    has_children = False
-
-    def __init__(self, module: nn.Module) -> None:
-        self.module = module
+_drivers: set[CodeType] = set()  # methods that have called their own model
 
 
-def _outermost(module: nn.Module, announced: bool, frame: FrameType | None = None) -> _Call:
-    call = _Call(module)
-    call.announced, call.is_child, call.frame = announced, False, frame
-    return call
+def on_call(
+    caller: FrameType | None,
+    values: tuple[Any, ...],
+    keywords: tuple[str, ...] | None,
+    driver: FrameType | None,
+) -> None:
+    """The first of `values` is called with the others, outside any run. The last ones have the keywords."""
+    module = values[0]
+    if driver is not None:
+        _drivers.add(driver.f_code)
+    callers = _callers.inspect_callers(caller)
+    method = _running_method(callers.methods)
+    if callers.housekeeping or (method is None and _models.is_plain_function(module)):
+        return
+    if method is not None and method.module is module:
+        _drivers.add(method.frame.f_code)
+    elif method is not None and _models.contains(method.module, module):
+        return _start_method(method)
+    root = _models.enclosing_model(module, _callers.program_frame(caller)) if caller else module
+    _start_run(root, module, _callers.call_arguments(module, values[1:], keywords or ()))
+
+
+def on_forward(frame: FrameType, method: FrameType) -> None:
+    """The method whose run is open calls some `forward` directly."""
+    module = _callers.module_of(frame)
+    if module is not None and module is _callers.module_of(method):
+        _drivers.add(method.f_code)
+        _core.library().layerdiff_yield_to_model()
+        _start_method(Method(module, frame))
+
+
+def on_return(output: object, model: nn.Module | None) -> None:
+    """A call returns something other than a plain tensor. With a model, that ends its run."""
+    _core.return_from_call(list(named_tensors(output)) if model is None else named_results(output))
+
+
+def on_operator(caller: FrameType | None) -> bool:
+    """An operator runs outside any run. Returns whether it is housekeeping."""
+    callers = _callers.inspect_callers(caller)
+    method = _running_method(callers.methods)
+    if method is not None and method.frame.f_code not in _drivers:
+        _start_method(method)
+    return callers.housekeeping
+
+
+def _running_method(methods: list[Method]) -> Method | None:
+    # The core sees a method's end through a profile function, of which a thread has only one.
+    if not methods or sys.getprofile() is not None or _models.is_plain_function(methods[0].module):
+        return None
+    own = [method for method in methods if method.module is methods[0].module]
+    return next((method for method in own if method.frame.f_code.co_name == "forward"), own[0])
 
 
 def _describe_process() -> None:
@@ -42,143 +84,21 @@ def _describe_process() -> None:
         _core.library().layerdiff_expect_unseen_kernels()
 
 
-class Calls:
-    """The module calls in progress on one thread.
+def _start_method(method: Method) -> None:
+    _start_run(method.module, method.module, _callers.method_arguments(method.frame), method.frame)
 
-    `model.forward(x)` and `model.encode(x)` bypass the model's hooks. Such a call is found on the stack
-    by its first operator or submodule, and a profile function sees it return. A method that calls its
-    own model, as `generate` does, is no run itself: each of those calls is.
-    """
 
-    def __init__(self, on_error: Callable[[Exception], None]) -> None:
-        self._on_error = on_error
-        self._stack: list[_Call] = []
-        self._first_id = 0
-        self._positions: dict[int, int] = {}
-        self._enter_in_core = _core.library().layerdiff_enter_child
-        self._return_in_core = _core.library().layerdiff_return_tensor
-        self._in_run = False
-        self._drivers: set[CodeType] = set()
-
-    def module_called(self, module: nn.Module, arguments: tuple[object, ...], hook_depth: int) -> None:
-        """PyTorch's frame that calls the hook is `hook_depth` frames above the caller of this."""
-        if self._in_run and self._stack[-1].frame is None:
-            return self._enter_child(module)
-        call = sys._getframe(hook_depth + 1)
-        self._yield_to(module)
-        if not self._in_run:
-            callers = _callers.inspect_callers(call)
-            method = self._running_method(callers.methods)
-            if callers.housekeeping or (method is None and _models.is_plain_function(module)):
-                self._stack.append(_outermost(module, announced=False))
-                return
-            if method is not None and method.module is module:
-                self._drivers.add(method.frame.f_code)
-            if method is None or method.module is module or not _models.contains(method.module, module):
-                root = _models.enclosing_model(module, _callers.program_frame(call))
-                inputs = _callers.call_arguments(module, arguments, call)
-                self._start_run(root, _outermost(module, announced=True), "forward", inputs)
-                return
-            self._start_method(method)
-        self._enter_child(module)
-
-    def module_returned(self, module: nn.Module, output: object) -> None:
-        stack = self._stack
-        if stack and type(output) is Tensor and stack[-1].is_child and stack[-1].module is module:
-            if stack.pop().announced:
-                self._return_in_core(output._cdata)
-            return
-        if not any(call.module is module and call.frame is None for call in self._stack):
-            return  # it began before the recording
-        # KeyboardInterrupt skips the hooks of the calls that it ends.
-        while self._stack[-1].module is not module or self._stack[-1].frame is not None:
-            self._leave(Outcome.THREW)
-        threw = output is None and sys.exc_info()[0] is not None
-        self._leave(Outcome.THREW if threw else Outcome.RETURNED, output)
-
-    def operator_outside_run(self, caller: FrameType | None) -> bool:
-        """Returns whether the operator is housekeeping."""
-        callers = _callers.inspect_callers(caller)
-        method = self._running_method(callers.methods)
-        if method is not None and not self._in_run and method.frame.f_code not in self._drivers:
-            self._start_method(method)
-        return callers.housekeeping
-
-    def abandon(self) -> None:
-        if sys.getprofile() == self.on_frame_event:
-            sys.setprofile(None)
-        self._stack.clear()
-        self._in_run = False
-
-    @staticmethod
-    def _running_method(methods: list[_callers.Method]) -> _callers.Method | None:
-        # Without the profile function the method's end would go unseen.
-        if not methods or sys.getprofile() is not None or _models.is_plain_function(methods[0].module):
-            return None
-        own = [method for method in methods if method.module is methods[0].module]
-        return next((method for method in own if method.frame.f_code.co_name == "forward"), own[0])
-
-    def _start_run(self, root: nn.Module, call: _Call, method: str, inputs: object) -> None:
-        is_selected = _core.library().layerdiff_selects_next_run()
-        self._first_id, self._positions = _models.declare(root) if is_selected else (0, {})
-        if is_selected:
-            _describe_process()
-        self._stack.append(call)
-        self._in_run = True
-        position = self._positions.get(id(call.module))
-        _core.enter(0 if position is None else self._first_id + position, method, list(named_tensors(inputs)))
-
-    def _start_method(self, method: _callers.Method) -> None:
-        call = _outermost(method.module, announced=True, frame=method.frame)
-        inputs = _callers.method_arguments(method.frame)
-        self._start_run(method.module, call, method.frame.f_code.co_name, inputs)
-        sys.setprofile(self.on_frame_event)
-
-    def _enter_child(self, module: nn.Module) -> None:
-        stack, call = self._stack, _Call(module)
-        stack[-1].has_children = True
-        stack.append(call)
-        if (position := self._positions.get(id(module))) is None:
-            call.announced = False
-        else:
-            self._enter_in_core(self._first_id + position)
-
-    def _leave(self, outcome: Outcome, output: object = None) -> None:
-        if self._stack[-1].frame is not None:
-            sys.setprofile(None)
-        call = self._stack.pop()
-        if call.announced:
-            self._in_run = any(outer.announced for outer in self._stack)
-            ends_selected_run = not self._in_run and self._first_id != 0
-            _core.leave(outcome, named_results(output) if ends_selected_run else list(named_tensors(output)))
-
-    def _yield_to(self, module: nn.Module | None) -> bool:
-        """Ends the running method if this is a call of its own model."""
-        call = self._stack[-1] if self._stack else None
-        if call is None or call.frame is None or call.module is not module:
-            return False
-        self._drivers.add(call.frame.f_code)
-        self._leave(Outcome.OUTPUTS_UNSEEN if call.has_children else Outcome.NOT_A_CALL)
-        return True
-
-    def on_frame_event(self, frame: FrameType, event: str, result: object) -> None:
-        try:
-            self._follow_method(frame, event, result)
-        except Exception as error:
-            self._on_error(error)
-
-    def _follow_method(self, frame: FrameType, event: str, result: object) -> None:
-        call = self._stack[-1]
-        if event == "return" and frame is call.frame:
-            is_model_call = call.has_children or frame.f_code.co_name == "forward" or not call.module._modules
-            if not is_model_call:
-                self._leave(Outcome.NOT_A_CALL)
-            else:
-                self._leave(Outcome.OUTPUTS_UNSEEN if result is None else Outcome.RETURNED, result)
-        elif (
-            event == "call"
-            and call.frame is not None
-            and frame.f_code.co_name == "forward" != call.frame.f_code.co_name
-            and self._yield_to(_callers.module_of(frame))
-        ):
-            self._start_method(_callers.Method(call.module, frame))
+def _start_run(root: nn.Module, module: nn.Module, inputs: object, frame: FrameType | None = None) -> None:
+    is_selected = _core.library().layerdiff_selects_next_run()
+    first, positions = _models.declare(root) if is_selected else (0, {})
+    if is_selected:
+        _describe_process()
+    method = frame.f_code.co_name if frame else "forward"
+    needs_children = method != "forward" and bool(module._modules)
+    position = positions.get(id(module))
+    _core.start_run(
+        _core.RunStart(id(positions), first, id(module), id(frame), needs_children),
+        0 if position is None else first + position,
+        method,
+        list(named_tensors(inputs)) if is_selected else [],
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import contextlib
 import enum
 import functools
 import sys
@@ -17,7 +16,7 @@ import torch
 from torch import nn
 
 from layerdiff._core import Plain
-from layerdiff.torch._values import MAX_DEPTH, members
+from layerdiff.torch._values import MAX_DEPTH, attributes, is_a, members
 
 _MAX_OBJECTS = 20_000
 _NO_VALUES = (
@@ -38,32 +37,20 @@ def _numbers(value: object) -> Plain | None:
         shape.append(len(items[0]))
         items = [inner for item in items for inner in item]
     for kind, dtype, code in ((bool, "bool", "B"), (int, "int64", "q"), ((int, float), "float64", "d")):
-        if items and all(isinstance(item, kind) for item in items):
+        if items and all(is_a(item, kind) for item in items):
             try:
                 return Plain(dtype, array.array(code, items).tobytes(), tuple(shape))
             except OverflowError:
                 return Plain("very large integer")
-    if isinstance(value, complex):
+    if is_a(value, complex):
         return Plain("complex128", array.array("d", (value.real, value.imag)).tobytes())
     return None
 
 
 def _attributes(value: object) -> Iterable[tuple[str, object]] | None:
     """None if it keeps its state where Python cannot see."""
-    slots = [
-        member
-        for base in type(value).__mro__
-        if "__slots__" in vars(base)
-        for member in vars(base).values()
-        if isinstance(member, types.MemberDescriptorType)
-    ]
-    found: dict[str, object] = {}
-    for slot in slots:
-        with contextlib.suppress(AttributeError):
-            found[slot.__name__] = slot.__get__(value)
-    if type(value).__dictoffset__:
-        found.update(object.__getattribute__(value, "__dict__"))
-    is_python_class = type(value).__new__ is object.__new__ and not isinstance(value, Iterator)
+    found = attributes(value)
+    is_python_class = type(value).__new__ is object.__new__ and not is_a(value, Iterator)
     return found.items() if found or is_python_class else None
 
 
@@ -75,12 +62,12 @@ class _Walk:
 
     def visit(self, value: Any, path: str, is_private: bool = False) -> None:
         """The numbers in an object's private attributes are its bookkeeping, and no results."""
-        if isinstance(value, _NO_VALUES) or id(value) in self._open:
+        if is_a(value, _NO_VALUES) or id(value) in self._open:
             return
         self._left -= 1
-        if isinstance(value, torch.Tensor) and not _wraps_tensors(value):
+        if is_a(value, torch.Tensor) and not _wraps_tensors(value):
             self.found.append((path, value))
-        elif (numpy := sys.modules.get("numpy")) and isinstance(value, (numpy.ndarray, numpy.generic)):
+        elif (numpy := sys.modules.get("numpy")) and is_a(value, (numpy.ndarray, numpy.generic)):
             self._visit_array(value, path)
         elif (numbers := _numbers(value)) is not None:
             self.found += [] if is_private else [(path, numbers)]
@@ -95,7 +82,7 @@ class _Walk:
             self.found.append((path, Plain(f"NumPy array of {value.dtype.name}")))
 
     def _visit_parts(self, value: object, path: str, is_private: bool) -> None:
-        is_bare_subclass = isinstance(value, torch.Tensor) and not hasattr(value, "__tensor_flatten__")
+        is_bare_subclass = is_a(value, torch.Tensor) and not hasattr(value, "__tensor_flatten__")
         items = None if is_bare_subclass else members(value)
         parts = _attributes(value) if items is None else items
         if parts is None or len(self._open) == MAX_DEPTH:
@@ -115,7 +102,7 @@ def _wraps_tensors(tensor: torch.Tensor) -> bool:
     if hasattr(type(tensor), "__tensor_flatten__"):
         return True
     is_dispatched = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    return is_dispatched and any(isinstance(part, torch.Tensor) for part in vars(tensor).values())
+    return is_dispatched and any(is_a(part, torch.Tensor) for part in vars(tensor).values())
 
 
 def named_results(value: object) -> list[tuple[str, torch.Tensor | Plain]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
 from itertools import chain
 from operator import attrgetter, methodcaller
 
@@ -12,6 +13,21 @@ from torch import nn
 from layerdiff import _core
 
 _TREES_KEPT = 32
+
+
+def named_parts(root: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """As `named_modules()`, which a module may override, and which hashes and compares each."""
+    seen: set[int] = set()
+    pending = [("", root)]
+    while pending:
+        name, module = pending.pop()
+        if id(module) not in seen:
+            seen.add(id(module))
+            yield name, module
+            prefix = name + "." if name else ""
+            pending += [(prefix + key, child) for key, child in module._modules.items() if child is not None][
+                ::-1
+            ]
 
 
 def _fingerprint(modules: list[nn.Module]) -> object:
@@ -35,7 +51,7 @@ class Tree:
         modules: list[nn.Module] = []
         nodes: list[_core.Node] = []
         weights: list[_core.Weight] = []
-        for index, (name, module) in enumerate(root.named_modules()):
+        for index, (name, module) in enumerate(named_parts(root)):
             index_of_name[name] = index
             modules.append(module)
             scripted = isinstance(module, torch.jit.ScriptModule)
