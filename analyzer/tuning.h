@@ -92,6 +92,12 @@ constexpr double kConstantRounding = 4 * kFloat32Epsilon;
 constexpr double kMaxAmplifiedConstant = 64 * kFloat32Epsilon;
 constexpr double kIllConditioned = 1024 * kFloat32Epsilon;  // a region that loses more cancels
 
+// judge/: large tensors
+constexpr int64_t kBulkElements = 1 << 16;   // a smaller step costs too little to be left out of a replay
+constexpr int64_t kBulkRatio = 16;           // of a data set to what is made of it
+constexpr int64_t kLargeElements = 1 << 24;  // a whole replay takes some 60 bytes for each
+constexpr int64_t kSliceElements = 1 << 19;
+
 // judge/: inherited error, and healing
 constexpr double kGrowth = 30;            // how much a region that is not replayed may amplify error
 constexpr double kTrustedGrowth = 4;      // beyond it a visible error may as well be its own

@@ -30,12 +30,15 @@ std::shared_ptr<std::byte> allocate_values(uint64_t bytes) {
   // Faulting in small pages takes longer than decompressing into them.
   constexpr uint64_t kHugePage = uint64_t{2} << 20, kCacheLine = 64;
   const bool is_large = bytes >= 8 * kHugePage;
-  void* values = nullptr;
-  if (posix_memalign(&values, is_large ? kHugePage : kCacheLine, std::max(bytes, kCacheLine)) != 0) {
-    throw Error("there is not enough memory for a tensor of " + std::to_string(bytes) + " bytes");
-  }
+  const uint64_t alignment = is_large ? kHugePage : kCacheLine;
+  // Aligned here, since glibc's memalign never fits a request into the hole that an equal one has left.
+  size_t room = bytes + alignment;
+  const std::shared_ptr<void> block(std::malloc(room), std::free);
+  if (!block) throw Error("there is not enough memory for a tensor of " + std::to_string(bytes) + " bytes");
+  void* values = block.get();
+  std::align(alignment, bytes, values, room);
   if (is_large) madvise(values, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(values), std::free};
+  return {block, static_cast<std::byte*>(values)};
 }
 
 }  // namespace layerdiff

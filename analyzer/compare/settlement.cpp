@@ -63,9 +63,8 @@ double error_of(const Assessment& assessment, size_t index, const Metrics& metri
   if (metrics.deviation > allowed || metrics.tally.unmasked.max_difference <= allowed)
     return metrics.deviation;
   const Link& link = assessment.links[index];
-  const auto wanted = readable_values(assessment.reference, link.reference),
-             got = readable_values(assessment.candidate, link.candidate);
-  return wanted && got ? deviation_beside_large(*wanted, *got) : INFINITY;
+  return recorded_deviation(assessment.reference, link.reference, assessment.candidate, link.candidate)
+      .value_or(INFINITY);
 }
 
 remark::OpenValue doubt_about(const Assessment& assessment, const Obligation& obligation,

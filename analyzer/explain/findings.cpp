@@ -133,12 +133,11 @@ struct FindingCollector {
 
   void add(const Trial& trial, Explanation explanation, bool is_warning) {
     Blame blamed = blame(trial, explanation);
-    const int64_t index = &trial.link - trial.links.data();
+    const auto index = static_cast<int64_t>(trial.index);
     const std::pair order(blamed.place.run, explanation.at_input ? kNone : index);
     occurrences.push_back({std::move(blamed), std::move(explanation), trial.reference_steps,
-                           trial.candidate_steps, order, is_warning,
-                           Witness{number, static_cast<size_t>(index)},
-                           is_warning && assessment.is_harmless(index)});
+                           trial.candidate_steps, order, is_warning, Witness{number, trial.index},
+                           is_warning && assessment.is_harmless(trial.index)});
   }
 
   void add_difference(size_t index) {

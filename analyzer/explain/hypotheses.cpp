@@ -92,6 +92,11 @@ Explanation first_that_fits(Suspect& suspect) {
       .span = span};
 }
 
+bool holds_for_any_input(const Trial& trial, const std::pair<Side, Changes>& remedy) {
+  return std::ranges::all_of(remedy.second.values | std::views::keys,
+                             [&](NodeId node) { return trial.region(remedy.first).weights.contains(node); });
+}
+
 Names names_of(const Program& program, const std::vector<StepId>& steps) {
   Names names(steps.size());
   std::ranges::transform(steps, names.begin(), [&](StepId id) { return short_name(program.steps[id]); });

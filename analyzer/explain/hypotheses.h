@@ -8,9 +8,8 @@ namespace layerdiff {
 // A link that differs.
 struct Suspect : Trial {
   Suspect(const Assessment& all, size_t link_index, Regions around)
-      : Trial(all, link_index, std::move(around)), assessment(all), index(link_index) {}
+      : Trial(all, link_index, std::move(around)), assessment(all) {}
   const Assessment& assessment;
-  const size_t index;
   const Judgement& judgement = assessment.judgement(index);
   const std::vector<std::pair<StepId, StepId>> pairs =
       paired_steps(*this, {reference_steps, candidate_steps});
@@ -41,6 +40,12 @@ Hypothesis received_from_ranks, input_fault, non_finite, training_mode, kernel_f
 
 // The first hypothesis that reproduces the values, or the cause "unknown".
 Explanation first_that_fits(Suspect& suspect);
+
+// For a link that was judged in slices: a mistake that is found in one and proved in all.
+std::optional<Explanation> proved_in_slices(const Suspect& whole);
+
+// Whether the changes are of arguments, steps and weights alone, and so hold for any input.
+bool holds_for_any_input(const Trial& trial, const std::pair<Side, Changes>& remedy);
 
 // Two linear layers in a row, whose units between them the candidate has reordered or rescaled.
 struct Regauged {

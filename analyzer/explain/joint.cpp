@@ -21,15 +21,11 @@ LinkSet links_up_to(const Assessment& assessment, size_t first, const LinkFilter
   return {};
 }
 
-// Values that were computed from the region's inputs hold for those inputs only.
 std::optional<std::pair<Side, Changes>> remedy_of(const Suspect& suspect, const Explanation& explanation) {
   if (!explanation.proof || explanation.proof->kind == Proof::kObserved || explanation.at_input ||
       !suspect.last_proved)
     return std::nullopt;
-  const auto& [side, changes] = *suspect.last_proved;
-  const auto is_weight = [&](NodeId node) { return suspect.region(side).weights.contains(node); };
-  return std::ranges::all_of(changes.values | std::views::keys, is_weight) ? suspect.last_proved
-                                                                           : std::nullopt;
+  return holds_for_any_input(suspect, *suspect.last_proved) ? suspect.last_proved : std::nullopt;
 }
 
 JointExplanation across(const Suspect& suspect, const LinkSet& links,
@@ -140,6 +136,7 @@ std::optional<bool> mends_both(const Assessment& assessment, size_t mended, size
 
 JointExplanation explain(Suspect& suspect) {
   if (auto joint = with_next_layer(suspect)) return *joint;
+  if (const auto sliced = proved_in_slices(suspect)) return {*sliced};
   const auto joint = with_shape_taken_back(suspect);
   if (joint && joint->explanation.proof) return *joint;
   Explanation explanation = first_that_fits(suspect);

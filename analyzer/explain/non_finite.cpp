@@ -12,8 +12,11 @@ struct Birth {
 };
 
 std::optional<Birth> first_where(const Program& program, NodeId node, bool (*is_bad)(double)) {
+  if (!program.is_float(node) || !program.has_values(node) ||
+      program.store().known_finite(program.tensor(node)))
+    return std::nullopt;
   const auto stored = readable_values(program, node);
-  if (!stored || !is_inexact(stored->dtype)) return std::nullopt;
+  if (!stored) return std::nullopt;
   const Array values = to_doubles(*stored);
   const auto found = std::ranges::find_if(doubles(values), is_bad);
   if (found == doubles(values).end()) return std::nullopt;

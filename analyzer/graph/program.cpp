@@ -234,13 +234,21 @@ bool is_scalar_constant(const Program& program, NodeId node) {
          program.parameter(node) == nullptr;
 }
 
-std::optional<Array> readable_values(const Program& program, NodeId node) {
-  if (!program.has_values(node)) return std::nullopt;
+std::optional<Array> readable_values(const Program& program, const Tensor& tensor) {
+  if (!program.store().has(tensor)) return std::nullopt;
   try {
-    return program.values(node);
+    return program.values(tensor);
   } catch (const DamagedTrace&) {
     return std::nullopt;  // the program remembers the damage for the report
   }
+}
+
+std::optional<double> recorded_deviation(const Program& first, NodeId a, const Program& second,
+                                         NodeId b) try {
+  return deviation_beside_large(stream_of(first.store(), first.tensor(a)),
+                                stream_of(second.store(), second.tensor(b)));
+} catch (const DamagedTrace&) {
+  return std::nullopt;  // the program remembers the damage for the report
 }
 
 double deviation_within(const Program& program, NodeId a, NodeId b) {
@@ -249,8 +257,7 @@ double deviation_within(const Program& program, NodeId a, NodeId b) {
   if (like_a == program.tensor(a) && program.storage_hash(a) &&
       program.storage_hash(a) == program.storage_hash(b))
     return 0;
-  const auto first = readable_values(program, a), second = readable_values(program, b);
-  return first && second ? deviation_beside_large(*first, *second) : INFINITY;
+  return recorded_deviation(program, a, program, b).value_or(INFINITY);
 }
 
 }  // namespace layerdiff

@@ -215,7 +215,13 @@ class Program {
 bool is_scalar_constant(const Program& program, NodeId node);
 
 // Empty if they were not recorded or are damaged.
-std::optional<Array> readable_values(const Program& program, NodeId node);
+std::optional<Array> readable_values(const Program& program, const Tensor& tensor);
+inline std::optional<Array> readable_values(const Program& program, NodeId node) {
+  return readable_values(program, program.tensor(node));
+}
+
+// As deviation_beside_large(), and without holding either tensor. Empty if values are missing or damaged.
+std::optional<double> recorded_deviation(const Program& first, NodeId a, const Program& second, NodeId b);
 // Between two tensors of one program. Infinite if values are missing.
 double deviation_within(const Program& program, NodeId a, NodeId b);
 

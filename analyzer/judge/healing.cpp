@@ -207,12 +207,8 @@ class Pursuer {
       return std::nullopt;
     }
     if (judgement.status != Status::kAgrees || judgement.random) return difference;
-    double largest = 0;
-    if (!judgement.by_growth && !is_bare_input(trial) && comparable(*trial.wanted(), *trial.got())) {
-      const Metrics left = measure(*trial.wanted(), *trial.got());
-      difference = {judgement.excess, left.max_abs};
-      largest = left.tally.unmasked.max_reference;
-    }
+    if (judgement.gap) difference = {judgement.excess, judgement.gap->absolute};
+    const double largest = judgement.gap.value_or(Judgement::Gap()).largest_value;
     difference.has_faded = !may_undo && !is_gone(difference, entering, trial.precision, largest);
     if (difference.has_faded) return difference;
     healed_at_.insert(link);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/judge/recipe.h"
+#include "analyzer/judge/slices.h"
 #include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
@@ -26,10 +27,9 @@ void judge_by_growth(Trial& trial, const Evidence& evidence, Judgement& judgemen
     return;
   }
   const double allowed = kernel_allowance(trial.candidate, trial.regions.candidate, trial.precision);
-  const auto wanted = readable_values(trial.reference, trial.link.reference);
-  const double error = wanted && trial.recorded() != nullptr
-                           ? deviation_beside_large(*wanted, *trial.recorded())
-                           : evidence.metrics->deviation;
+  const double error =
+      recorded_deviation(trial.reference, trial.link.reference, trial.candidate, trial.link.candidate)
+          .value_or(evidence.metrics->deviation);
   decide(judgement, error, allowed + kGrowth * evidence.inherited);
   const bool is_borne_out = error <= std::max(kOutputDrift, allowed + kTrustedGrowth * evidence.inherited);
   // Code that cannot be seen may cancel, as a mean does.
@@ -74,6 +74,10 @@ void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgemen
   const Array &wanted = *trial.wanted(), &recorded = *trial.recorded();
   const double plain_allowance = kernel_allowance(trial.candidate, trial.regions.candidate, trial.precision);
   judgement.own_error = trial.deviation_between(wanted, recorded);
+  if (evidence.needs_replay && comparable(wanted, *trial.got())) {
+    const Metrics left = measure(wanted, *trial.got());
+    judgement.gap = {left.max_abs, left.tally.unmasked.max_reference};
+  }
   judgement.flipped = trial.has_discontinuity() && evidence.metrics != nullptr &&
                       evidence.metrics->deviation > plain_allowance + kGrowth * evidence.inherited &&
                       evidence.inherited < output_allowance(trial.precision);
@@ -107,6 +111,46 @@ void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgemen
   judgement.status = Status::kDiffers;
   judgement.excess = rounding;
   judgement.kernel_at_fault = true;
+}
+
+// That of the first slice that does not agree, or else of them all. Empty if the rows depend on each other.
+std::optional<Judgement> judge_slices(const Trial& whole, const RowRange& first, const Evidence& evidence,
+                                      bool same, const Judgement& blank) {
+  Judgement all = blank;
+  for (std::optional rows = first; rows; rows = next_slice(*rows)) {
+    Trial slice(whole, whole.index, whole.regions);
+    slice.rows = rows;
+    if (!keeps_rows_apart(slice, Side::kCandidate) || slice.wanted() == nullptr) return std::nullopt;
+    Judgement judgement = blank;
+    judge_by_replay(slice, evidence, same, judgement);
+    const bool agrees = judgement.status == Status::kAgrees;
+    if ((rows->first == 0 || !agrees) && !keeps_rows_apart(slice, Side::kReference)) return std::nullopt;
+    if (!agrees) {
+      judgement.slice = rows;
+      return judgement;
+    }
+    judgement.excess = std::max(judgement.excess, all.excess);
+    judgement.own_error = std::fmax(judgement.own_error, all.own_error);
+    if (judgement.gap && all.gap)
+      judgement.gap = {std::max(judgement.gap->absolute, all.gap->absolute),
+                       std::max(judgement.gap->largest_value, all.gap->largest_value)};
+    all = std::move(judgement);
+  }
+  return all;
+}
+
+// False if the region cannot be replayed.
+bool judge_by_any_replay(Trial& trial, const Evidence& evidence, bool same, Judgement& judgement) {
+  if (trial.regions.unseen_sources) return false;
+  for (const RowRange& first : first_slices(trial)) {
+    if (auto sliced = judge_slices(trial, first, evidence, same, judgement)) {
+      judgement = std::move(*sliced);
+      return true;
+    }
+  }
+  if (trial.wanted() == nullptr || trial.recorded() == nullptr) return false;
+  judge_by_replay(trial, evidence, same, judgement);
+  return true;
 }
 
 // The scores that a region's discontinuous steps read, before any softmax. Notes if it computes some itself.
@@ -182,9 +226,7 @@ Judgement judge_values(Trial& trial, const Evidence& evidence) {
              evidence.inherited < output_allowance(trial.precision)) {
     judgement.status = Status::kDiffers;  // float64 might not overflow where the reference did
     judgement.kernel_at_fault = same;
-  } else if (!trial.regions.unseen_sources && trial.wanted() != nullptr && trial.recorded() != nullptr) {
-    judge_by_replay(trial, evidence, same, judgement);
-  } else {
+  } else if (!judge_by_any_replay(trial, evidence, same, judgement)) {
     judge_by_growth(trial, evidence, judgement);
   }
   return judgement;

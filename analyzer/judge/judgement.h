@@ -25,6 +25,12 @@ struct Judgement {
   bool reads_unseen = false;   // the reference computes it outside LibTorch
   bool rests_on_jump = false;  // the results agree after a discontinuous step, and what it reads does not
   std::optional<Obstacle> obstacle;
+  std::optional<RowRange> slice;  // the first that differs, if it was judged in slices
+  // Between the two replays, where the evidence asked for them.
+  struct Gap {
+    double absolute = 0, largest_value = 0;
+  };
+  std::optional<Gap> gap;
   Precision precision;  // of the whole trial
   // What each program asked for. Only where the two tensors are not identical.
   Precision reference_precision, candidate_precision;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/tensor/stored_values.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -41,15 +42,14 @@ class Evaluation {
   std::optional<Obstacle> obstacle;  // behind the Error, if that is the replay's own
 
   void execute(StepId id) {
-    if (results_.contains(id)) return;
     const Step& step = program_.steps[id];
+    if (is_as_recorded(id)) as_recorded_.insert(id);
+    if (results_.contains(id) || as_recorded_.contains(id)) return;
     std::vector<Array> outputs;
     if (const auto skipped = changes_.skipped.find(id); skipped != changes_.skipped.end()) {
       outputs = {value(skipped->second)};
     } else if (step.is(Op::kSkippedInReplay) && !step.operands.empty()) {
       outputs = {value(step.operands[0].node)};  // oneDNN has no float64
-    } else if (step.is_random() && !has_changed_arguments(id)) {
-      for (const NodeId output : step.outputs) outputs.push_back(widened(program_.values(output)));
     } else {
       outputs = run_operator(id);
     }
@@ -65,6 +65,7 @@ class Evaluation {
       if (!given) stop({Obstacle::kOtherShape});
       return with_noise(*given);
     }
+    if (is_unchanged(node)) return with_noise(recorded(node));
     std::vector<std::pair<Array, Geometry>> parts;
     const auto add_part = [&](NodeId part, const Array& values) {
       parts.emplace_back(as_seen_through(values, program_.tensor(part), program_.tensor(node)),
@@ -110,7 +111,37 @@ class Evaluation {
     return std::nullopt;
   }
 
+  // Draws cannot be repeated, and a data set that was scaled whole need not be, for the little that is read.
+  bool is_as_recorded(StepId id) const {
+    const Step& step = program_.steps[id];
+    if (changes_.skipped.contains(id) || has_changed_arguments(id)) return false;
+    if (step.is_random()) return true;
+    return step.run() == kNoRun && step.is(Op::kCopies | Op::kArithmetic) && !step.operands.empty() &&
+           program_.numel(step.result()) >
+               std::max(kBulkElements, kBulkRatio * program_.numel(replay_.region.result)) &&
+           program_.has_values(step.result()) &&
+           std::ranges::all_of(step.operands, [&](const Operand& in) { return is_unchanged(in.node); });
+  }
+
+  // Whether it comes from no link and no change, and so has the values that were recorded.
+  bool is_unchanged(NodeId node) const {
+    const auto is_touched = [&](NodeId other) {
+      return program_.snapshot_id(other) == program_.snapshot_id(node);
+    };
+    const Region& region = replay_.region;
+    if (std::ranges::any_of(changes_.values | std::views::keys, is_touched) ||
+        std::ranges::any_of(region.frontier | std::views::keys, is_touched))
+      return false;
+    if (region.leaves.contains(node)) return true;
+    const auto writes = as_recorded_.empty() ? std::vector<Program::Write>() : program_.writes(node);
+    return writes.size() == 1 && as_recorded_.contains(writes[0].step) &&
+           covers(program_.geometry(writes[0].output), program_.geometry(node));
+  }
+
+  Array recorded(NodeId node) const { return read_widened(program_.store(), program_.tensor(node)); }
+
   Array result(StepId step, NodeId output) {
+    if (as_recorded_.contains(step)) return with_noise(recorded(output));
     const auto& outputs = program_.steps[step].outputs;
     const auto index = static_cast<size_t>(std::ranges::find(outputs, output) - outputs.begin());
     const auto known = results_.find(step);
@@ -173,6 +204,7 @@ class Evaluation {
   const Program& program_;
   const Changes& changes_;
   StepResults& results_;
+  std::set<StepId> as_recorded_;
   uint64_t seed_ = 0;  // a fixed seed, since a verdict must repeat
 };
 

@@ -33,6 +33,7 @@ bool has_float_leaves(const Program& program, const Region& region) {
 
 Trial::Trial(const Bench& bench, size_t link_index, Regions link_regions, SharedResults* shared)
     : Bench(bench),
+      index(link_index),
       link(links[link_index]),
       regions(std::move(link_regions)),
       reference_steps(regions.reference.computing_steps(reference)),
@@ -47,6 +48,21 @@ Trial::Trial(const Bench& bench, size_t link_index, Regions link_regions, Shared
   candidate_.results = shared != nullptr ? &shared->candidate : &candidate_.own_results;
 }
 
+Tensor Trial::taken(const Program& side, NodeId node) const {
+  Tensor tensor = side.tensor(node);
+  if (!rows) return tensor;
+  Geometry& geometry = tensor.geometry;
+  const size_t rank = geometry.shape.size(), from_end = rows->whole.size() - rows->dim;
+  // A batch is counted from the first dimension, and what is broadcast from the last.
+  for (const size_t dim : {rows->dim, rank - std::min(from_end, rank)}) {
+    if (dim >= rank || geometry.shape[dim] != rows->whole[rows->dim]) continue;
+    geometry.shape[dim] = rows->count;
+    geometry.offset += rows->first * geometry.strides[dim];
+    break;
+  }
+  return tensor;
+}
+
 std::optional<Array> Trial::input(Replayed& side, NodeId node) {
   if (const auto known = side.inputs.find(node); known != side.inputs.end()) return known->second;
   const Program& program = side.replay.program;
@@ -56,11 +72,11 @@ std::optional<Array> Trial::input(Replayed& side, NodeId node) {
     return side.inputs[node] =
                region.weights.contains(node)
                    ? read_widened_weight(program.store(), program.tensor(node), weight_precision_)
-                   : read_widened(program.store(), program.tensor(node));
+                   : read_widened(program.store(), taken(program, node));
   }
   const Link& holder = links[held->second];
   if (holder.misshapen && holder.reference != node) return std::nullopt;
-  const Tensor &linked = program.tensor(holder.reference), &view = program.tensor(node);
+  const Tensor &linked = program.tensor(holder.reference), view = taken(program, node);
   // One step of a long input need not read all of it.
   const auto part = holder.misshapen
                         ? std::nullopt
@@ -94,7 +110,7 @@ const Array* Trial::said() { return result(candidate_); }
 const Array* Trial::got() { return said() != nullptr ? said() : recorded(); }
 
 const Array* Trial::recorded() {
-  if (!recorded_) recorded_ = readable_values(candidate, link.candidate);
+  if (!recorded_) recorded_ = readable_values(candidate, taken(candidate, link.candidate));
   const std::optional<Array>& known = *recorded_;
   return known ? &*known : nullptr;
 }
@@ -183,11 +199,20 @@ double Trial::allowance() {
   return *(allowance_ = precision.epsilon + std::min(2 * rounding, precision.epsilon));
 }
 
+double Trial::explained_limit() { return std::max(allowance(), kMaxAmplifiedConstant); }
+
 bool Trial::is_explained(double residual) {
   const double before =
       wanted() != nullptr && got() != nullptr ? deviation_between(*wanted(), *got()) : INFINITY;
-  const double limit = std::max(allowance(), kMaxAmplifiedConstant);
-  return residual <= std::min(limit, (1 - kExplainedShare) * before);
+  return residual <= std::min(explained_limit(), (1 - kExplainedShare) * before);
+}
+
+bool Trial::agrees_with(Side side, const Changes& changes) {
+  const auto changed = side == Side::kReference ? reference_with(changes) : candidate_with(changes);
+  const Array* other = side == Side::kReference ? got() : wanted();
+  if (!changed || other == nullptr) return false;
+  const double residual = deviation_between(*changed, *other);
+  return residual <= kMaxAmplifiedConstant || residual <= explained_limit();
 }
 
 std::optional<Proof> Trial::reference_reproduces(const Changes& changes) {

@@ -32,6 +32,13 @@ struct Proof {
   double residual = 0;  // the error that is left, or that was observed
 };
 
+// Some rows of a link's tensors, along one dimension.
+struct RowRange {
+  Shape whole;
+  size_t dim = 0;
+  int64_t first = 0, count = 0;
+};
+
 // Both sides of one link, replayed in float64 on the candidate's inputs. Any difference between the two
 // replays is a difference in what the programs say, since no rounding is left in it.
 class Trial : public Bench {
@@ -39,12 +46,17 @@ class Trial : public Bench {
   Trial(const Bench& bench, size_t link_index, Regions link_regions, SharedResults* shared = nullptr);
   Trial(const Trial&) = delete;
 
+  const size_t index;  // of the link
   const Link& link;
   const RunPair& run_pair = alignment.run_pairs[link.run_pair];
   const Regions regions;
   const std::vector<StepId> reference_steps;  // without copies
   const std::vector<StepId> candidate_steps;
   const Precision precision;
+
+  // Set before anything is replayed, to take only these rows of the link and of what its regions read.
+  std::optional<RowRange> rows;
+  Tensor taken(const Program& side, NodeId node) const;
 
   // Each is null or empty if it cannot be had; obstacle() then says why.
   const Array* wanted();    // the reference's replay
@@ -74,7 +86,9 @@ class Trial : public Bench {
   std::optional<Proof> reference_reproduces(const Changes& changes);
   std::optional<Proof> candidate_repaired(const Changes& changes);
 
-  // The changes that last did.
+  // Whether they leave the two sides in agreement, be it that these differed or not.
+  bool agrees_with(Side side, const Changes& changes);
+  // The changes that last made them agree.
   std::optional<std::pair<Side, Changes>> last_proved;
 
   // For hypotheses that hold for either side.
@@ -107,6 +121,7 @@ class Trial : public Bench {
   std::optional<Array> input(Replayed& side, NodeId node);
   std::optional<Array> run(Replayed& side, NodeId node, const Changes* changes);
   const Array* result(Replayed& side);
+  double explained_limit();
   bool is_explained(double residual);
   bool shares_weights();
 

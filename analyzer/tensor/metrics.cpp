@@ -163,21 +163,30 @@ double deviation(const Array& reference, const Array& candidate) {
   return comparable(reference, candidate) ? measure(reference, candidate).deviation : INFINITY;
 }
 
-double deviation_beside_large(const Array& reference, const Array& candidate) {
-  if (!comparable(reference, candidate)) return INFINITY;
-  const Metrics metrics = measure(reference, candidate);
+double deviation_beside_large(const Stream& reference, const Stream& candidate) {
+  if (!comparable(reference.array, candidate.array)) return INFINITY;
+  const Metrics metrics = measure(reference, candidate, {}).metrics;
   const Sums& sums = metrics.tally.unmasked;
   double scale = 1;
   if (sums.max_difference == 0 || sums.max_reference <= scale) return metrics.deviation;
-  const Numbers wanted{reference.dtype, reference.data.get()}, got{candidate.dtype, candidate.data.get()};
-  for (int64_t i = 0, count = real_count(reference); i < count; ++i) {
-    const double value = wanted.at(i), error = std::abs(got.at(i) - value);
-    if (!std::isfinite(error) || value < kMaskedBelow || error * kComparableError < sums.max_difference)
-      continue;
-    scale = std::max(scale, std::abs(value));
-    if (scale * kComparableError >= sums.max_reference) return metrics.deviation;
+  const Segments segments(reference.array, candidate.array);
+  std::vector<std::byte> left, right;
+  for (size_t index = 0; index < segments.count(); ++index) {
+    const Numbers wanted = segments.read(reference, index, left),
+                  got = segments.read(candidate, index, right);
+    for (int64_t i = 0, count = segments.size(index); i < count; ++i) {
+      const double value = wanted.at(i), error = std::abs(got.at(i) - value);
+      if (!std::isfinite(error) || value < kMaskedBelow || error * kComparableError < sums.max_difference)
+        continue;
+      scale = std::max(scale, std::abs(value));
+      if (scale * kComparableError >= sums.max_reference) return metrics.deviation;
+    }
   }
   return std::max(metrics.deviation, sums.max_difference / scale / kPeakDiscount);
+}
+
+double deviation_beside_large(const Array& reference, const Array& candidate) {
+  return deviation_beside_large(Stream{reference}, Stream{candidate});
 }
 
 int64_t count_outside(const Array& reference, const Array& candidate, Tolerance tolerance) {

@@ -74,6 +74,7 @@ struct MeasureOptions {
 // The two have equally many elements; if they are one object, it is read once.
 Measurement measure(const Stream& reference, const Stream& candidate, const MeasureOptions& options);
 Moments moments(const Stream& values);
+double deviation_beside_large(const Stream& reference, const Stream& candidate);
 
 // The first NaN or Inf that is on one side only, and otherwise the largest difference.
 Shape worst_index(const Tally& tally, DType dtype, const Shape& shape);
