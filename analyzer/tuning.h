@@ -111,6 +111,15 @@ constexpr size_t kPursuitBudget = 12;
 constexpr size_t kShortPursuitBudget = 3;  // for an operator whose differences have not healed before
 constexpr int kConfirmedBeforeShortPursuit = 3;
 
+// sketch/
+constexpr uint64_t kSketchRoom =
+    1'250'000;  // bytes of outputs, constants, vectors and lines, which keeps it under 2 MB
+constexpr int64_t kSketchedSamples = 8;   // of a batch that are digested one by one, as a port may take them
+constexpr double kSameDirection = 2e-6;   // of two rows that differ by a factor and its rounding
+constexpr double kRestoredWeight = 3e-7;  // a factor was applied and taken out again, both in float32
+constexpr uint64_t kSketchedTinyBytes = 128;  // take no more room than their digest
+constexpr double kRestoredShare = 0.25;  // of the outputs' allowance, by which a recomputed tensor may be off
+
 // explain/: what counts as reproducing values
 constexpr double kExplainedShare = 0.75;  // of the error must go, even where the allowance is wide
 constexpr double kSameReplayed = 1e-9;    // both sides read the candidate's tensors, so nothing is rounded
@@ -156,6 +165,10 @@ constexpr double kMostOfError = 0.9;        // lies in the border, if the paddin
 constexpr double kNotAtEdges = 0.95;        // of the error's variance, left over by the picture's gradient
 constexpr size_t kManyLayers = 4;           // the same slip in as many is one mistake, whatever their names
 constexpr size_t kManyBlocks = 3;           // the same for one layer of every block
+
+// compare/: windows
+constexpr size_t kWindowEvents = 12000;     // of each side, which take some 25 MB
+constexpr size_t kFewestRunsInWindow = 12;  // since three of them are read twice
 
 // compare/: tensors with nothing to replay
 constexpr double kDefaultAtol = 1e-4;         // the rule that users apply by hand

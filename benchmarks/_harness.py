@@ -47,11 +47,11 @@ def alternate(sides: Mapping[str, Callable[[], object]], rounds: int) -> dict[st
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
-def peak_memory(*command: object) -> tuple[float, int, str]:
-    """The seconds, peak resident bytes and output of a command, which has to succeed."""
+def peak_memory(*command: object, status: int = 0) -> tuple[float, int, str]:
+    """The seconds, peak resident bytes and output of a command, which has to exit with `status`."""
     words = [sys.executable, "-c", _MEASURE_CHILD, *map(str, command)]
     finished = subprocess.run(words, capture_output=True, text=True)
-    if finished.returncode != 0:
+    if finished.returncode != status:
         raise RuntimeError(f"{words[3:]} failed:\n{finished.stdout[:2000]}{finished.stderr}")
     output, _, figures = finished.stdout.rstrip().rpartition("\n")
     seconds, kibibytes = figures.split()

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <random>
 #include <utility>
 
 #include "recorder/error.h"
@@ -48,6 +49,14 @@ File File::create(const std::filesystem::path& path) {
 bool File::is_still_ours() const { return !created_ || created_ == identity_of(descriptor_); }
 
 // O_NONBLOCK keeps a FIFO in a file's place from hanging the reader.
+File File::temporary() {
+  const std::string name = "layerdiff-" + std::to_string(std::random_device()());
+  File file(std::filesystem::temp_directory_path() / name, O_RDWR | O_CREAT | O_EXCL);
+  file.created_ = identity_of(file.descriptor_);
+  std::filesystem::remove(file.path_);
+  return file;
+}
+
 File File::open(const std::filesystem::path& path) { return {path, O_RDONLY | O_NONBLOCK}; }
 
 File::File(File&& other) noexcept

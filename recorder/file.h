@@ -12,6 +12,8 @@ class File {
  public:
   static File create(const std::filesystem::path& path);
   static File open(const std::filesystem::path& path);
+  // For writing and reading. It has no name, and so goes when it is closed.
+  static File temporary();
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;

@@ -1,5 +1,8 @@
 #include "recorder/reader.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "recorder/directory.h"
 #include "recorder/error.h"
 #include "recorder/frame.h"
@@ -23,7 +26,7 @@ class Collector {
 
   void operator()(Property&& property) { trace_.properties[property.key] = std::move(property.value); }
   void operator()(Schema&& schema) { trace_.schemas.push_back(std::move(schema)); }
-  void operator()(Blob&& blob) { trace_.blobs.emplace(blob.hash, blob); }
+  void operator()(Blob&& blob) { trace_.blobs.push_back(blob); }
   void operator()(Note&& note) { trace_.notes.push_back(std::move(note.text)); }
   void operator()(Unread&& unread) { trace_.unread.emplace(unread.call, std::move(unread)); }
   void operator()(End&& end) { trace_.incomplete = std::move(end.stopped_early); }
@@ -60,6 +63,11 @@ class Collector {
     require(parameter.module > 0 && parameter.module < trace_.modules.size(), "module");
     check(parameter.tensor);
     trace_.events.emplace_back(std::move(parameter));
+  }
+
+  void operator()(Digest&& digest) {
+    check(digest.tensor);
+    trace_.digests.emplace(digest.tensor.snapshot, std::move(digest));
   }
 
   void operator()(Operator&& op) {
@@ -119,29 +127,33 @@ class Collector {
 };
 
 void read_records(ProcessTrace& trace) {
-  const File file = open_chunk(events_path(trace.directory));
-  Collector collector(trace);
-  const auto collect = [&](Record&& record) { std::visit(collector, std::move(record)); };
+  const RecordConsumer collect = collector_of(trace);
   uint64_t memory = allowed_memory() / 3;
-  uint32_t count = 0;
-  for (auto frame = read_frame(file, 0); frame; frame = read_frame(file, frame->next_offset)) {
-    if (++count != frame->number && frame->number != 0)
-      throw DamagedTrace("frame " + std::to_string(count) + " of its records is missing");
+  for_each_frame(trace.directory, [&](uint64_t, Bytes records) {
     try {
-      memory -= parse_records(frame->contents, collect, memory);
+      memory -= parse_records(records, collect, memory);
     } catch (const DamagedTrace&) {
       throw;
     } catch (const Error& limit) {
       throw Error("cannot open " + trace.directory.string() + ": " + limit.what() +
                   "; record fewer runs with --runs");
     }
-  }
+  });
 }
 
-// Tells of an interrupted copy even when no tensor is read.
-void check_chunk_ends(const ProcessTrace& trace) {
+}  // namespace
+
+RecordConsumer collector_of(ProcessTrace& trace) {
+  return
+      [collector = Collector(trace)](Record&& record) mutable { std::visit(collector, std::move(record)); };
+}
+
+void index_blobs(ProcessTrace& trace) {
+  std::ranges::stable_sort(trace.blobs, {}, &Blob::hash);
+  trace.blobs.erase(std::ranges::unique(trace.blobs, {}, &Blob::hash).begin(), trace.blobs.end());
+  // This tells of an interrupted copy even when no tensor is read.
   std::map<uint32_t, uint64_t> last_frames;
-  for (const auto& [hash, blob] : trace.blobs)
+  for (const Blob& blob : trace.blobs)
     last_frames[blob.chunk] = std::max(last_frames[blob.chunk], blob.offset);
   for (const auto& [chunk, offset] : last_frames) {
     const auto path = chunk_path(trace.directory, chunk);
@@ -150,7 +162,21 @@ void check_chunk_ends(const ProcessTrace& trace) {
   }
 }
 
-}  // namespace
+void for_each_frame(const std::filesystem::path& directory,
+                    const std::function<void(uint64_t, Bytes)>& visit) {
+  const File file = open_chunk(events_path(directory));
+  uint64_t offset = 0;
+  for (uint32_t count = 1; const auto frame = read_frame(file, offset); ++count) {
+    if (count != frame->number && frame->number != 0)
+      throw DamagedTrace("frame " + std::to_string(count) + " of its records is missing");
+    visit(std::exchange(offset, frame->next_offset), frame->contents);
+  }
+}
+
+const Blob* ProcessTrace::blob(const Hash& hash) const {
+  const auto found = std::ranges::lower_bound(blobs, hash, {}, &Blob::hash);
+  return found != blobs.end() && found->hash == hash ? &*found : nullptr;
+}
 
 std::string ProcessTrace::property(const std::string& key) const {
   const auto found = properties.find(key);
@@ -161,12 +187,13 @@ ProcessTrace read_process(const std::filesystem::path& directory) {
   ProcessTrace trace;
   trace.directory = directory;
   trace.incomplete = kUnfinished;
-  try {
-    read_records(trace);
-    check_chunk_ends(trace);
-  } catch (const DamagedTrace& damage) {
-    trace.incomplete = directory.string() + " is damaged: " + damage.what();
-    trace.damaged = true;
+  for (const auto stage : {read_records, index_blobs}) {
+    try {
+      stage(trace);
+    } catch (const DamagedTrace& damage) {
+      if (!trace.damaged) trace.incomplete = directory.string() + " is damaged: " + damage.what();
+      trace.damaged = true;
+    }
   }
   for (const auto& [key, running] : trace.properties) {
     if (key.starts_with("running.") && !running.empty() && !trace.incomplete.empty() && !trace.damaged) {

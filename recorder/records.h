@@ -224,8 +224,18 @@ struct Unread {
   void fields(auto& visit) { visit(call, name, type); }
 };
 
+// What a sketch knows of a tensor whose values it lacks. No trace has one.
+struct Digest {
+  Tensor tensor;
+  Hash elements;  // in logical order
+  double sum = 0, magnitude = 0, squares = 0;
+  std::vector<double> projections;  // none if a value is NaN, Inf or a mask's
+  std::string lines;  // of a weight: two float32 for each row, and then for each column of a matrix
+  void fields(auto& visit) { visit(tensor, elements, sum, magnitude, squares, projections, lines); }
+};
+
 // A record's tag is its index here.
 using Record = std::variant<Property, Settings, Schema, Site, Module, Parameter, Snapshot, Piece, Blob,
-                            Operator, Enter, Leave, RawAccess, Note, End, Unread>;
+                            Operator, Enter, Leave, RawAccess, Note, End, Unread, Digest>;
 
 }  // namespace layerdiff

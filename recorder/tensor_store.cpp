@@ -77,7 +77,19 @@ std::optional<std::vector<TensorStore::Recipe>> TensorStore::recipes(const Tenso
   return all;
 }
 
-bool TensorStore::has(const Tensor& tensor) const { return recipes(tensor).has_value(); }
+std::vector<Hash> TensorStore::blocks(const Tensor& tensor) const {
+  std::vector<Hash> hashes;
+  for (const Recipe& piece : recipes(tensor).value_or(std::vector<Recipe>())) {
+    hashes.push_back(piece.hash);
+    for (const StoredSnapshot* patched : piece.patches) hashes.push_back(patched->pieces.at(kPatchPiece));
+  }
+  return hashes;
+}
+
+bool TensorStore::has(const Tensor& tensor) const {
+  const auto is_held = [&](const Hash& hash) { return blobs_->holds(hash); };
+  return recipes(tensor).has_value() && (!trace_.is_sketch || std::ranges::all_of(blocks(tensor), is_held));
+}
 
 std::optional<Hash> TensorStore::storage_hash(const Tensor& tensor) const {
   const uint64_t bytes = trace_.snapshots[tensor.snapshot].bytes;
@@ -131,7 +143,7 @@ void TensorStore::read_range(SnapshotId snapshot, ByteRange range, std::byte* in
 
 void TensorStore::read_piece(SnapshotId snapshot, uint64_t piece, ByteRange range, std::byte* into) const {
   const auto found = recipe(snapshot, piece);
-  if (!found) not_recorded();
+  if (!found || (trace_.is_sketch && !blobs_->holds(found->hash))) not_recorded();
   const ByteRange whole = piece_range(piece, trace_.snapshots[snapshot].bytes);
   if (range.size() == whole.size() && found->patches.empty())
     return blobs_->read(found->hash, {into, range.size()});
@@ -151,7 +163,7 @@ void TensorStore::read_piece(SnapshotId snapshot, uint64_t piece, ByteRange rang
 
 bool TensorStore::known_finite(const Tensor& tensor) const {
   const auto pieces = recipes(tensor);
-  if (!pieces) not_recorded();
+  if (!pieces || (trace_.is_sketch && !has(tensor))) not_recorded();
   const DType dtype = tensor.geometry.dtype;
   std::atomic<bool> finite = true;
   parallel_for(pieces->size(), [&](size_t index) {

@@ -15,6 +15,12 @@ class TensorStore {
   explicit TensorStore(const ProcessTrace& trace);
   ~TensorStore();
 
+  const ProcessTrace& trace() const { return trace_; }
+  BlobStore& blobs() const { return *blobs_; }
+
+  // The hashes of all that the tensor is rebuilt from, whether that is held or not.
+  std::vector<Hash> blocks(const Tensor& tensor) const;
+
   // Whether the values were recorded, and are within the limits. They may still turn out to be damaged.
   bool has(const Tensor& tensor) const;
 
@@ -22,7 +28,7 @@ class TensorStore {
   // Empty unless the tensor spans its whole, unpatched storage.
   std::optional<Hash> storage_hash(const Tensor& tensor) const;
 
-  // Tensors with one fingerprint have the same elements in the same order. Empty unless has().
+  // Tensors with one fingerprint have the same elements in the same order. Empty if they were not recorded.
   std::optional<Hash> fingerprint(const Tensor& tensor) const;
 
   // The next three throw DamagedTrace, also for values that were not recorded.

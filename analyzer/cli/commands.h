@@ -46,6 +46,7 @@ class Command {
 
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> compare_command();
+std::unique_ptr<Command> sketch_command();
 std::unique_ptr<Command> show_command();
 std::unique_ptr<Command> export_command();
 std::unique_ptr<Command> hook_path_command();

@@ -6,6 +6,7 @@
 #include "analyzer/render/repro.h"
 #include "recorder/error.h"
 #include "recorder/file.h"
+#include "recorder/sketch_file.h"
 
 namespace layerdiff {
 namespace {
@@ -47,8 +48,8 @@ struct CompareCommand : Command {
   Usage usage() override {
     return {"compare",
             "Name the first layer at fault, and the cause",
-            {{"reference", &reference, "The trace, tensor file or directory of such files to trust", "PATH",
-              true},
+            {{"reference", &reference, "The trace, sketch, tensor file or directory of such files to trust",
+              "PATH", true},
              {"candidate", &candidate, "The same of the port", "PATH", true},
              {"--json", &json, "Print one JSON object"},
              {"--html", &html, "Also write the report as one self-contained page", "FILE"},
@@ -97,6 +98,10 @@ struct CompareCommand : Command {
     CompareOptions options{device};
     for (const std::string& id : allowed)
       options.allowed_causes.insert(static_cast<Cause>(std::ranges::find(kCauses, id) - kCauses.begin()));
+    if (is_sketch(candidate)) throw Error(candidate + " is a sketch, which can only be the reference");
+    if ((atol || rtol) && is_sketch(reference) && !holds_tensor_files(candidate))
+      throw Error("--atol and --rtol need every element, and the sketch " + reference +
+                  " has few; use the whole trace");
     options.name_map = map;
     options.is_partial = partial;
     options.quotes_equal_tensors = json || html;
@@ -106,10 +111,12 @@ struct CompareCommand : Command {
     ProgressBar bar;
     options.progress = [&](size_t done, size_t total) { bar.show("comparing", done, total); };
     HtmlReport drawn([&](size_t done, size_t total) { bar.show("drawing", done, total); });
-    options.inspect = [&](const Assessment& assessment, const Report& part) {
-      if (html) drawn.inspect(assessment, part);
-      if (repro_writer) repro_writer->inspect(assessment, part);
-    };
+    if (html || repro) {
+      options.inspect = [&](const Assessment& assessment, const Report& part) {
+        if (html) drawn.inspect(assessment, part);
+        if (repro_writer) repro_writer->inspect(assessment, part);
+      };
+    }
     Report report = compare_paths(reference, candidate, options,
                                   html ? std::bind_front(&HtmlReport::observe, &drawn) : PairObserver());
     if (repro_writer) tell(repro_writer->finish(report));

@@ -35,7 +35,7 @@ int run_command_line(int argc, char** argv) {
       "  layerdiff compare ref port\n\n"
       "`layerdiff SUBCOMMAND --help` lists its flags.");
   int status = 0;
-  const std::array commands{run_command(),    compare_command(),   show_command(),
+  const std::array commands{run_command(),    compare_command(),   sketch_command(), show_command(),
                             export_command(), hook_path_command(), doctor_command()};
   char** const separator = std::find(argv, argv + argc, std::string_view("--"));
   for (const auto& command : commands) {

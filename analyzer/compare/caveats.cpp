@@ -39,6 +39,7 @@ void note_limits_of_replay(const Assessment& assessment, Report& report) {
   }
   size_t unchecked = 0;
   for (size_t link = 0; link < assessment.links.size(); ++link) {
+    if (assessment.is_settled(link)) continue;
     const Judgement& judgement = assessment.judgement(link);
     unchecked +=
         static_cast<size_t>(judgement.status == Status::kUnchecked && assessment.metrics(link).has_value());
@@ -83,6 +84,13 @@ void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, const
   const auto is_input = [](const Finding& finding) { return finding.place.module == kInputModule; };
   if (!report.findings.empty() && std::ranges::all_of(report.findings, is_input))
     report.notes.emplace_back(remark::ModelIsSound{});
+}
+
+void note_sketch(size_t recomputed_steps, Report& report) {
+  if (recomputed_steps > 0) report.notes.emplace_back(remark::Recomputed{});
+  if (std::ranges::any_of(report.layers,
+                          [](const Layer& layer) { return layer.metrics && layer.metrics->is_estimate; }))
+    report.notes.emplace_back(remark::Estimated{});
 }
 
 void note_traces(const Pair& pair, Report& report) {

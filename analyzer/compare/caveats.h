@@ -13,4 +13,7 @@ void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, const
 // Last, since reading a trace is what finds damage in it.
 void note_traces(const Pair& pair, Report& report);
 
+// What the figures rest on, where the reference is a sketch.
+void note_sketch(size_t recomputed_steps, Report& report);
+
 }  // namespace layerdiff

@@ -7,17 +7,14 @@
 #include "analyzer/compare/layers.h"
 #include "analyzer/compare/processes.h"
 #include "analyzer/compare/settlement.h"
+#include "analyzer/compare/windows.h"
 #include "analyzer/explain/blame.h"
-#include "analyzer/formats/name_map.h"
+#include "analyzer/sketch/sketch.h"
 
 namespace layerdiff {
 
-Report compare_programs(const Program& reference, Program& candidate, LazyEngine& engine,
-                        const CompareOptions& options) {
-  Pair pair(reference, candidate, {engine.for_metrics(), options.tolerance});
-  WeightPairs weights(pair);
-  declare_weights(candidate, weights.undeclared_uses());
-  const RunPairing runs = pair_runs(pair, weights, options.is_partial);
+Report compare_runs(Pair& pair, WeightPairs& weights, const RunPairing& runs, LazyEngine& engine,
+                    const CompareOptions& options) {
   std::vector<Alignment> alignments;
   alignments.push_back(align(pair, weights, runs.first));
   if (!runs.repeated.empty()) alignments.push_back(align(pair, weights, runs.repeated));
@@ -46,8 +43,20 @@ Report compare_programs(const Program& reference, Program& candidate, LazyEngine
   return report;
 }
 
+Report compare_programs(const Program& reference, Program& candidate, LazyEngine& engine,
+                        const CompareOptions& options) {
+  const size_t recomputed = reference.trace.is_sketch ? restore_values(reference, candidate, engine) : 0;
+  Pair pair(reference, candidate, {engine.for_metrics(), options.tolerance});
+  WeightPairs weights(pair);
+  declare_weights(candidate, weights.undeclared_uses());
+  Report report = compare_runs(pair, weights, pair_runs(pair, weights, options.is_partial), engine, options);
+  note_sketch(recomputed, report);
+  return report;
+}
+
 Report compare(const fs::path& reference, const fs::path& candidate, const CompareOptions& options) {
   NameMap names(options.name_map);
+  if (auto report = compare_in_windows(reference, candidate, names, options)) return std::move(*report);
   const auto references = load_programs(reference), candidates = load_programs(candidate);
   for (const auto& program : candidates) program->rename(std::bind_front(&NameMap::rename, &names));
   names.check_used();

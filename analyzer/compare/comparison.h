@@ -16,10 +16,16 @@ struct CompareOptions {
   Assessment::Order order;
   fs::path name_map;  // rules that rename the candidate's modules; empty for none
   // Called for each pair of processes, with its finished part of the report, while its tensors are at hand.
+  // The traces are then read whole.
   std::function<void(const Assessment&, const Report&)> inspect;
   std::function<void(size_t done, size_t total)> progress;
-  bool quotes_equal_tensors = true;  // their first element, which costs a piece of each its decompression
+  size_t window_events = kWindowEvents;  // a trace that has many times as many is compared in windows
+  bool quotes_equal_tensors = true;      // their first element, which costs a piece of each its decompression
 };
+
+// From the alignment on, for runs that are paired already.
+Report compare_runs(Pair& pair, WeightPairs& weights, const RunPairing& runs, LazyEngine& engine,
+                    const CompareOptions& options);
 
 // One process of each side. The candidate is told which of its tensors are the reference's weights.
 Report compare_programs(const Program& reference, Program& candidate, LazyEngine& engine,

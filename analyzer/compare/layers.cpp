@@ -124,7 +124,7 @@ Layer LayerMeter::measure_output(ModuleId module, int64_t run, const NamedNode& 
     const bool is_part = linked.numel() < geometry.numel() && covers(geometry, linked) &&
                          reference.snapshot_id(link.reference) == reference.snapshot_id(output.node);
     if (!is_part) layer.shape = linked.shape;
-    if (is_part && layer.metrics)
+    if (is_part && layer.metrics && layer.metrics->worst.index.size() == linked.shape.size())
       layer.metrics->worst.index = index_in_whole(layer.metrics->worst.index, linked, geometry);
   }
   if (const auto measured =
@@ -147,6 +147,7 @@ Layer LayerMeter::measure_link(size_t link, Place place) const {
 
 void LayerMeter::judge(size_t link, Layer& layer) const {
   const Program& reference = assessment_.reference;
+  if (layer.metrics && layer.metrics->is_estimate) layer.metrics->max_abs = NAN;
   const Judgement& judgement = assessment_.judgement(link);
   const Precision precision = coarser(judgement.precision, precision_of(reference.dtype(layer.node)));
   layer.at_fault = judgement.status == Status::kDiffers;

@@ -79,6 +79,9 @@ struct DefaultTf32 {
   Side side;
 };
 
+struct Recomputed {};
+struct Estimated {};
+
 struct NoOutput {};
 struct OpenValue {
   enum Reason : uint8_t {
@@ -89,12 +92,13 @@ struct OpenValue {
     kOff,        // with no finding upstream
     kUnchecked,  // a link on the way
     kJump,
+    kNotInSketch,
   } reason;
   std::optional<std::string> output;  // empty for a result of post-processing
   int64_t run = 0;
   std::optional<int64_t> rank;
   double error = 0;
-  std::string detail;             // the type that could not be read, or the operator on the way
+  std::string detail;             // the type that could not be read, or the operator or weight on the way
   std::optional<Finding> chance;  // that it is off by
 };
 struct ModelIsSound {};
@@ -145,8 +149,8 @@ struct More {
 
 using Any = std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork,
                          LargerRun, UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns,
-                         ImpureOperator, NotReplayed, Unchecked, Healed, DefaultTf32, NoOutput, OpenValue,
-                         ModelIsSound, OnTensor, Lacking, WhichOutput, Renamed, RestOfTrace, HeldTo,
-                         PrintError, OneSidedArrays, More, FileNote>;
+                         ImpureOperator, NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated,
+                         NoOutput, OpenValue, ModelIsSound, OnTensor, Lacking, WhichOutput, Renamed,
+                         RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
 
 }  // namespace layerdiff::remark

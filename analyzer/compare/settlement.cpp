@@ -43,6 +43,8 @@ std::vector<Upstream> upstream_of_links(const Assessment& assessment, size_t num
     }
   }
   for (size_t link = 0; link < upstream.size(); ++link) {
+    upstream[link].has_finding |=
+        assessment.is_settled(link) && assessment.judgement(link).status == Status::kDiffers;
     upstream[link].epsilon = assessment.judgement(link).precision.epsilon;
     if (assessment.judgement(link).status == Status::kUnchecked) upstream[link].unchecked = link;
   }
@@ -83,6 +85,9 @@ void settle_link(const Assessment& assessment, const Obligation& obligation, siz
     ++report.obligations.differ;
     return;
   }
+  const Program& reference = assessment.reference;
+  if (!metrics && reference.trace.is_sketch && !reference.has_values(assessment.links[link].reference))
+    doubt.reason = kNotInSketch;
   if (!metrics) return report.leave_open(doubt);
   const double allowed = output_allowance({"", upstream.epsilon});
   doubt.error = error_of(assessment, link, *metrics, allowed);
@@ -93,6 +98,9 @@ void settle_link(const Assessment& assessment, const Obligation& obligation, siz
     doubt.reason = assessment.judgement(*upstream.unchecked).rests_on_jump ? kJump : kUnchecked;
     const StepId origin = assessment.reference.origin(assessment.links[*upstream.unchecked].reference);
     if (origin != kNone) doubt.detail = short_name(assessment.reference.steps[origin]);
+    if (const auto& obstacle = assessment.judgement(*upstream.unchecked).obstacle;
+        obstacle && obstacle->kind == Obstacle::kNotInSketch)
+      std::tie(doubt.reason, doubt.detail) = std::pair(kNotInSketch, obstacle->detail);
   } else {
     ++report.obligations.agree;
     return;
@@ -137,6 +145,7 @@ void settle_runs(const std::deque<Assessment>& assessments, const RunPairing& ru
   size_t after_fork = alignment.after_fork.size();
   for (size_t index = 0; index < alignment.run_pairs.size(); ++index) {
     const RunPair& run_pair = alignment.run_pairs[index];
+    if (run_pair.is_settled) continue;
     if (!run_pair.forks) {
       ++(assessment.has_other_input(index) ? report.obligations.differ : report.obligations.agree);
       continue;
@@ -183,7 +192,9 @@ void settle_values(const std::deque<Assessment>& assessments, const CompareOptio
     const std::vector<Upstream> upstream =
         options.tolerance ? std::vector<Upstream>() : upstream_of_links(assessment, number, report);
     for (const Obligation& obligation : assessment.alignment.obligations) {
-      if (number > 0 && assessment.has_other_input(obligation.run_pair)) continue;
+      if (assessment.alignment.run_pairs[obligation.run_pair].is_settled ||
+          (number > 0 && assessment.has_other_input(obligation.run_pair)))
+        continue;
       if (obligation.is_waived) {
         const std::string item = obligation.wanted.name.substr(0, obligation.wanted.name.find('.'));
         if (std::ranges::count(waived.outputs, item) == 0) waived.outputs.push_back(item);
@@ -198,6 +209,7 @@ void settle_values(const std::deque<Assessment>& assessments, const CompareOptio
     }
   }
   for (const RunPair& run_pair : first.run_pairs) {
+    if (run_pair.is_settled) continue;
     for (const Unread* unread : run_pair.run->unread)
       report.leave_open(remark::OpenValue{kUnread, unread->name, run_pair.run->number, {}, 0, unread->type});
     if (run_pair.run->outputs.empty() && run_pair.run->unread.empty()) report.leave_open(remark::NoOutput{});

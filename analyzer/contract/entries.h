@@ -27,6 +27,8 @@ class RunInputs {
   NodeId of_start(size_t start) const;
 
   bool are_same(size_t run, size_t start) const;
+  // A wrong input is most often the right one rescaled or rearranged.
+  bool are_related(size_t run, size_t start) const;
   // Where the smaller input lies along the first dimension of the larger, or along its tokens: at `expected`,
   // which is negative for the end, or anywhere in a batch.
   std::optional<Part> part(size_t run, size_t start, int64_t expected) const;

@@ -3,7 +3,6 @@
 #include <ranges>
 
 #include "analyzer/contract/model_pairing.h"
-#include "analyzer/tensor/relation.h"
 #include "common/options.h"
 #include "recorder/error.h"
 
@@ -26,15 +25,6 @@ bool was_selected(const Program& program, int64_t run) try {
   return run < 0 || RecordingOptions({}, program.trace.property("runs"), {}).selects_run(run);
 } catch (const Error&) {
   return true;  // no hook wrote that selection
-}
-
-// A wrong input is most often the right one rescaled or rearranged.
-bool are_related(const Array& wanted, const Array& got) {
-  const Array first = to_doubles(wanted), second = to_doubles(got);
-  LineFit fit;
-  for (size_t i = 0; i < doubles(first).size(); ++i) fit.add(doubles(first)[i], doubles(second)[i]);
-  return fit.unexplained_squares() < kUnrelatedShare * fit.total_squares() ||
-         distance(moments(first), moments(second)) < kRearrangedInput;
 }
 
 bool has_same_inputs(const Program& program, const RunPair& a, const RunPair& b) {
@@ -164,10 +154,8 @@ size_t ModelPairing::first_real_call(const std::vector<size_t>& runs, const std:
   for (const size_t run : runs) needed += uses_[run];
   const size_t extra = free.size() - std::min(needed, free.size());
 
-  const auto wanted = readable_values(pair_.reference, inputs_.of_run(runs[0]));
   for (const size_t index : free | std::views::take(std::min(extra + 1, kRunsTried))) {
-    const auto got = extra > 0 ? readable_values(pair_.candidate, inputs_.of_start(index)) : std::nullopt;
-    if (wanted && got && comparable(*wanted, *got) && are_related(*wanted, *got)) return index;
+    if (extra > 0 && inputs_.are_related(runs[0], index)) return index;
   }
   for (size_t skipped = extra + 1; skipped-- > 0;) {
     if (pair_.candidate.numel(inputs_.of_start(free[skipped])) ==

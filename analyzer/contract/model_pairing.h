@@ -10,6 +10,9 @@ class ModelPairing {
  public:
   ModelPairing(Pair& pair, const ModelRuns& model, bool is_partial);
   void solve(RunPairing& pairing);
+  // In its place. The `given` runs need only an input of the same size.
+  std::vector<RunPair> in_step(const std::function<bool(int64_t run)>& is_given);
+  bool has_free_starts() const { return std::ranges::count(taken_, false) > 0; }
 
  private:
   // Runs and starts go by their index in the ModelRuns.

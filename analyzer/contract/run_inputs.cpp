@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analyzer/contract/entries.h"
+#include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
 namespace {
@@ -50,6 +51,19 @@ bool RunInputs::are_same(size_t run, size_t start) const {
   return is_same(of_start(start)) ||
          std::ranges::any_of(pair_.candidate.steps[model_.starts[start]].operands,
                              [&](const Operand& other) { return !other.is_weight && is_same(other.node); });
+}
+
+bool RunInputs::are_related(size_t run, size_t start) const {
+  const auto wanted = readable_values(pair_.reference, of_run(run)),
+             got = readable_values(pair_.candidate, of_start(start));
+  // A sketch may know no more of it than how far it is.
+  if (!wanted || !got || !comparable(*wanted, *got))
+    return pair_.deviation(of_run(run), of_start(start)) < kRecognisable;
+  const Array first = to_doubles(*wanted), second = to_doubles(*got);
+  LineFit fit;
+  for (size_t i = 0; i < doubles(first).size(); ++i) fit.add(doubles(first)[i], doubles(second)[i]);
+  return fit.unexplained_squares() < kUnrelatedShare * fit.total_squares() ||
+         distance(moments(first), moments(second)) < kRearrangedInput;
 }
 
 std::optional<Part> RunInputs::part(size_t run, size_t start, int64_t expected) const {
@@ -110,7 +124,10 @@ InputKind input_kind(const Program& program, NodeId node) {
     if (program.origin(operand) == origin) break;
     node = operand;
   }
-  const auto values = readable_values(program, node);
+  // The start of a data set tells as much as all of it.
+  Tensor start = in_storage_order(program.tensor(node)).value_or(program.tensor(node));
+  if (Shape& shape = start.geometry.shape; shape.size() == 1) shape[0] = std::min(shape[0], kSliceElements);
+  const auto values = readable_values(program, start);
   if (!values || numel(*values) < 2) return InputKind::kData;
   const Array numbers = to_doubles(*values);
   return std::ranges::min(doubles(numbers)) == std::ranges::max(doubles(numbers)) ? InputKind::kConstant

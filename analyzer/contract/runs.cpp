@@ -45,6 +45,20 @@ void ModelPairing::solve(RunPairing& pairing) {
   pairing.unpaired_runs += std::ranges::count(taken_, false) / uses_[0];
 }
 
+std::vector<RunPair> ModelPairing::in_step(const std::function<bool(int64_t run)>& is_given) {
+  std::vector<RunPair> pairs;
+  for (size_t run = 0, next = 0; run < runs_.size() && next + uses_[run] <= starts_.size(); ++run) {
+    const bool fits =
+        pair_.reference.numel(inputs_.of_run(run)) == pair_.candidate.numel(inputs_.of_start(next));
+    if (!(fits && is_given(runs_[run].run->number)) && !inputs_.are_same(run, next) &&
+        !inputs_.are_related(run, next))
+      break;
+    pairs.push_back(window(run, {next}));
+    next = choose(run, {next});
+  }
+  return pairs;
+}
+
 bool ModelPairing::continues(size_t run) const { return has_state(pair_.reference, *runs_[run].run); }
 
 size_t ModelPairing::choose(size_t run, const Choice& choice) {
@@ -180,6 +194,32 @@ bool admits(const Program& candidate, const RunPair& run_pair, StepId step) {
   // torch::jit::fork runs part of a call on a thread that knows of no call.
   return step >= run_pair.begin && step < run_pair.end &&
          (scope.thread == entry.thread || (entry.run != kNoRun && scope.run == kNoRun));
+}
+
+InStep pair_in_step(Pair& pair, WeightPairs& weights, bool resumes) {
+  const std::map<int64_t, Run>& runs = pair.reference.runs;
+  const std::map<int64_t, int64_t> steps = generation_steps(pair.reference);
+  const auto step_of = [&](int64_t run) { return steps.contains(run) ? steps.at(run) : -1; };
+  const auto is_given = [&](int64_t run) {
+    return step_of(run) > 0 || (resumes && run == runs.begin()->first);
+  };
+  InStep result;
+  std::map<int64_t, RunPair> found;
+  for (const ModelRuns& model : find_model_runs(pair, weights)) {
+    ModelPairing pairing(pair, model, false);
+    for (const RunPair& run_pair : pairing.in_step(is_given)) found[run_pair.run->number] = run_pair;
+    result.leaves_calls |= pairing.has_free_starts();
+  }
+  for (const int64_t number : runs | std::views::keys) {
+    const auto next = found.find(number);
+    if (next == found.end() ||
+        (!result.pairs.empty() && next->second.candidate_entry <= result.pairs.back().candidate_entry))
+      break;
+    result.pairs.emplace_back(next->second).generation_step = step_of(number);
+  }
+  result.leaves_runs = result.pairs.size() < runs.size();
+  result.leaves_calls |= result.pairs.size() < found.size();
+  return result;
 }
 
 RunPairing pair_runs(Pair& pair, WeightPairs& weights, bool is_partial) {

@@ -25,6 +25,7 @@ struct RunPair {
   std::optional<Part> part;
   int64_t generation_step = -1;  // 0 for the prefill; -1 for a run that is no part of a generation
   bool forks = false;            // the two sides are fed different tokens, and nothing else is compared
+  bool is_settled = false;       // by an earlier window, and here only for what it hands on to the next run
 };
 
 // A run of the reference, or some of its samples, with no counterpart.
@@ -52,6 +53,15 @@ struct RunPairing {
 
 // Pairs runs by their inputs, and the rest by order. With `is_partial` the candidate may leave some out.
 RunPairing pair_runs(Pair& pair, WeightPairs& weights, bool is_partial = false);
+
+struct InStep {
+  std::vector<RunPair> pairs;
+  bool leaves_runs = false, leaves_calls = false;  // of the reference, and of the candidate
+};
+
+// Pairs the first runs of two excerpts one to one, for as long as they have like inputs or go on with a
+// generation. With `resumes` the very first are known to be a pair.
+InStep pair_in_step(Pair& pair, WeightPairs& weights, bool resumes);
 
 // Whether a step of the candidate may be part of this run.
 bool admits(const Program& candidate, const RunPair& run_pair, StepId step);

@@ -32,6 +32,9 @@ struct Occurrence {
 // Warnings of results that a C++ or Rust program may read in the order of their storage.
 std::vector<Occurrence> raw_reads(const Assessment& assessment);
 
+// Whether they are the same mistake, in whatever layers.
+bool are_alike(const Explanation& a, const Explanation& b);
+
 // Makes one finding of one mistake, however many layers and runs it shows in. An allowed cause is a warning.
 Findings group_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
                         const std::set<Cause>& allowed);

@@ -162,8 +162,11 @@ Difference difference_of(const std::deque<Assessment>& assessments, const Findin
                           assessment.reference.shape(link.reference)};
   difference.candidate = {assessment.candidate.dtype(link.candidate),
                           assessment.candidate.shape(link.candidate)};
-  if (const auto& metrics = assessment.metrics(index); metrics && !metrics->identical)
+  if (const auto& metrics = assessment.metrics(index); metrics && metrics->is_estimate) {
+    difference.estimate = metrics->deviation;
+  } else if (metrics && !metrics->identical) {
     difference.worst = metrics->worst;
+  }
   if (difference.worst && difference.worst->reference == difference.worst->candidate) {
     const auto wanted = readable_values(assessment.reference, link.reference),
                got = readable_values(assessment.candidate, link.candidate);

@@ -33,6 +33,7 @@ struct ShownTensor {
 struct Difference {
   ShownTensor reference, candidate;  // what the steps give
   std::optional<Element> worst;
+  std::optional<double> estimate;  // of the relative error, where a sketch has no element to show
   std::vector<StepLine> steps;
   size_t focus = 0;          // the line of the step that the finding names
   size_t earlier_steps = 0;  // that are left out

@@ -188,6 +188,7 @@ struct FindingCollector {
       const Judgement& judgement = assessment.judgement(index);
       const Link& link = assessment.links[index];
       const RunPair& run_pair = assessment.alignment.run_pairs[link.run_pair];
+      if (run_pair.is_settled) continue;
       // With another mask, say, the call was no repeat after all.
       if (is_repeat && assessment.has_other_input(link.run_pair)) continue;
       const bool is_first = index == 0 || assessment.links[index - 1].run_pair != link.run_pair;

@@ -45,19 +45,21 @@ bool spares_no_block(const Pair& pair, const Group& group) {
 }
 
 // An order in which the same mistake, in whatever layer, is equal.
+bool precedes(const Explanation& a, const Explanation& b) {
+  const auto kind = [](const Explanation& of) { return std::pair(id_of(of.cause), of.what.index()); };
+  if (kind(a) != kind(b)) return kind(a) < kind(b);
+  const auto is_less = [&]<typename Mistake>(const Mistake& first) {
+    if constexpr (requires { first.likeness(); })
+      return first.likeness() < std::get<Mistake>(b.what).likeness();
+    return false;
+  };
+  return std::visit(is_less, a.what);
+}
+
 struct ByLikeness {
   bool operator()(const Occurrence* a, const Occurrence* b) const {
-    const auto kind = [](const Occurrence* of) {
-      return std::tuple(of->is_warning, of->is_harmless, id_of(of->explanation.cause),
-                        of->explanation.what.index());
-    };
-    if (kind(a) != kind(b)) return kind(a) < kind(b);
-    const auto is_less = [&]<typename Mistake>(const Mistake& first) {
-      if constexpr (requires { first.likeness(); })
-        return first.likeness() < std::get<Mistake>(b->explanation.what).likeness();
-      return false;
-    };
-    return std::visit(is_less, a->explanation.what);
+    const auto kind = [](const Occurrence* of) { return std::pair(of->is_warning, of->is_harmless); };
+    return kind(a) != kind(b) ? kind(a) < kind(b) : precedes(a->explanation, b->explanation);
   }
 };
 
@@ -119,6 +121,8 @@ Finding to_finding(const Pair& pair, const Group& group) {
 }
 
 }  // namespace
+
+bool are_alike(const Explanation& a, const Explanation& b) { return !precedes(a, b) && !precedes(b, a); }
 
 Findings group_findings(const Pair& pair, const std::vector<Occurrence>& occurrences,
                         const std::set<Cause>& allowed) {

@@ -26,6 +26,7 @@ constexpr Hypothesis* kHypotheses[] = {
     other_rotary_base,
     wrong_folded_norm,
     wrong_weights,
+    weights_not_in_sketch,
     misread_mask,
     written_out_attention_fault,
     wrong_argument,

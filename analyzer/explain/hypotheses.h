@@ -31,12 +31,13 @@ inline Explanation at_step(Side side, StepId step, Explanation explanation) {
 // Empty if it does not fit.
 using Hypothesis = std::optional<Explanation>(Suspect&);
 Hypothesis received_from_ranks, input_fault, non_finite, training_mode, kernel_fault, wrong_token,
-    position_offset, wrong_folded_norm, wrong_weights, written_out_attention_fault, wrong_argument,
-    exchanged_layers, reordered_rows, fused_attention_fault, rotary_fault, view_for_permute, guessed_argument,
-    wrong_layout, missing_batch_dimension, missing_or_extra_step, missing_span, different_steps, wrong_output,
-    other_rows, lazy_conjugation, wrong_tensor_argument, unproved_argument, misread_mask, kept_state,
-    other_loop_count, overwritten_tensor, other_tensor_read, misread_input, other_rotary_base, other_fill,
-    wrong_output_shape, exchanged_operands, other_attention_split, batch_for_sequence;
+    position_offset, wrong_folded_norm, wrong_weights, weights_not_in_sketch, written_out_attention_fault,
+    wrong_argument, exchanged_layers, reordered_rows, fused_attention_fault, rotary_fault, view_for_permute,
+    guessed_argument, wrong_layout, missing_batch_dimension, missing_or_extra_step, missing_span,
+    different_steps, wrong_output, other_rows, lazy_conjugation, wrong_tensor_argument, unproved_argument,
+    misread_mask, kept_state, other_loop_count, overwritten_tensor, other_tensor_read, misread_input,
+    other_rotary_base, other_fill, wrong_output_shape, exchanged_operands, other_attention_split,
+    batch_for_sequence;
 
 // The first hypothesis that reproduces the values, or the cause "unknown".
 Explanation first_that_fits(Suspect& suspect);

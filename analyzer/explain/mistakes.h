@@ -56,7 +56,8 @@ struct WeightRelation {
     kStale,
     kTransposed,
     kReordered,
-    kRowOrder
+    kRowOrder,
+    kNotInSketch
   };
   WeightName weight;
   Kind kind = kMissing;

@@ -11,6 +11,7 @@
 #include "common/one_of.h"
 #include "recorder/directory.h"
 #include "recorder/error.h"
+#include "recorder/sketch_file.h"
 
 namespace layerdiff {
 namespace {
@@ -182,7 +183,7 @@ Names TensorSet::distinct_names() const {
 }
 
 bool holds_tensor_files(const fs::path& path) {
-  if (!fs::is_directory(path)) return fs::exists(path);
+  if (!fs::is_directory(path)) return fs::exists(path) && !is_sketch(path);
   if (holds_trace(path)) return holds_only_added_arrays(path);
   // Any other directory is better explained as the trace that it fails to be.
   return std::ranges::any_of(files_below(path),

@@ -4,10 +4,10 @@
 
 #include <fmt/format.h>
 
-#include "analyzer/graph/load.h"
 #include "recorder/directory.h"
 #include "recorder/error.h"
 #include "recorder/frame.h"
+#include "recorder/sketch_file.h"
 #include "recorder/wire.h"
 
 namespace layerdiff {
@@ -44,15 +44,26 @@ void add_tensors(const std::shared_ptr<const Program>& program, bool are_added, 
 }
 
 void add_arrays(const fs::path& trace, TensorSet& set) {
-  std::vector<std::shared_ptr<Program>> programs;
-  for (const fs::path& process : process_directories(trace)) {
-    if (holds_arrays(process)) programs.push_back(std::make_shared<Program>(read_process(process)));
-  }
-  std::ranges::stable_sort(programs, {}, &Program::rank);
-  for (const auto& program : programs) add_tensors(program, true, set);
+  for (const auto& program : load_added_arrays(trace)) add_tensors(program, true, set);
 }
 
 }  // namespace
+
+Programs load_added_arrays(const fs::path& trace) {
+  Programs programs;
+  if (is_sketch(trace)) {
+    for (ProcessTrace& process : read_sketch(trace)) {
+      if (process.property(kAddedArraysMark.key) == kAddedArraysMark.value)
+        programs.push_back(std::make_shared<Program>(std::move(process)));
+    }
+  } else {
+    for (const fs::path& process : process_directories(trace)) {
+      if (holds_arrays(process)) programs.push_back(std::make_shared<Program>(read_process(process)));
+    }
+  }
+  std::ranges::stable_sort(programs, {}, &Program::rank);
+  return programs;
+}
 
 std::string listed_name(const Program& program, ModuleId module) {
   return program.module_name(module).empty() ? "<model>" : program.module_name(module);
@@ -61,7 +72,9 @@ std::string listed_name(const Program& program, ModuleId module) {
 StoredTensor tensor_at(const std::shared_ptr<const Program>& program, NodeId node, const std::string& name,
                        const std::string& type, int64_t run) {
   const auto read = [=] {
-    if (!program->has_values(node)) throw Error("the values of " + name + " were not recorded");
+    if (!program->has_values(node))
+      throw Error("the values of " + name +
+                  (program->trace.is_sketch ? " are not in the sketch" : " were not recorded"));
     return TensorData{program->values(node)};
   };
   return {.name = name,
@@ -94,7 +107,8 @@ std::vector<StoredTensor> tensors_of(const std::shared_ptr<const Program>& progr
 }
 
 bool has_added_arrays(const fs::path& trace) {
-  return std::ranges::any_of(process_directories(trace), holds_arrays);
+  return is_sketch(trace) ? !load_added_arrays(trace).empty()
+                          : std::ranges::any_of(process_directories(trace), holds_arrays);
 }
 
 TensorSet open_added_arrays(const fs::path& trace) {
@@ -104,7 +118,8 @@ TensorSet open_added_arrays(const fs::path& trace) {
 }
 
 bool holds_only_added_arrays(const fs::path& trace) {
-  return has_added_arrays(trace) && std::ranges::none_of(process_directories(trace), has_operators);
+  return !is_sketch(trace) && has_added_arrays(trace) &&
+         std::ranges::none_of(process_directories(trace), has_operators);
 }
 
 TensorSet open_trace(const fs::path& trace) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analyzer/formats/tensor_set.h"
-#include "analyzer/graph/program.h"
+#include "analyzer/graph/load.h"
 
 namespace layerdiff {
 
@@ -16,6 +16,7 @@ StoredTensor tensor_at(const std::shared_ptr<const Program>& program, NodeId nod
 std::vector<StoredTensor> tensors_of(const std::shared_ptr<const Program>& program);
 
 bool has_added_arrays(const fs::path& trace);
+Programs load_added_arrays(const fs::path& trace);
 bool holds_only_added_arrays(const fs::path& trace);
 TensorSet open_added_arrays(const fs::path& trace);
 

@@ -4,13 +4,18 @@
 
 #include "recorder/directory.h"
 #include "recorder/error.h"
+#include "recorder/sketch_file.h"
 
 namespace layerdiff {
 
 Programs load_programs(const fs::path& trace) {
   Programs programs;
-  for (const auto& process : process_directories(trace)) {
-    programs.push_back(std::make_shared<Program>(read_process(process)));
+  if (is_sketch(trace)) {
+    for (ProcessTrace& process : read_sketch(trace))
+      programs.push_back(std::make_shared<Program>(std::move(process)));
+  } else {
+    for (const auto& process : process_directories(trace))
+      programs.push_back(std::make_shared<Program>(read_process(process)));
   }
   // A damaged process may have lost its model, and is dropped below; the damage must not go with it.
   const auto damaged =

@@ -7,8 +7,8 @@ namespace layerdiff {
 
 using Programs = std::vector<std::shared_ptr<Program>>;
 
-// The processes of a trace that ran a model, by rank and then by age. Where none did, the busiest one.
-// Throws Error, with the cause, for a directory that is no trace or holds no operator.
+// The processes of a trace or a sketch that ran a model, by rank and then by age. Where none did, the busiest
+// one. Throws Error, with the cause, for a directory that is no trace or holds no operator.
 Programs load_programs(const fs::path& trace);
 
 // Completes the scopes that the hook could not know while it recorded.

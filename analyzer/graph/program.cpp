@@ -28,7 +28,7 @@ Program::Program(ProcessTrace recorded)
   CallCollector collector(*this);
   for (const Event& event : trace.events) {
     if (const auto* op = std::get_if<Operator>(&event)) {
-      add_operator(*op);
+      add_operator(*op, &event - trace.events.data());
     } else if (const auto* settings = std::get_if<Settings>(&event)) {
       last_settings = settings;
     } else if (const auto* parameter = std::get_if<Parameter>(&event)) {
@@ -61,9 +61,9 @@ NodeId Program::node_for(const Tensor& tensor) {
   return node;
 }
 
-void Program::add_operator(const Operator& op) {
+void Program::add_operator(const Operator& op, size_t event) {
   const Schema* schema = &trace.schemas[op.schema];
-  Step step{&op, schema, &kinds_[op.schema], last_settings, schema};
+  Step step{&op, schema, &kinds_[op.schema], last_settings, schema, event};
   find_tensors(step);
   if (op.threw) return;
   if (step.is(Op::kGivesNumber) && !step.operands.empty() && !op.results.empty() &&
@@ -83,7 +83,7 @@ void Program::add_operator(const Operator& op) {
   writer_.resize(trace.snapshots.size(), kNone);
   for (const PortableRecords::Entry* call : meaning) {
     const bool is_namesake = meaning.size() == 1 || call->kind->family == step.kind->family;
-    Step part{&call->op, call->schema, call->kind, last_settings, is_namesake ? schema : call->schema};
+    Step part{&call->op, call->schema, call->kind, last_settings, is_namesake ? schema : call->schema, event};
     find_tensors(part);
     add_step(std::move(part));
   }

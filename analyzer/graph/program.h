@@ -34,6 +34,7 @@ struct Step {
   const OperatorKind* kind = nullptr;
   const Settings* settings = nullptr;
   const Schema* recorded = nullptr;  // differs from `schema` where the step is an operator's portable meaning
+  size_t event = 0;                  // its place among the trace's
   std::vector<Operand> operands;     // those whose values it reads
   std::vector<NodeId> outputs;
   std::vector<NodeId> numbers;  // tensors that item() read, and that one of its arguments may derive from
@@ -187,7 +188,7 @@ class Program {
   };
 
   NodeId node_for(const Tensor& tensor);
-  void add_operator(const Operator& op);
+  void add_operator(const Operator& op, size_t event);
   void find_tensors(Step& step);
   void add_step(Step step);
   std::vector<NodeId> numbers_in(const Step& step) const;

@@ -128,7 +128,7 @@ void Assessment::settle(std::vector<size_t> wave, const Order& order) {
       healed.insert(link);
     } else if (Pursuit pursuit = pursue(*this, link); pursuit.end == Pursuit::kHealed) {
       healed.merge(pursuit.passed);
-      ++healed_count_;
+      healed_count_ += size_t{!is_settled(link)};
     } else {
       unpaired.merge(pursuit.no_pairs);
       lasting[link] = std::move(pursuit);

@@ -21,6 +21,7 @@ class Assessment : public Bench {
   bool is_dropped(size_t link) const {
     return ignored_[link] && judgements_[link].status == Status::kDropped;
   }
+  bool is_settled(size_t link) const { return alignment.run_pairs[links[link].run_pair].is_settled; }
   // They reach past the links for which `is_passed` holds.
   Regions regions(size_t link, const LinkFilter& is_passed = {}) const;
   size_t healed_count() const { return healed_count_; }

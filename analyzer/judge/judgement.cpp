@@ -18,6 +18,21 @@ void decide(Judgement& judgement, double error, double allowed) {
   judgement.status = error <= allowed ? Status::kAgrees : Status::kDiffers;
 }
 
+// What a sketch lacks for the replay of this region, or for the link's own elements.
+std::optional<Obstacle> gap_in_sketch(const Trial& trial, const Metrics& metrics) {
+  const Program& reference = trial.reference;
+  if (!reference.trace.is_sketch) return std::nullopt;
+  for (const auto* nodes : {&trial.regions.reference.weights, &trial.regions.reference.leaves}) {
+    for (const NodeId node : *nodes) {
+      if (reference.has_values(node)) continue;
+      const Parameter* parameter = reference.parameter(node);
+      return Obstacle{Obstacle::kNotInSketch, "",
+                      parameter != nullptr ? reference.parameter_name(*parameter) : ""};
+    }
+  }
+  return metrics.is_estimate ? std::optional(Obstacle{Obstacle::kNotInSketch}) : std::nullopt;
+}
+
 void judge_by_growth(Trial& trial, const Evidence& evidence, Judgement& judgement) {
   judgement.obstacle = trial.obstacle();
   judgement.by_growth = true;
@@ -46,6 +61,11 @@ void judge_by_growth(Trial& trial, const Evidence& evidence, Judgement& judgemen
   } else if ((evidence.inherited > kMaxInherited && !trial.precision.is_reduced()) ||
              (judgement.status == Status::kAgrees ? !is_borne_out : may_have_cancelled)) {
     judgement.status = Status::kUnchecked;
+  }
+  // Projections show a difference, and that it has healed. They cannot show that there is none.
+  if (const auto gap = gap_in_sketch(trial, *evidence.metrics)) {
+    judgement.obstacle = gap;
+    if (judgement.status == Status::kAgrees && !evidence.needs_replay) judgement.status = Status::kUnchecked;
   }
 }
 
@@ -209,7 +229,8 @@ Judgement judge_values(Trial& trial, const Evidence& evidence) {
   const bool same = same_recipe(trial.pair, trial.matching, trial.regions);
   decide(judgement, error, kernel_allowance(candidate, trial.regions.candidate, trial.precision));
   const auto is_opaque = [](const Step& step) { return !step.is(Op::kReplayable); };
-  if (same && judgement.status == Status::kAgrees && !evidence.needs_replay &&
+  const bool is_estimate = metrics != nullptr && metrics->is_estimate;
+  if (same && judgement.status == Status::kAgrees && !evidence.needs_replay && !is_estimate &&
       !any_step(candidate, trial.candidate_steps, is_opaque))
     return judgement;
   judgement.status = Status::kUnchecked;

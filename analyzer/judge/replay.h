@@ -26,11 +26,12 @@ struct Obstacle {
     kOtherSize,
     kOtherShape,
     kSpecialTensor,
-    kOpaqueArgument
+    kOpaqueArgument,
+    kNotInSketch
   };
   Kind kind = kError;
   std::string op;
-  std::string detail;  // an error's message, or the kind of tensor or argument
+  std::string detail;  // an error's message, the kind of tensor or argument, or a weight's name
 };
 
 // The values of `holder` with the signs that a view of it has, which may be conjugated or negated lazily.

@@ -43,9 +43,11 @@ std::string result_of(const Difference& difference, Side side) {
     worst->index = index_of(
         std::inner_product(strides.begin(), strides.end(), worst->index.begin(), int64_t{0}), tensor.shape);
   }
+  const bool is_estimated = difference.estimate && side == Side::kCandidate;
   return text("result: {}{}{}{}", tensor.dtype ? info(*tensor.dtype).name : "", tensor.shape,
               tensor.strides.empty() ? "" : text(" with the strides {}", tensor.strides),
-              with_element(worst, side, tensor.integer));
+              is_estimated ? text(", off by about rel {:.0e}", *difference.estimate)
+                           : with_element(worst, side, tensor.integer));
 }
 
 }  // namespace

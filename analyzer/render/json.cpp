@@ -1,6 +1,9 @@
 #include <nlohmann/json.hpp>
 
+#include <fmt/format.h>
+
 #include "analyzer/render/phrases.h"
+#include "common/split.h"
 
 namespace layerdiff {
 namespace {
@@ -72,30 +75,46 @@ Json describe_all(const std::vector<T>& items, const auto& is_kept) {
   return list;
 }
 
+// In ASCII, so that no name steers a terminal.
+std::string dumped(const Json& json) { return json.dump(2, ' ', true, Json::error_handler_t::replace); }
+
+// One at a time, since a long run has very many, and a tree of them all would take several times their text.
+void append_layers(const char* field, const std::vector<Layer>& layers, std::string& text) {
+  text += fmt::format(",\n  \"{}\": [", field);
+  for (const Layer& layer : layers) {
+    if (!layer.metrics) continue;
+    if (text.back() != '[') text += ',';
+    const std::string item = dumped(describe(layer));
+    for (const std::string_view line : split(item, '\n')) text.append("\n    ").append(line);
+  }
+  text += text.back() == '[' ? "]" : "\n  ]";
+}
+
 }  // namespace
 
 std::string to_json(const Report& report) {
   const auto any = [](const auto&) { return true; };
   const auto is_compared = [](const Layer& layer) { return layer.metrics.has_value(); };
-  const Json json{
-      {"verdict", std::array{"match", "diverged", "inconclusive"}[static_cast<size_t>(report.verdict())]},
-      {"findings", describe_all(report.findings, any)},
-      {"warnings", describe_all(report.warnings, any)},
-      {"coverage",
-       {{"reference", report.layers.size()},
-        {"compared", report.compared_count()},
-        {"missing", describe_all(report.layers, std::not_fn(is_compared))}}},
-      {"obligations",
-       {{"agree", report.obligations.agree},
-        {"differ", report.obligations.differ},
-        {"open", report.obligations.open}}},
-      {"doubts", doubts_of(report)},
-      {"notes", notes_of(report)},
-      {"differences", describe_all(report.differences, any)},
-      {"outputs", describe_all(report.outputs, is_compared)},
-      {"layers", describe_all(report.layers, is_compared)}};
-  // In ASCII, so that no name steers a terminal.
-  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+  std::string text = dumped(
+      {{"verdict", std::array{"match", "diverged", "inconclusive"}[static_cast<size_t>(report.verdict())]},
+       {"findings", describe_all(report.findings, any)},
+       {"warnings", describe_all(report.warnings, any)},
+       {"coverage",
+        {{"reference", report.layers.size()},
+         {"compared", report.compared_count()},
+         {"missing", describe_all(report.layers, std::not_fn(is_compared))}}},
+       {"obligations",
+        {{"agree", report.obligations.agree},
+         {"differ", report.obligations.differ},
+         {"open", report.obligations.open}}},
+       {"doubts", doubts_of(report)},
+       {"notes", notes_of(report)},
+       {"differences", describe_all(report.differences, any)}});
+  text.resize(text.rfind('\n'));
+  append_layers("outputs", report.outputs, text);
+  append_layers("layers", report.layers, text);
+  text += "\n}\n";
+  return text;
 }
 
 }  // namespace layerdiff

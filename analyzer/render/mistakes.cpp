@@ -31,6 +31,10 @@ std::pair<std::string, const char*> relation_phrases(const WeightRelation& it) {
       return {
           text("is the reference's times {:.6g}{}", it.figure, it.offset ? text(" {:+.6g}", *it.offset) : ""),
           "load it unchanged"};
+    case WeightRelation::kNotInSketch:
+      return {it.figure > 0 ? text("differs from the reference's by about rel {:.0e}", it.figure)
+                            : "is not the reference's",
+              "load the reference's; compare with its whole trace to see how the two differ"};
     case WeightRelation::kStale:
       return {text("differs from the reference's by rel {:.1e}, most at {}", it.figure, it.worst),
               "export the weights again from the reference's checkpoint"};

@@ -72,6 +72,7 @@ std::string output_phrase(const Report& report) {
     return fmt::format("{} values of the model output are NaN or Inf on one side only",
                        worst->tally.non_finite_mismatches);
   }
+  if (worst->is_estimate) return fmt::format("the model output is off by about rel {:.0e}", worst->rel_l2);
   return fmt::format("the model output is off by rel {:.1e}, max abs {:.1e}", worst->rel_l2, worst->max_abs);
 }
 

@@ -104,6 +104,13 @@ std::string say(DefaultTf32 it) {
       it.side);
 }
 
+std::string say(Recomputed) {
+  return "the reference is a sketch, so the figures are against its tensors as they were computed again";
+}
+std::string say(Estimated) {
+  return "the reference is a sketch; where a figure has no worst element, it is an estimate from projections";
+}
+
 std::string say(NoOutput) { return "no output of the reference could be compared"; }
 std::string say(const OpenValue& it) {
   const std::string value =
@@ -123,6 +130,9 @@ std::string say(const OpenValue& it) {
     case OpenValue::kJump:
       return text("{} agrees only after {}, which is discontinuous, and the scores before that step do not",
                   value, step);
+    case OpenValue::kNotInSketch:
+      return text("{} rests on {}, which the sketch does not hold and your program has no copy of", value,
+                  it.detail.empty() ? "a tensor" : it.detail);
     default:
       return text("no layer is at fault, yet {} is off by rel {:.1e}: {}", value, it.error,
                   it.chance ? wording_of(*it.chance).message : "the model amplifies rounding");
@@ -252,6 +262,8 @@ std::string next_step(const OpenValue& it) {
       return "remove the difference before it, or give both programs the same precision";
     case OpenValue::kJump:
       return "compute those scores as the reference does, or return them from both models";
+    case OpenValue::kNotInSketch:
+      return "compare with the whole trace, or keep the reference's weights unchanged in your program";
     default:
       if (!it.chance)
         return "run both programs in float64, or give the error that you accept with --atol and --rtol";
@@ -271,7 +283,8 @@ std::string sentence_of(const Obstacle& obstacle) {
                                   "a step gave a result of another size in replay",
                                   "an earlier tensor has another shape",
                                   "{0} gives a tensor on {1}",
-                                  "an argument is a {1}"};
+                                  "an argument is a {1}",
+                                  "the sketch lacks values that it needs"};
   return fmt::format(fmt::runtime(kSentences[obstacle.kind]), obstacle.op, obstacle.detail);
 }
 

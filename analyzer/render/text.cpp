@@ -38,7 +38,7 @@ Row layer_row(const Report& report, size_t index, bool is_marked) {
     if (!layer.metrics) return "-";
     // The figures leave such values out, and would look harmless.
     if (layer.metrics->tally.non_finite_mismatches > 0) return "NaN/Inf";
-    return fmt::format("{:.1e}", (*layer.metrics).*field);
+    return std::isnan((*layer.metrics).*field) ? "-" : fmt::format("{:.1e}", (*layer.metrics).*field);
   };
   const Standing standing = is_marked ? standing_of(layer) : standing_at(report, index);
   std::string origin = standing_word(report, standing);
@@ -50,7 +50,7 @@ Row layer_row(const Report& report, size_t index, bool is_marked) {
 }
 
 std::string worst_element(const Metrics& metrics) {
-  if (metrics.identical) return "-";
+  if (metrics.identical || metrics.is_estimate) return "-";
   return fmt::format("{} {:.7g} / {:.7g}", to_string(metrics.worst.index), metrics.worst.reference,
                      metrics.worst.candidate);
 }
@@ -170,7 +170,8 @@ class Printer {
           index == *found ? Tone::kBad : tone_of(standing_at(report_, index)));
     if (last < end) add({fold(layers.subspan(last, end - last), "later", what)}, Tone::kFaint);
     end_table();
-    if (const auto& metrics = layers[*found].metrics; metrics && !metrics->identical) {
+    if (const auto& metrics = layers[*found].metrics;
+        metrics && !metrics->identical && !metrics->is_estimate) {
       line(fmt::format("  worst element {}: {:.7g} in the reference, {:.7g} here; cosine {:.7f}",
                        to_string(metrics->worst.index), metrics->worst.reference, metrics->worst.candidate,
                        metrics->cosine));

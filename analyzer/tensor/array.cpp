@@ -34,6 +34,15 @@ double decode_small_float(unsigned bits, int exponent_bits, int mantissa_bits, i
   return (bits & sign_bit) != 0 ? -value : value;
 }
 
+uint16_t encode_half(DType dtype, double value) {
+  const auto rounded = static_cast<float>(rounded_to(dtype, value));
+  const uint32_t top = std::bit_cast<uint32_t>(rounded) >> 16;
+  if (dtype == DType::kBFloat16) return static_cast<uint16_t>(top);
+  // With its exponent moved down by the difference of the biases, a float holds float16's bits.
+  const uint32_t magnitude = std::min(std::bit_cast<uint32_t>(std::abs(rounded) * 0x1p-112F) >> 13, 0x7c00U);
+  return static_cast<uint16_t>((top & 0x8000) | (std::isnan(value) ? 0x7e00 : magnitude));
+}
+
 // Compilers vectorise a loop of fixed length at -O2, if nothing in it can alias.
 template <typename Stored>
 [[gnu::always_inline]] inline void convert_portably(const std::byte* from, int64_t count, double* into,
@@ -238,6 +247,26 @@ std::optional<Array> as_flags(const Array& array) {
 
 Array widened(const Array& array) {
   return is_inexact(array.dtype) ? Array{widened(array.dtype), array.shape, to_doubles(array).data} : array;
+}
+
+std::optional<Array> narrowed(const Array& array, DType dtype) {
+  using enum DType;
+  if (array.dtype == dtype) return array;
+  const DType real = info(dtype).component;
+  if (!is_inexact(array.dtype) || !is_inexact(dtype) || info(real).size < 2 ||
+      is_complex(array.dtype) != is_complex(dtype))
+    return std::nullopt;
+  const Array numbers = to_doubles(array);
+  if (real == kFloat64) return Array{dtype, array.shape, numbers.data};
+  Array result = make_array(dtype, array.shape);
+  if (real == kFloat32) {
+    std::ranges::transform(doubles(numbers), reinterpret_cast<float*>(result.data.get()),
+                           [](double value) { return static_cast<float>(value); });
+  } else {
+    std::ranges::transform(doubles(numbers), reinterpret_cast<uint16_t*>(result.data.get()),
+                           std::bind_front(encode_half, real));
+  }
+  return result;
 }
 
 Array with_signs_flipped(const Array& array, bool conjugated, bool negated) {

@@ -44,6 +44,9 @@ std::optional<Array> as_flags(const Array& array);
 Array widened(const Array& array);
 DType widened(DType dtype);
 
+// Floating-point values, rounded to a dtype of at least 16 bits. Empty for any other conversion.
+std::optional<Array> narrowed(const Array& array, DType dtype);
+
 // Carries out lazy conjugation and negation, in place.
 void flip_signs(const Array& array, bool conjugated, bool negated);
 // The same in a copy, if there is anything to do.

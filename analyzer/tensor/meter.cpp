@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "analyzer/tensor/digest.h"
 #include "analyzer/tensor/overlap.h"
 #include "recorder/error.h"
 #include "recorder/parallel.h"
@@ -28,6 +29,8 @@ int64_t logical_position(int64_t stored, const Geometry& geometry) {
 std::optional<Measurement> Meter::measure(const Tensor& reference, const Tensor& candidate) {
   const Geometry &layout = reference.geometry, &other = candidate.geometry;
   if (!comparable({layout.dtype, layout.shape}, {other.dtype, other.shape})) return std::nullopt;
+  if (reference_.trace().is_sketch && !reference_.has(reference))
+    return measure_against_digest(reference, candidate);
   // Two tensors that are both transposed, or both channels-last, can be read as they are stored.
   const auto row = in_storage_order(reference), other_row = in_storage_order(candidate);
   const bool as_stored = row && other_row && layout.numel() > 0 && has_same_layout(layout, other);
@@ -60,6 +63,17 @@ std::vector<std::optional<Measurement>> Meter::measure_all(
   });
   for (size_t index = 0; index < pairs.size(); ++index) measure_if(false, index);
   return results;
+}
+
+std::optional<Measurement> Meter::measure_against_digest(const Tensor& reference,
+                                                         const Tensor& candidate) const try {
+  const Digest* digest = find_digest(reference_, reference);
+  const auto metrics = digest != nullptr
+                           ? estimate(*digest, reference.geometry, read_array(candidate_, candidate))
+                           : std::nullopt;
+  return metrics ? std::optional(Measurement{*metrics}) : std::nullopt;
+} catch (const DamagedTrace&) {
+  return std::nullopt;  // the store remembers it for the report
 }
 
 std::optional<Measurement> Meter::measure_once(const Tensor& reference, const Tensor& candidate) {

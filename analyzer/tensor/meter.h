@@ -22,6 +22,7 @@ class Meter {
   std::vector<std::optional<Measurement>> measure_all(const std::vector<std::pair<Tensor, Tensor>>& pairs);
 
  private:
+  std::optional<Measurement> measure_against_digest(const Tensor& reference, const Tensor& candidate) const;
   std::optional<Measurement> measure_once(const Tensor& reference, const Tensor& candidate);
 
   const TensorStore &reference_, &candidate_;

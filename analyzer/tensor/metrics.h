@@ -14,6 +14,7 @@ struct Element {
 // How far a candidate's values are from the reference's. Errors cover the elements finite on both sides.
 struct Metrics {
   bool identical = false;
+  bool is_estimate = false;  // from a sketch, which knows no element: `max_abs` is then the root mean square
   double max_abs = 0;
   double rel_l2 = 0;
   double cosine = 1;

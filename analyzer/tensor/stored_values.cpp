@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/tensor/digest.h"
 #include "recorder/error.h"
 #include "recorder/memory.h"
 #include "recorder/parallel.h"
@@ -63,6 +64,8 @@ std::optional<Tensor> in_storage_order(const Tensor& tensor) {
 }
 
 Moments moments(const TensorStore& store, const Tensor& tensor) {
+  if (const Digest* digest = find_digest(store, tensor); digest != nullptr && !store.has(tensor))
+    return {digest->sum, digest->magnitude, digest->squares};
   return moments(stream_of(store, in_storage_order(tensor).value_or(tensor)));
 }
 

@@ -4,6 +4,7 @@ from layerdiff._added_arrays import add
 from layerdiff._comparison import Finding, Report, assert_match, compare
 from layerdiff._record import record
 from layerdiff._recording import RecordingError
+from layerdiff._sketch import sketch
 from layerdiff._tensors import ReadError, TensorInfo, Tensors
 from layerdiff._tensors import open as open
 
@@ -19,4 +20,5 @@ __all__ = [
     "assert_match",
     "compare",
     "record",
+    "sketch",
 ]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import collections
 import shutil
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from sketch_scoring import Sketched, grade_sketch, missed_by_sketches
 
 from .case import Recipe
 from .catalogue import RECIPES, select
@@ -43,6 +46,7 @@ def _parse_arguments() -> tuple[argparse.Namespace, list[Recipe]]:
         "--offline", action="store_true", help="only the models that need no download, with seeded weights"
     )
     parser.add_argument("--baselines", action="store_true", help="also score two fixed tolerances")
+    parser.add_argument("--sketch", action="store_true", help="also score a sketch of each reference")
     parser.add_argument("--keep", action="store_true", help="keep the traces, and print their paths")
     parser.add_argument(
         "--rescore", action="store_true", help="compare the traces that --keep left for this seed"
@@ -70,7 +74,7 @@ def _measure_effects(arguments: argparse.Namespace, recipes: list[Recipe], runne
 
 
 def _score(arguments: argparse.Namespace, recipes: list[Recipe], runner: Runner) -> bool:
-    results, missed = [], []
+    results, missed, sketched = [], [], collections.Counter()
     for recipe in recipes:
         started = time.monotonic()
         case = recipe.draw(arguments.seed)
@@ -86,12 +90,19 @@ def _score(arguments: argparse.Namespace, recipes: list[Recipe], runner: Runner)
         status = "void" if not result.counts else "ok  " if result.score.exact else "MISS"
         outcome = f"expected {describe_expected(case)}; reported {describe_reported(result.report)}"
         print(f"{status} {recipe.name} ({time.monotonic() - started:.1f} s): {outcome}", flush=True)
+        if arguments.sketch:
+            report = runner.against_sketch(arguments.layerdiff, recipe.name, case)
+            sketched[grade := grade_sketch(result.report, report, not case.allows_precision)] += 1
+            print(f"     {grade.value}: {describe_reported(report)}", flush=True)
         if arguments.keep or arguments.rescore:
             print("     traces:", *runner.trace_paths(recipe.name, case), flush=True)
         else:
             runner.discard(recipe.name)
     print(f"\n{markdown(results)}")
     missed += missed_targets(results, whole_suite=len(recipes) == len(RECIPES))
+    if arguments.sketch:
+        print(*(f"\n{sketched[grade]:6} {grade.value}" for grade in Sketched), sep="")
+        missed += missed_by_sketches(sketched)
     for target in missed:
         print(f"missed: {target}", file=sys.stderr)
     return not missed

@@ -43,6 +43,10 @@ def compare(layerdiff: Path, reference: Path, candidate: Path, *options: str) ->
         return {"verdict": verdict, "findings": [], "warnings": []}
 
 
+def _allowed(case: Case) -> list[str]:
+    return ["--allow", "precision"] if case.allows_precision else []
+
+
 class Runner:
     """Each case has a directory under `traces`, which holds its job, its trace and its measured effect."""
 
@@ -70,11 +74,18 @@ class Runner:
     def judge(self, layerdiff: Path, name: str, case: Case, baselines: bool) -> Result:
         effect = Effect(**json.loads((self._traces / name / "effect.json").read_text()))
         traces = self.trace_paths(name, case)
-        report = compare(layerdiff, *traces, *(["--allow", "precision"] if case.allows_precision else []))
+        report = compare(layerdiff, *traces, *_allowed(case))
         # A fixed rule stops at the first layer, so it has nothing to say about several faults.
         rules = BASELINES if baselines and case.group is not Group.SEVERAL else {}
         scores = {rule: score(case, compare(layerdiff, *traces, *options)) for rule, options in rules.items()}
         return Result(case, effect, report, score(case, report), scores)
+
+    def against_sketch(self, layerdiff: Path, name: str, case: Case) -> Report:
+        reference, trace = self.trace_paths(name, case)
+        sketch = self._traces / f"{reference.name}.sketch"
+        if not sketch.exists():
+            run_program([str(layerdiff), "sketch", str(reference), "-o", str(sketch)])
+        return compare(layerdiff, sketch, trace, *_allowed(case))
 
     def discard(self, name: str) -> None:
         if (self._traces / name).exists():

@@ -8,10 +8,11 @@ import sys
 
 import standin
 import torch
+from sketch_scoring import Sketched, missed_by_sketches
 
 from .causes import Explained
 from .recipe import draw
-from .trial import Outcome, grades_of, shrink, try_pair
+from .trial import Outcome, grades_of, shrink, sketch_grades_of, try_pair, try_sketch
 
 MOST_FALSE_ALARMS, MOST_INCONCLUSIVE, LEAST_PLACED, LEAST_EXPLAINED = 0.005, 0.02, 0.98, 0.95
 
@@ -22,8 +23,8 @@ def prepare(device):
         standin.load()
 
 
-def grades_for(device, seed):
-    return grades_of(draw(seed), device)
+def grades_for(grader, device, seed):
+    return grader(draw(seed), device)
 
 
 def missed_targets(counts):
@@ -49,21 +50,23 @@ def main():
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--shrink", action="store_true", help="print a small pair for each failure")
     parser.add_argument("--device", default="cpu", help="where the ports run, such as cuda")
+    parser.add_argument("--sketch", action="store_true", help="score sketches against the whole traces")
     arguments = parser.parse_args()
+    grader, attempt = (sketch_grades_of, try_sketch) if arguments.sketch else (grades_of, try_pair)
     prepare(device := arguments.device)
     seeds = range(arguments.first, arguments.first + arguments.count)
     counts = collections.Counter()
     with multiprocessing.get_context("spawn").Pool(initializer=prepare, initargs=(device,)) as pool:
-        for seed, grades in zip(seeds, pool.imap(functools.partial(grades_for, device), seeds)):
+        for seed, grades in zip(seeds, pool.imap(functools.partial(grades_for, grader, device), seeds)):
             counts.update(grades)
             failures = [grade for grade in grades if grade.is_failure]
             if failures:
                 print(f"seed {seed}: {'; '.join(grade.value for grade in failures)}", flush=True)
             if failures and arguments.shrink:
-                small = shrink(draw(seed), lambda recipe, grades=grades: grades_of(recipe, device) == grades)
-                print(small, try_pair(small, device)[1], sep="\n", flush=True)
-    for grade in [*Outcome, *Explained]:
+                small = shrink(draw(seed), lambda recipe, grades=grades: grader(recipe, device) == grades)
+                print(small, attempt(small, device)[1], sep="\n", flush=True)
+    for grade in Sketched if arguments.sketch else [*Outcome, *Explained]:
         print(f"{counts[grade]:6} {grade.value}")
-    for target in (missed := missed_targets(counts)):
+    for target in (missed := (missed_by_sketches if arguments.sketch else missed_targets)(counts)):
         print(f"missed: {target}", file=sys.stderr)
     return bool(missed)

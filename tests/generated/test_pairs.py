@@ -5,7 +5,7 @@ import pytest
 from .causes import Explained, explained
 from .oracle import Truth, truth_of
 from .recipe import Part, Recipe, draw
-from .trial import Outcome, grade, grades_of, shrink, try_pair
+from .trial import Outcome, grade, grades_of, shrink, try_pair, try_sketch
 
 FEATURES, TOKENS = Part("Features"), Part("Tokens")
 BY_HAND = Part("Recurrence", "cell", ("by-hand",))
@@ -16,6 +16,12 @@ EACH_SAMPLE = ("sample-by-sample",)
 def test_a_generated_pair_gets_the_oracles_answer(seed):
     grades = grades_of(draw(seed))
     assert not any(grade.is_failure for grade in grades), f"{grades}: {draw(seed)}"
+
+
+@pytest.mark.parametrize("seed", [*range(30, 45), 5028, 5133, 5150, 5215, 5418, 5455])
+def test_a_sketch_gives_the_answer_of_its_trace(seed):
+    grade, report = try_sketch(draw(seed))
+    assert not grade.is_failure, f"{grade}: {report}"
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from pathlib import Path
 import layerdiff
 import torch
 from product import assert_honest
+from sketch_scoring import grade_sketch
 
 from .causes import explained
 from .oracle import Truth, truth_of
@@ -63,6 +64,21 @@ def grades_of(recipe, device="cpu"):
     outcome, report = try_pair(recipe, device)
     is_fault = recipe.mistake() is not None and outcome is not Outcome.NEITHER
     return (outcome, explained(recipe.mistake().name, report)) if is_fault else (outcome,)
+
+
+def try_sketch(recipe, device="cpu"):
+    """Returns how the sketch fares, and its report."""
+    with tempfile.TemporaryDirectory() as folder:
+        reference, port = record_pair(recipe, folder, device)
+        report = layerdiff.compare(layerdiff.sketch(reference, Path(folder, "sketch")), port)
+        assert_honest(report)
+        switches = {*recipe.switches, *(switch for part in recipe.parts for switch in part.switches)}
+        holds_weights = not recipe.mistake() and switches.isdisjoint(("folded", "scale-folded", "permuted"))
+        return grade_sketch(layerdiff.compare(reference, port), report, holds_weights), report
+
+
+def sketch_grades_of(recipe, device="cpu"):
+    return try_sketch(recipe, device)[:1]
 
 
 def shrink(recipe, fails):

@@ -66,7 +66,7 @@ TEST(Format1, TheTracesHoldEveryRecordAndCodecOfThatFormat) {
     for (auto frame = read_frame(events, 0); frame; frame = read_frame(events, frame->next_offset)) {
       parse_records(frame->contents, [&](Record&& record) { tags.insert(record.index()); });
     }
-    for (const auto& [hash, blob] : read_process(process).blobs) {
+    for (const Blob& blob : read_process(process).blobs) {
       std::ifstream chunk(chunk_path(process, blob.chunk));
       codecs.insert(chunk.seekg(static_cast<std::streamoff>(blob.offset) + 3).get());
     }

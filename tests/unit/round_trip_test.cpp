@@ -89,8 +89,8 @@ TEST_F(StoreTest, AFlippedBitCostsOneTensorAndIsFoundWithoutReadingIt) {
   const Tensor first = builder.add_floats({1, 2}), second = builder.add_floats({3, 4});
   open();
   const Hash hash = process.snapshots[second.snapshot].pieces.at(0);
-  std::fstream(chunk_path(process.directory, process.blobs.at(hash).chunk))
-      .seekp(static_cast<std::streamoff>(process.blobs.at(hash).offset) + 24)
+  std::fstream(chunk_path(process.directory, process.blob(hash)->chunk))
+      .seekp(static_cast<std::streamoff>(process.blob(hash)->offset) + 24)
       .put(1);
   const TensorStore& store = open();
   EXPECT_EQ(read(store, first).size(), 8U);

@@ -17,6 +17,7 @@ ORDER = [
     ["contract"],
     ["align"],
     ["judge"],
+    ["sketch"],
     ["explain"],
     ["compare"],
     ["show"],
