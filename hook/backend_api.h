@@ -116,7 +116,7 @@ struct SourceLine {
 
 struct NamedText {
   std::string_view name;
-  Text text;
+  std::string_view text;
 };
 
 // Memory that lasts as long as this does.
@@ -189,7 +189,8 @@ class Backend : public StorageAccess {
  public:
   virtual std::string_view version() = 0;
   virtual size_t string_size() = 0;
-  virtual std::vector<NamedText> settings() = 0;
+  // Valid until the next call.
+  virtual std::span<const NamedText> settings() = 0;
   virtual void wait_for_stream(const LiveStorage& storage) = 0;
   // Whether the current stream is capturing a CUDA graph, so that nothing on it really runs.
   virtual bool is_capturing(const LiveStorage& storage) = 0;

@@ -17,22 +17,33 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 constexpr int kMaxNesting = 16;
 constexpr uint64_t kMaxListItems = uint64_t{1} << 20;
 constexpr size_t kMaxVarintBytes = 10;
+constexpr size_t kUsualRecordBytes = 128;
 
 template <typename T>
 concept Verbatim = std::is_same_v<T, double> || std::is_same_v<T, Hash>;
 template <typename T>
 concept Sequence = std::is_same_v<T, std::vector<typename T::value_type>>;
 
+// It keeps `out` longer than what it has written, which spares each byte a check.
 class Encoder {
  public:
-  explicit Encoder(std::vector<std::byte>& out) : out_(out) {}
+  explicit Encoder(std::vector<std::byte>& out) : out_(out), size_(out.size()) {}
+  Encoder(const Encoder&) = delete;
+  ~Encoder() { out_.resize(size_); }
 
   void operator()(const auto&... fields) { (put(fields), ...); }
+  size_t size() const { return size_; }
 
  private:
+  std::byte* room_for(size_t bytes) {
+    if (size_ + bytes > out_.size()) [[unlikely]]
+      out_.resize(size_ + bytes + kUsualRecordBytes);
+    return out_.data() + size_;
+  }
+
   void put_bytes(const void* data, size_t size) {
-    const auto* bytes = static_cast<const std::byte*>(data);
-    out_.insert(out_.end(), bytes, bytes + size);
+    std::memcpy(room_for(size), data, size);
+    size_ += size;
   }
 
   template <typename T>
@@ -43,8 +54,10 @@ class Encoder {
       put((static_cast<uint64_t>(field) << 1) ^ static_cast<uint64_t>(field >> 63));
     } else if constexpr (std::is_unsigned_v<T> || std::is_enum_v<T>) {
       auto rest = static_cast<uint64_t>(field);
-      for (; rest >= 0x80; rest >>= 7) out_.push_back(static_cast<std::byte>(rest | 0x80));
-      out_.push_back(static_cast<std::byte>(rest));
+      std::byte *const first = room_for(kMaxVarintBytes), *next = first;
+      for (; rest >= 0x80; rest >>= 7) *next++ = static_cast<std::byte>(rest | 0x80);
+      *next++ = static_cast<std::byte>(rest);
+      size_ += next - first;
     } else if constexpr (std::is_same_v<T, std::string>) {
       put(field.size());
       put_bytes(field.data(), field.size());
@@ -57,6 +70,7 @@ class Encoder {
   }
 
   std::vector<std::byte>& out_;
+  size_t size_;
 };
 
 class Decoder {
@@ -146,10 +160,10 @@ void append_record(const Record& record, std::vector<std::byte>& stream) {
   const size_t start = stream.size();
   std::visit(encoder, record);
   // The body's size goes before it, and is known only now.
-  const size_t body_end = stream.size();
+  const size_t body_end = encoder.size();
   encoder(record.index(), body_end - start);
   std::array<std::byte, 2 * kMaxVarintBytes> prefix{};
-  const size_t prefix_size = stream.size() - body_end;
+  const size_t prefix_size = encoder.size() - body_end;
   std::memcpy(prefix.data(), &stream[body_end], prefix_size);
   std::memmove(&stream[start + prefix_size], &stream[start], body_end - start);
   std::memcpy(&stream[start], prefix.data(), prefix_size);

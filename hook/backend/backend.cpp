@@ -107,7 +107,7 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
   if (const auto* schema = schema_of(function)) span->operator_ended(RunningOperator(function, *schema));
 }
 
-Text flag(bool on) { return to_text(on ? "on" : "off"); }
+std::string_view flag(bool on) { return on ? "on" : "off"; }
 
 // From 2.9 on, the older getters throw once a program has used the settings for each kind of operator.
 bool allows_tf32(const std::string& kind) {
@@ -123,9 +123,9 @@ bool allows_tf32(const std::string& kind) {
 #endif
 }
 
-Text autocast_setting(at::DeviceType device) {
+std::string_view autocast_setting(at::DeviceType device) {
   if (!at::autocast::is_autocast_enabled(device)) return flag(false);
-  return to_text(c10::toString(at::autocast::get_autocast_dtype(device)));
+  return c10::toString(at::autocast::get_autocast_dtype(device));
 }
 
 class TorchBackend final : public Backend {
@@ -133,18 +133,19 @@ class TorchBackend final : public Backend {
   std::string_view version() override { return TORCH_VERSION; }
   size_t string_size() override { return sizeof(std::string); }
 
-  std::vector<NamedText> settings() override {
+  std::span<const NamedText> settings() override {
     const at::Context& context = at::globalContext();
-    return {{"tf32.convolution", flag(allows_tf32("conv"))},
-            {"tf32.rnn", flag(allows_tf32("rnn"))},
-            {"tf32.matmul", flag(allows_tf32("matmul"))},
-            {"cudnn", flag(context.userEnabledCuDNN())},
-            {"cudnn.benchmark", flag(context.benchmarkCuDNN())},
-            {"onednn", flag(context.userEnabledMkldnn())},
-            {"deterministic", flag(context.deterministicAlgorithms())},
-            {"autocast.cpu", autocast_setting(at::kCPU)},
-            {"autocast.cuda", autocast_setting(at::kCUDA)},
-            {"threads", to_text(std::to_string(at::get_num_threads()))}};
+    threads_ = std::to_string(at::get_num_threads());
+    return settings_ = {{"tf32.convolution", flag(allows_tf32("conv"))},
+                        {"tf32.rnn", flag(allows_tf32("rnn"))},
+                        {"tf32.matmul", flag(allows_tf32("matmul"))},
+                        {"cudnn", flag(context.userEnabledCuDNN())},
+                        {"cudnn.benchmark", flag(context.benchmarkCuDNN())},
+                        {"onednn", flag(context.userEnabledMkldnn())},
+                        {"deterministic", flag(context.deterministicAlgorithms())},
+                        {"autocast.cpu", autocast_setting(at::kCPU)},
+                        {"autocast.cuda", autocast_setting(at::kCUDA)},
+                        {"threads", threads_}};
   }
 
   // Only the weak count is touched: the strong one is tied to a Python object, and so to the GIL.
@@ -249,6 +250,8 @@ class TorchBackend final : public Backend {
   }
 
   ScriptLines script_lines_;
+  std::vector<NamedText> settings_;
+  std::string threads_;
   at::CallbackHandle callback_ = 0;
 };
 

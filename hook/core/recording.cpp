@@ -74,38 +74,35 @@ void Recording::adopt(ThreadScopes& thread) {
 }
 
 void Recording::record_settings() {
-  const std::vector<NamedText> current = backend_.settings();
-  if (std::ranges::equal(
-          current, settings_, {}, [](const NamedText& now) { return view_of(now.text); }, &Property::value))
-    return;
+  const std::span<const NamedText> current = backend_.settings();
+  if (std::ranges::equal(current, settings_, {}, &NamedText::text, &Property::value)) return;
   settings_.clear();
-  for (const auto& [name, text] : current)
-    settings_.push_back({std::string(name), std::string(view_of(text))});
+  for (const auto& [name, text] : current) settings_.push_back({std::string(name), std::string(text)});
   staging_.add(Settings{settings_});
 }
 
-std::vector<NamedTensor> Recording::record_all(std::span<const LiveNamedTensor> tensors, bool capture,
-                                               int64_t run) {
-  std::vector<NamedTensor> recorded;
-  for (const auto& [name, tensor] : tensors) {
-    if (!is_recordable(tensor) || is_hidden_by_graph(tensor.storage, run)) continue;
-    recorded.push_back({std::string(view_of(name)),
-                        capture ? tracker_.read(tensor, {run, false, false}) : tracker_.refer(tensor)});
-  }
-  return recorded;
+void Recording::record_named(const Text& name, const LiveTensor& tensor, const OpenCall& call,
+                             std::vector<NamedTensor>& recorded) {
+  if (!is_recordable(tensor) || is_hidden_by_graph(tensor.storage, call.scope.run)) return;
+  recorded.push_back({std::string(view_of(name)), call.captured
+                                                      ? tracker_.read(tensor, {call.scope.run, false, false})
+                                                      : tracker_.refer(tensor)});
 }
 
 void Recording::enter(ThreadScopes& thread, ModuleId module, std::string_view method,
                       std::span<const LiveNamedTensor> inputs, const Origin& origin) {
   thread.forked_from.reset();
   if (!attribution_.is_declared(module)) module = 0;  // it is of a recording that has just ended
-  Attributed call = attribution_.open_call(thread, module);
+  const Attributed opened = attribution_.open_call(thread, module);
+  OpenCall call{opened.scope, opened.recorded, opened.captured};
   if (call.recorded) {
     call.scope.site = attribution_.locate(thread, origin).scope.site;
     if (thread.calls.empty()) record_settings();
-    staging_.add(Enter{call.scope, std::string(method), record_all(inputs, call.captured, call.scope.run)});
+    Enter entered{call.scope, std::string(method), {}};
+    for (const auto& [name, tensor] : inputs) record_named(name, tensor, call, entered.inputs);
+    staging_.add(std::move(entered));
   }
-  thread.calls.push_back({call.scope, call.recorded, call.captured});
+  thread.calls.push_back(call);
   if (thread.calls.size() == 1) open_runs_[call.scope.call] = thread.calls.back();
 }
 
@@ -122,9 +119,10 @@ void Recording::record_result(const LiveResult& result, const OpenCall& call,
     staging_.add(Unread{call.scope.call, std::string(view_of(name)), std::string(type)});
     return;
   }
-  std::vector<LiveNamedTensor> tensors;
-  add_named(value, name, tensors);
-  std::ranges::move(record_all(tensors, call.captured, call.scope.run), std::back_inserter(recorded));
+  if (value.kind == ValueKind::kTensor) return record_named(name, value.tensor, call, recorded);
+  std::vector<LiveNamedTensor> parts;
+  add_named(value, name, parts);
+  for (const LiveNamedTensor& part : parts) record_named(part.name, part.tensor, call, recorded);
 }
 
 void Recording::leave(ThreadScopes& thread, Outcome outcome, std::span<const LiveResult> results) {

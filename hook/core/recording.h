@@ -94,7 +94,8 @@ class Recording {
   void prepare_writes(const OperatorTraits& traits, std::span<const LiveValue> arguments);
   void forget_written(const Schema& schema, std::span<const LiveValue> arguments);
   void record_settings();
-  std::vector<NamedTensor> record_all(std::span<const LiveNamedTensor> tensors, bool capture, int64_t run);
+  void record_named(const Text& name, const LiveTensor& tensor, const OpenCall& call,
+                    std::vector<NamedTensor>& recorded);
   void record_result(const LiveResult& result, const OpenCall& call, std::vector<NamedTensor>& recorded);
 
   Backend& backend_;

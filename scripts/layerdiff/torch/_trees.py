@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import attrgetter, methodcaller
+from typing import Any
 
 import torch
 from torch import nn
@@ -30,17 +31,18 @@ def named_parts(root: nn.Module) -> Iterator[tuple[str, nn.Module]]:
             ]
 
 
+def _members(tables: Iterable[Any]) -> tuple[object, Iterator[Any]]:
+    filled = list(filter(None, tables))
+    names = list(map(len, filled)), list(chain.from_iterable(map(methodcaller("keys"), filled)))
+    return names, chain.from_iterable(map(methodcaller("values"), filled))
+
+
 def _fingerprint(modules: list[nn.Module]) -> object:
     """Models change, so every run checks this. Its loops run in C, and take a tenth of a walk's time."""
-    tables = list(
-        filter(None, chain.from_iterable(map(attrgetter("_modules", "_parameters", "_buffers"), modules)))
-    )
-    members = chain.from_iterable(map(methodcaller("values"), tables))
-    return (
-        list(map(len, tables)),
-        list(chain.from_iterable(map(methodcaller("keys"), tables))),
-        [member._cdata if isinstance(member, torch.Tensor) else id(member) for member in members],
-    )
+    child_names, children = _members(map(attrgetter("_modules"), modules))
+    weight_names, weights = _members(chain.from_iterable(map(attrgetter("_parameters", "_buffers"), modules)))
+    addresses = [weight._cdata if isinstance(weight, torch.Tensor) else 0 for weight in weights]
+    return child_names, list(map(id, children)), weight_names, addresses
 
 
 class Tree:
