@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 #include <climits>
+#include <cstdio>
+#include <iostream>
 
 #include "analyzer/cli/commands.h"
 #include "analyzer/system/terminal.h"
@@ -70,10 +72,14 @@ int main(int argc, char** argv) {
   // Tensors come and go by the hundred, and mapping fresh pages for each costs more than comparing them.
   mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, INT_MAX);
+  int status = layerdiff::kExitUnusable;
   try {
-    return layerdiff::run_command_line(argc, argv);
+    status = layerdiff::run_command_line(argc, argv);
   } catch (const std::exception& error) {
     layerdiff::tell(layerdiff::message_of(error));
-    return layerdiff::kExitUnusable;
   }
+  // LibTorch's exit handlers would spend a tenth of a second on taking its operators apart.
+  std::cout.flush();
+  std::fflush(nullptr);
+  std::quick_exit(status);
 }

@@ -22,7 +22,8 @@ Report compare_runs(Pair& pair, WeightPairs& weights, const RunPairing& runs, La
   Report report;
   std::deque<Assessment> assessments;
   for (const Alignment& alignment : alignments) {
-    Assessment& assessment = assessments.emplace_back(Bench{pair, alignment, engine}, options.progress);
+    Assessment& assessment =
+        assessments.emplace_back(Bench{pair, alignment, engine}, options.progress, !options.tolerance);
     if (options.tolerance) continue;
     assessment.judge_links(options.order);
     note_limits_of_replay(assessment, report);

@@ -3,10 +3,19 @@
 #include <numeric>
 
 #include "analyzer/judge/healing.h"
+#include "analyzer/judge/recipe.h"
+#include "recorder/memory.h"
 
 namespace layerdiff {
+namespace {
 
-Assessment::Assessment(const Bench& bench, Progress progress)
+// Measuring this much takes about as long as loading LibTorch, which needs much address space.
+constexpr uint64_t kBytesWorthLoadingAhead = uint64_t{256} << 20;
+constexpr uint64_t kMemoryToLoadAhead = uint64_t{4} << 30;
+
+}  // namespace
+
+Assessment::Assessment(const Bench& bench, Progress progress, bool will_judge)
     : Bench(bench),
       progress_(std::move(progress)),
       finder_(pair, alignment),
@@ -20,6 +29,7 @@ Assessment::Assessment(const Bench& bench, Progress progress)
   tensors.reserve(links.size());
   for (const Link& link : links)
     tensors.emplace_back(reference.tensor(link.reference), candidate.tensor(link.candidate));
+  if (will_judge && is_long_and_needs_replay()) engine.prepare();
   const auto measured = pair.meter.measure_all(tensors);
   for (size_t index = 0; index < links.size(); ++index) {
     if (progress_) progress_(index, 2 * links.size());
@@ -34,6 +44,21 @@ Assessment::Assessment(const Bench& bench, Progress progress)
     if (obligation.link ? ignored_[*obligation.link] : !obligation.is_waived)
       unanswered_.insert(obligation.run_pair);
   }
+}
+
+bool Assessment::is_long_and_needs_replay() const {
+  uint64_t bytes = 0;
+  for (const Link& link : links) bytes += candidate.geometry(link.candidate).dense_bytes();
+  if (bytes < kBytesWorthLoadingAhead || allowed_memory() < kMemoryToLoadAhead) return false;
+  for (size_t index = 0; index < links.size() && links[index].run_pair == links[0].run_pair; ++index) {
+    const Link& link = links[index];
+    if (link.role == LinkRole::kInside &&
+        reference.store().fingerprint(reference.tensor(link.reference)) !=
+            candidate.store().fingerprint(candidate.tensor(link.candidate)) &&
+        !same_recipe(pair, matching, regions(index)))
+      return true;
+  }
+  return false;
 }
 
 Regions Assessment::regions(size_t link, const LinkFilter& is_passed) const {

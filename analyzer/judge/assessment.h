@@ -13,7 +13,7 @@ class Assessment : public Bench {
   // Puts links in the order in which they are to be judged, on which nothing depends.
   using Order = std::function<void(std::vector<size_t>& links)>;
 
-  explicit Assessment(const Bench& bench, Progress progress = {});
+  explicit Assessment(const Bench& bench, Progress progress = {}, bool will_judge = true);
   void judge_links(const Order& order = {});
 
   const std::optional<Metrics>& metrics(size_t link) const { return metrics_[link]; }
@@ -35,6 +35,7 @@ class Assessment : public Bench {
  private:
   friend class Pursuer;
 
+  bool is_long_and_needs_replay() const;
   Evidence evidence_for(size_t link, const Regions& regions, const LinkFilter& ignored) const;
   void judge_all(std::vector<size_t> some, const Order& order);
   void settle(std::vector<size_t> wave, const Order& order);

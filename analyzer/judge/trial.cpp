@@ -63,6 +63,12 @@ Tensor Trial::taken(const Program& side, NodeId node) const {
   return tensor;
 }
 
+Array Trial::read_once(const Program& side, const Tensor& tensor) {
+  if (&side != &candidate) return read_widened(side.store(), tensor);
+  const auto known = read_.find(tensor);
+  return known != read_.end() ? known->second : (read_[tensor] = read_widened(side.store(), tensor));
+}
+
 std::optional<Array> Trial::input(Replayed& side, NodeId node) {
   if (const auto known = side.inputs.find(node); known != side.inputs.end()) return known->second;
   const Program& program = side.replay.program;
@@ -72,7 +78,7 @@ std::optional<Array> Trial::input(Replayed& side, NodeId node) {
     return side.inputs[node] =
                region.weights.contains(node)
                    ? read_widened_weight(program.store(), program.tensor(node), weight_precision_)
-                   : read_widened(program.store(), taken(program, node));
+                   : read_once(program, taken(program, node));
   }
   const Link& holder = links[held->second];
   if (holder.misshapen && holder.reference != node) return std::nullopt;
@@ -81,8 +87,8 @@ std::optional<Array> Trial::input(Replayed& side, NodeId node) {
   const auto part = holder.misshapen
                         ? std::nullopt
                         : same_view(linked.geometry, view.geometry, candidate.tensor(holder.candidate));
-  Array values = as_seen_through(widened(candidate.values(part.value_or(candidate.tensor(holder.candidate)))),
-                                 linked, view);
+  Array values =
+      as_seen_through(read_once(candidate, part.value_or(candidate.tensor(holder.candidate))), linked, view);
   if (is_inexact(linked.geometry.dtype) && !is_inexact(values.dtype)) values = to_doubles(values);
   // Attention takes flags and numbers for two kinds of mask.
   if (linked.geometry.dtype == DType::kBool) values = as_flags(values).value_or(values);

@@ -118,6 +118,7 @@ class Trial : public Bench {
     std::optional<std::optional<Array>> result;
   };
 
+  Array read_once(const Program& side, const Tensor& tensor);
   std::optional<Array> input(Replayed& side, NodeId node);
   std::optional<Array> run(Replayed& side, NodeId node, const Changes* changes);
   const Array* result(Replayed& side);
@@ -127,6 +128,7 @@ class Trial : public Bench {
 
   const DType weight_precision_;
   Replayed reference_, candidate_;
+  std::map<Tensor, Array> read_;  // the candidate's, from which both replays start
   std::optional<std::optional<Array>> recorded_;
   std::optional<double> allowance_, rounding_allowance_;
   std::optional<Obstacle> obstacle_;

@@ -22,7 +22,17 @@ LazyEngine::LazyEngine(std::string device, Names preferred_keys)
 }
 
 Engine* LazyEngine::get() {
-  if (engine_ != nullptr || !failure_.empty()) return engine_;
+  if (loader_.joinable()) loader_.join();
+  open();
+  return engine_;
+}
+
+void LazyEngine::prepare() {
+  if (!loader_.joinable()) loader_ = std::jthread([this] { open(); });
+}
+
+void LazyEngine::open() {
+  if (engine_ != nullptr || !failure_.empty()) return;
   try {
     const auto libtorch = libtorch_for_replay(preferred_keys_);
     if (!libtorch) throw Error("no LibTorch was found; name one with LAYERDIFF_LIBTORCH");
@@ -36,7 +46,6 @@ Engine* LazyEngine::get() {
   } catch (const std::exception& error) {
     failure_ = error.what();
   }
-  return engine_;
 }
 
 }  // namespace layerdiff
