@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import shutil
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -89,6 +90,14 @@ def measure_once(side: Side, inputs: list[torch.Tensor], directory: Path) -> Cos
     )
 
 
+def _touch_free_memory(size: int, scratch: Path) -> None:
+    """A virtual machine may hand back what has been free for a moment, and then gets it ten times slower."""
+    block = bytes(1 << 20)
+    with tempfile.TemporaryFile(dir=scratch, buffering=0) as file:
+        for _ in range(size // len(block)):
+            file.write(block)
+
+
 def measure(
     sides: Mapping[str, Side], new_input: Callable[[], torch.Tensor], calls: int, rounds: int, scratch: Path
 ) -> dict[str, Cost]:
@@ -99,6 +108,7 @@ def measure(
     costs: dict[str, list[Cost]] = {name: [] for name in sides}
     for _ in range(rounds + 1):
         for name, side in sides.items():
+            _touch_free_memory(costs[name][-1].bytes_written if costs[name] else 0, scratch)
             costs[name].append(measure_once(side, [new_input() for _ in range(calls + 1)], scratch / "side"))
     return {
         name: Cost(

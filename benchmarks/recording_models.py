@@ -35,9 +35,9 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("ResNet-50", 1, CORES, calls=6, rounds=3),
+    Case("ResNet-50", 1, CORES, calls=6, rounds=7),
     Case("ResNet-50", 8, CORES, calls=1, rounds=2),
-    Case("BERT-base", 1, CORES, calls=4, rounds=3),
+    Case("BERT-base", 1, CORES, calls=4, rounds=7),
     Case("ResNet-50", 1, max(1, CORES - 1), calls=6, rounds=3),
     Case("BERT-base", 1, max(1, CORES - 1), calls=4, rounds=3),
 ]
