@@ -83,7 +83,7 @@ def unselected(scratch: Path, full: bool) -> Table:
     """Only a later run is selected. After the last selected run the hook has detached, and costs less."""
     model, images = resnet50()
     sides = {"off": plain(model), "on": recorded(model, runs="1000")}
-    costs = measure(sides, lambda: images(1), 2, 200 if full else 5, scratch)
+    costs = measure(sides, lambda: images(1), 10, 60 if full else 2, scratch)
     off, on = costs["off"].later, costs["on"].later
     row = [f"{off * 1e3:.1f}", f"{(on - off) * 1e3:.1f}", f"{on / off - 1:.1%}"]
     return Table(
