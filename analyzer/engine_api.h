@@ -26,6 +26,7 @@ struct Argument {
   std::vector<char> text;
   Array array;
   std::vector<Argument> items;
+  bool is_tracked = false;  // its gradient is wanted
 };
 
 // Sums over the pairs of elements that are finite on both sides.
@@ -54,9 +55,13 @@ struct Tally {
 class Engine {
  public:
   // Runs an operator with every floating-point dtype turned into float64. Returns the tensors among its
-  // results, then those of its written arguments that it does not return.
+  // results, then those of its written arguments that it does not return, and last a norm's new statistics.
   virtual std::vector<Array> run(std::string_view name, std::string_view overload,
                                  std::span<const Argument> arguments) = 0;
+  // The gradient of each tracked argument, from those of the results. One with no data is zero.
+  virtual std::vector<Array> pull_back(std::string_view name, std::string_view overload,
+                                       std::span<const Argument> arguments,
+                                       std::span<const Array> gradients) = 0;
   // Both are real floats of at least 16 bits, in one dimension of equal length.
   virtual Tally tally(const Array& reference, const Array& candidate, double masked_below) = 0;
 

@@ -166,6 +166,26 @@ constexpr double kNotAtEdges = 0.95;        // of the error's variance, left ove
 constexpr size_t kManyLayers = 4;           // the same slip in as many is one mistake, whatever their names
 constexpr size_t kManyBlocks = 3;           // the same for one layer of every block
 
+// training/
+constexpr double kGradientFloor = 1e-2;        // of a module's largest; a bias before a norm has only noise
+constexpr double kLoneGradientFloor = 1e-4;    // the same of the model's
+constexpr double kGradientRoundingMargin = 8;  // times what float32 makes of one spelling of the derivative
+constexpr double kFlipMargin = 10;  // times the allowance, which one ReLU that rounding turns cannot reach
+constexpr double kSameParameters = 1e-5;     // closer ones give the same gradients
+constexpr double kSameStatistics = 1e-4;     // a norm's running ones, which are long sums
+constexpr double kSmallestStatistic = 1e-2;  // a smaller mean may be all that is left of larger values
+constexpr double kUpdateDrift = 3e-5;        // 1 - 0.999 in float32 is off by 1.3e-5
+constexpr double kUpdateEpsilons = 8;        // in its place, for a narrow dtype
+constexpr double kStoringEpsilons = 2;       // of the parameter, which an update rounds more than once
+constexpr double kStrayShare = 1e-3;   // of the elements; Adam amplifies a gradient that cancels to its eps
+constexpr double kLargestStray = 0.1;  // of the largest change
+constexpr double kSameSpread = 4;      // standard errors, between two draws of a parameter
+constexpr int64_t kFittedElements = 512;  // of a parameter, to which update rules are fitted
+constexpr size_t kStepsAhead = 6;         // since a first step shows few of the settings
+constexpr size_t kMaxRulesKept = 2000;    // that fit so short a history equally well
+constexpr double kLargestEps = 1e-2;
+constexpr double kSameRate = 1e-4;  // of two learning rates that were fitted
+
 // compare/: windows
 constexpr size_t kWindowEvents = 12000;     // of each side, which take some 25 MB
 constexpr size_t kFewestRunsInWindow = 12;  // since three of them are read twice

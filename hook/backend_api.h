@@ -38,6 +38,7 @@ struct LiveTensor {
   Geometry geometry;
   bool conjugated = false;
   bool negated = false;
+  bool requires_gradient = false;
 };
 
 struct LiveValue {
@@ -108,6 +109,13 @@ struct ScriptCall {
   std::vector<LiveNamedTensor> inputs;
 };
 
+// A node of autograd's graph that is about to run.
+struct BackwardCall {
+  std::string_view function;
+  uint64_t sequence = 0;  // as in a Backward record
+  std::vector<LiveNamedTensor> gradients;
+};
+
 struct SourceLine {
   Text file;
   Text function;
@@ -148,6 +156,7 @@ class LiveOperator {
   virtual std::vector<LiveValue> arguments() const = 0;  // at the start only
   virtual std::vector<LiveValue> results() const = 0;    // at the end only
   virtual bool threw() const = 0;
+  virtual uint64_t sequence() const = 0;  // as in Tracking; 0 while gradients are disabled
   // Whether a Python subclass of Tensor will handle it, by running other operators.
   virtual bool has_subclass_argument() const = 0;
   virtual std::unique_ptr<PendingWork> pending_work() const = 0;  // at the end only
@@ -225,7 +234,10 @@ class Observer {
  public:
   virtual Span* operator_started(const LiveOperator& op) noexcept = 0;
   virtual Span* script_started(const ScriptCall& call) noexcept = 0;
+  // Spans one node, with its hooks and the sums of what it gives.
   virtual Span* backward_started() noexcept = 0;
+  virtual void node_started(const BackwardCall& call) noexcept = 0;
+  virtual void gradient_accumulated(const LiveTensor& parameter, const LiveTensor& gradient) noexcept = 0;
   virtual void fused_kernel_started(std::string_view name) noexcept = 0;
   // The device's runtime is up, and has registered its exit handlers.
   virtual void device_in_use() noexcept = 0;

@@ -71,10 +71,24 @@ class Collector {
   }
 
   void operator()(Operator&& op) {
-    require(op.schema > 0 && op.schema < trace_.schemas.size(), "operator");
-    require(op.arguments.size() == trace_.schemas[op.schema].arguments.size(), "argument count");
-    check(op.scope, op.arguments, op.results, op.written);
+    check(op);
     trace_.events.emplace_back(std::move(op));
+  }
+
+  void operator()(Derivative&& derivative) {
+    check(derivative.op);
+    trace_.events.emplace_back(std::move(derivative));
+  }
+
+  void operator()(Backward&& backward) {
+    check(backward.gradients);
+    trace_.events.emplace_back(std::move(backward));
+  }
+
+  void operator()(Gradient&& gradient) {
+    check(gradient.parameter, gradient.gradient);
+    require(gradient.parameter.geometry.shape == gradient.gradient.geometry.shape, "gradient");
+    trace_.events.emplace_back(std::move(gradient));
   }
 
   void operator()(Enter&& enter) {
@@ -97,6 +111,12 @@ class Collector {
   void check(const Scope& scope) const {
     require(scope.module < trace_.modules.size() && scope.site < trace_.sites.size() && scope.run >= kNoRun,
             "scope");
+  }
+
+  void check(const Operator& op) const {
+    require(op.schema > 0 && op.schema < trace_.schemas.size(), "operator");
+    require(op.arguments.size() == trace_.schemas[op.schema].arguments.size(), "argument count");
+    check(op.scope, op.arguments, op.results, op.written);
   }
 
   void check(const Tensor& tensor) const {

@@ -9,7 +9,8 @@
 
 namespace layerdiff {
 
-using Event = std::variant<Settings, Parameter, Operator, Enter, Leave, RawAccess>;
+using Event =
+    std::variant<Settings, Parameter, Operator, Enter, Leave, RawAccess, Backward, Derivative, Gradient>;
 
 struct StoredSnapshot : Snapshot {
   std::map<int64_t, Hash> pieces;

@@ -1,6 +1,7 @@
 // The records of a process's event stream. docs/format.md specifies them; fields are only ever appended.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -165,6 +166,22 @@ struct Scope {
   void fields(auto& visit) { visit(thread, run, module, call, site); }
 };
 
+// The last field of a record, which is left out where it has its default value.
+template <typename T>
+struct Trailing : T {
+  using Kept = T;
+};
+
+// What autograd saw of an operator that ran with gradients enabled.
+struct Tracking {
+  uint64_t sequence = 0;  // 1 + the number of the first autograd node that it makes, if it makes any
+  uint64_t operands = 0;  // a bit for each tensor argument that requires a gradient; the last is for the rest
+
+  static uint64_t bit(size_t tensor) { return uint64_t{1} << std::min<size_t>(tensor, 63); }
+  bool operator==(const Tracking&) const = default;
+  void fields(auto& visit) { visit(sequence, operands); }
+};
+
 struct Operator {
   SchemaId schema = 0;
   Scope scope;
@@ -172,7 +189,8 @@ struct Operator {
   std::vector<Value> arguments;
   std::vector<Value> results;
   std::vector<Tensor> written;  // every tensor that got new values, returned or not
-  void fields(auto& visit) { visit(schema, scope, threw, arguments, results, written); }
+  Trailing<Tracking> tracking;
+  void fields(auto& visit) { visit(schema, scope, threw, arguments, results, written, tracking); }
 };
 
 struct Enter {
@@ -234,8 +252,31 @@ struct Digest {
   void fields(auto& visit) { visit(tensor, elements, sum, magnitude, squares, projections, lines); }
 };
 
+// Autograd starts to run one of its nodes.
+struct Backward {
+  uint32_t thread = 0;
+  std::string function;
+  uint64_t sequence = 0;               // counted as in Tracking; 0 if no operator made the node
+  std::vector<NamedTensor> gradients;  // of that operator's results
+  void fields(auto& visit) { visit(thread, function, sequence, gradients); }
+};
+
+// An operator of the backward pass. It belongs to the latest Backward of its thread.
+struct Derivative {
+  Operator op;
+  void fields(auto& visit) { visit(op); }
+};
+
+// Autograd has added to a leaf's gradient.
+struct Gradient {
+  Tensor parameter;
+  Tensor gradient;  // the sum so far
+  void fields(auto& visit) { visit(parameter, gradient); }
+};
+
 // A record's tag is its index here.
-using Record = std::variant<Property, Settings, Schema, Site, Module, Parameter, Snapshot, Piece, Blob,
-                            Operator, Enter, Leave, RawAccess, Note, End, Unread, Digest>;
+using Record =
+    std::variant<Property, Settings, Schema, Site, Module, Parameter, Snapshot, Piece, Blob, Operator, Enter,
+                 Leave, RawAccess, Note, End, Unread, Digest, Backward, Derivative, Gradient>;
 
 }  // namespace layerdiff

@@ -7,6 +7,7 @@
 #include "recorder/directory.h"
 #include "recorder/error.h"
 #include "recorder/memory.h"
+#include "recorder/training_steps.h"
 #include "recorder/wire.h"
 
 namespace layerdiff {
@@ -19,6 +20,11 @@ concept IsEvent = std::is_constructible_v<Event, T>;
 
 bool is_event(const Record& record) {
   return std::visit([]<typename T>(const T&) { return IsEvent<T>; }, record);
+}
+
+bool is_overwritten_unseen(const Snapshot& snapshot) {
+  return snapshot.origin == SnapshotOrigin::kHostWrite && snapshot.replaced_begin == 0 &&
+         snapshot.replaced_end >= piece_count(snapshot.bytes);
 }
 
 // Walks a record's fields.
@@ -54,6 +60,8 @@ class TraceIndex::Builder {
       index_.calls_.rbegin()->second = end = std::max(end, span.last);
     }
     index_.has_runs_ = !places_.empty();
+    index_.has_updates_ = steps_.has_updates();
+    for (const size_t step_end : steps_.finish()) index_.step_ends_.push_back(index_.boundary(step_end));
   }
 
  private:
@@ -73,6 +81,7 @@ class TraceIndex::Builder {
       index_.pieces_.push_back(*piece);
     } else if (is_event(record)) {
       std::visit([&](const auto& event) { note(event); }, record);
+      std::visit([&](const auto& event) { steps_.add(event); }, record);
       if (lasts) index_.lasting_.emplace_back(index_.event_count_, std::move(record));
       ++index_.event_count_;
     } else {
@@ -152,6 +161,7 @@ class TraceIndex::Builder {
 
   TraceIndex& index_;
   RecordConsumer collect_;
+  StepFinder steps_{[this](SnapshotId id) { return index_.snapshot(id).storage; }};
   uint64_t memory_ = allowed_memory() / 3;
   std::map<int64_t, uint32_t> places_;
   std::vector<Span> spans_;
@@ -195,7 +205,9 @@ std::vector<Record> TraceIndex::events_between(size_t begin, size_t end) const {
     const auto frame = read_frame(file, offset);
     if (!frame) throw DamagedTrace("its records changed while they were read");
     parse_records(frame->contents, [&, &next = position](Record&& record) {
-      if (is_event(record) && next++ >= begin && next <= end) events.push_back(std::move(record));
+      if (!is_event(record)) return;
+      if (next >= begin && next < end) events.push_back(std::move(record));
+      ++next;
     });
     offset = frame->next_offset;
   }
@@ -224,13 +236,18 @@ Excerpt TraceIndex::excerpt(size_t begin, size_t end) const {
 
   std::map<SnapshotId, SnapshotId> numbers{{0, 0}};
   const TensorVisitor gather{[&](const Tensor& tensor) {
-    for (SnapshotId id = tensor.snapshot; numbers.emplace(id, 0).second;) id = snapshot(id).base;
+    for (SnapshotId id = tensor.snapshot; numbers.emplace(id, 0).second;) {
+      const Snapshot stored = snapshot(id);
+      // What is overwritten unseen in every call has bases back to the first.
+      if (id != tensor.snapshot && is_overwritten_unseen(stored)) break;
+      id = stored.base;
+    }
   }};
   for (Record& event : events) std::visit(gather, event);
   for (auto& [id, number] : numbers | std::views::drop(1)) {
     number = static_cast<SnapshotId>(trace.snapshots.size());
     Snapshot stored = snapshot(id);
-    stored.base = numbers[stored.base];
+    stored.base = numbers.contains(stored.base) ? numbers[stored.base] : 0;
     collect(std::move(stored));
     for (const Piece& piece : std::ranges::equal_range(pieces_, id, {}, &Piece::snapshot))
       collect(Piece{number, piece.index, piece.hash});

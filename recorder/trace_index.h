@@ -27,8 +27,13 @@ class TraceIndex {
   BlobStore& blobs() const { return *blobs_; }
   size_t event_count() const { return event_count_; }
   bool has_runs() const { return has_runs_; }
+  size_t first_run_event() const { return calls_.empty() ? 0 : calls_.begin()->first; }
   // Whether it computes on a run's results after two later runs have begun.
   bool processes_late() const { return processes_late_; }
+
+  // The position after each training step, and whether any of them updates a parameter.
+  const std::vector<size_t>& step_ends() const { return step_ends_; }
+  bool has_updates() const { return has_updates_; }
 
   // The first position from this one on that lies inside no run.
   size_t boundary(size_t position) const;
@@ -49,7 +54,8 @@ class TraceIndex {
   ProcessTrace outline_;
   std::unique_ptr<BlobStore> blobs_;
   size_t event_count_ = 0;
-  bool has_runs_ = false, processes_late_ = false;
+  bool has_runs_ = false, processes_late_ = false, has_updates_ = false;
+  std::vector<size_t> step_ends_;
   std::map<size_t, uint64_t> frames_;               // offsets, by their first event
   std::map<size_t, size_t> calls_;                  // the first and last events of those that overlap
   std::vector<std::pair<size_t, Record>> lasting_;  // parameters and settings

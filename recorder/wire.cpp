@@ -64,6 +64,8 @@ class Encoder {
     } else if constexpr (Sequence<T>) {
       put(field.size());
       for (const auto& item : field) put(item);
+    } else if constexpr (requires { typename T::Kept; }) {
+      if (field != T()) put<typename T::Kept>(field);
     } else {
       const_cast<T&>(field).fields(*this);  // fields() also serves the decoder, so it is not const
     }
@@ -132,6 +134,8 @@ class Decoder {
       field.resize(count);
       for (auto& item : field) get(item);
       --nesting_;
+    } else if constexpr (requires { typename T::Kept; }) {
+      if (!done()) get<typename T::Kept>(field);
     } else {
       field.fields(*this);
     }

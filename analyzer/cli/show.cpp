@@ -6,6 +6,7 @@
 
 #include "analyzer/cli/commands.h"
 #include "analyzer/formats/lookup.h"
+#include "analyzer/graph/backward.h"
 #include "analyzer/judge/recipe.h"
 #include "analyzer/render/phrases.h"
 #include "recorder/error.h"
@@ -15,18 +16,23 @@ namespace {
 
 std::vector<OperatorLine> operators_of(const Program& program) {
   std::vector<OperatorLine> lines;
+  BackwardTies ties;
   for (const Event& event : program.trace.events) {
-    const auto* op = std::get_if<Operator>(&event);
+    ties.add(event);
+    const auto* derivative = std::get_if<Derivative>(&event);
+    const auto* op = derivative != nullptr ? &derivative->op : std::get_if<Operator>(&event);
     if (op == nullptr) continue;
+    const auto [node, forward] = derivative != nullptr ? ties.on(op->scope.thread) : BackwardTies::Tie();
+    const Scope& scope = (forward != nullptr ? forward : op)->scope;
     const Schema& schema = program.trace.schemas[op->schema];
     const OperatorKind& kind = program.kind(op->schema);
     Names arguments(op->arguments.size()), results(op->results.size());
     for (size_t i = 0; i < arguments.size(); ++i)
       arguments[i] = schema.arguments[i].name + "=" + to_string(schema, kind, i, op->arguments[i]);
     for (size_t i = 0; i < results.size(); ++i) results[i] = to_string(op->results[i]);
-    lines.push_back({op->scope.run, op->scope.run == kNoRun ? "-" : listed_name(program, op->scope.module),
-                     schema.name,
-                     fmt::format("({}) -> {}", fmt::join(arguments, ", "), fmt::join(results, ", "))});
+    lines.push_back({scope.run, scope.run == kNoRun ? "-" : listed_name(program, scope.module), schema.name,
+                     fmt::format("({}) -> {}", fmt::join(arguments, ", "), fmt::join(results, ", ")),
+                     node != nullptr ? node->function : ""});
   }
   return lines;
 }

@@ -7,9 +7,11 @@
 #include "analyzer/compare/layers.h"
 #include "analyzer/compare/processes.h"
 #include "analyzer/compare/settlement.h"
+#include "analyzer/compare/training.h"
 #include "analyzer/compare/windows.h"
 #include "analyzer/explain/blame.h"
 #include "analyzer/sketch/sketch.h"
+#include "recorder/training_steps.h"
 
 namespace layerdiff {
 
@@ -57,7 +59,10 @@ Report compare_programs(const Program& reference, Program& candidate, LazyEngine
 
 Report compare(const fs::path& reference, const fs::path& candidate, const CompareOptions& options) {
   NameMap names(options.name_map);
-  if (auto report = compare_in_windows(reference, candidate, names, options)) return std::move(*report);
+  if (const Indexes indexes = options.tolerance ? Indexes() : index_processes(reference); !indexes.empty()) {
+    if (auto report = compare_training(indexes, candidate, names, options)) return std::move(*report);
+    if (auto report = compare_in_windows(indexes, candidate, names, options)) return std::move(*report);
+  }
   const auto references = load_programs(reference), candidates = load_programs(candidate);
   for (const auto& program : candidates) program->rename(std::bind_front(&NameMap::rename, &names));
   names.check_used();
@@ -67,7 +72,8 @@ Report compare(const fs::path& reference, const fs::path& candidate, const Compa
   for (const auto& [reference_program, candidate_program] : pair_processes(references, candidates, report))
     merge(compare_programs(*reference_program, *candidate_program, engine, options), report);
   drop_received_faults(report);
-
+  if (!options.tolerance && !options.is_partial && trains(references[0]->trace))
+    report.leave_open(remark::OpenStep{remark::OpenStep::kNotJudged});
   return report;
 }
 

@@ -103,6 +103,30 @@ struct OpenValue {
 };
 struct ModelIsSound {};
 
+struct OpenStep {
+  enum Reason : uint8_t {
+    kNotJudged,  // the whole of the training
+    kMissing,    // this step and all later ones
+    kOtherInitialisation,
+    kOtherBatch,
+    kOtherDraws,
+    kNoCounterpart,
+    kDrifted,
+    kAfterGap,
+    kNotReplayed,
+    kNoValues,
+    kFailed,
+    kNoModel,
+    kLastCalls,
+  } reason;
+  int64_t step = 0;
+  std::string detail;  // a parameter, an operator or an error
+};
+struct FurtherSteps {
+  size_t count = 0;
+  Side side;  // that has them
+};
+
 // The rest are of tensors that are paired by name.
 struct OnTensor {
   enum Kind : uint8_t {
@@ -147,10 +171,11 @@ struct More {
   size_t remarks = 0;
 };
 
-using Any = std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork,
-                         LargerRun, UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns,
-                         ImpureOperator, NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated,
-                         NoOutput, OpenValue, ModelIsSound, OnTensor, Lacking, WhichOutput, Renamed,
-                         RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
+using Any =
+    std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
+                 UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator,
+                 NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated, NoOutput, OpenValue,
+                 ModelIsSound, OpenStep, FurtherSteps, OnTensor, Lacking, WhichOutput, Renamed, RestOfTrace,
+                 HeldTo, PrintError, OneSidedArrays, More, FileNote>;
 
 }  // namespace layerdiff::remark

@@ -34,6 +34,11 @@ struct ObligationCounts {
   size_t agree = 0, differ = 0, open = 0;
 };
 
+// Of a training step, summed over its backward passes. NaN where a side has none.
+struct Losses {
+  double reference = NAN, candidate = NAN;
+};
+
 struct Report : Findings {
   std::vector<Layer> layers;
   std::vector<Layer> outputs;
@@ -41,6 +46,7 @@ struct Report : Findings {
   std::vector<remark::Any> notes;
   std::vector<remark::Any> left_out;  // what the verdict does not cover, which its headline says
   std::vector<remark::Any> doubts;    // why obligations are open
+  std::vector<Losses> losses;
   ObligationCounts obligations;
   bool by_name = false;  // of tensors paired by name, with no model and no operators
 

@@ -3,27 +3,10 @@
 #include "analyzer/compare/windows.h"
 
 #include "analyzer/compare/window_report.h"
-#include "recorder/directory.h"
 #include "recorder/error.h"
-#include "recorder/trace_index.h"
 
 namespace layerdiff {
 namespace {
-
-// That of the one process that ran a model, or of the only one. Null if there is no such process.
-std::unique_ptr<TraceIndex> index_of_model(const fs::path& trace) try {
-  const std::vector<fs::path> processes = process_directories(trace);
-  std::unique_ptr<TraceIndex> found;
-  for (const fs::path& process : processes) {
-    auto index = std::make_unique<TraceIndex>(process);
-    if (!index->has_runs() && processes.size() > 1) continue;
-    if (found) return nullptr;
-    found = std::move(index);
-  }
-  return found;
-} catch (const Error&) {
-  return nullptr;  // reading it whole says what is wrong
-}
 
 // One side's stretch of events.
 class Window {
@@ -196,16 +179,18 @@ class WindowedComparison {
 
 }  // namespace
 
-std::optional<Report> compare_in_windows(const fs::path& reference, const fs::path& candidate, NameMap& names,
+std::optional<Report> compare_in_windows(const Indexes& references, const fs::path& candidate, NameMap& names,
                                          const CompareOptions& options) try {
-  const auto wanted = options.inspect || options.tolerance ? nullptr : index_of_model(reference);
-  if (!wanted || !wanted->has_runs() || wanted->processes_late() ||
+  const TraceIndex* wanted = options.inspect || references.size() != 1 ? nullptr : references[0].get();
+  if (wanted == nullptr || !wanted->has_runs() || wanted->has_updates() || wanted->processes_late() ||
       wanted->event_count() < 2 * options.window_events)
     return std::nullopt;
-  const auto offered = index_of_model(candidate);
-  auto report = offered ? WindowedComparison(*wanted, *offered, names, options).run() : std::nullopt;
+  const Indexes candidates = index_processes(candidate);
+  const TraceIndex* offered = candidates.size() == 1 ? candidates[0].get() : nullptr;
+  auto report =
+      offered != nullptr ? WindowedComparison(*wanted, *offered, names, options).run() : std::nullopt;
   if (!report) return std::nullopt;
-  for (const TraceIndex* side : {wanted.get(), offered.get()}) {
+  for (const TraceIndex* side : {wanted, offered}) {
     side->blobs().verify_all();
     if (!side->blobs().damage().empty()) return std::nullopt;
   }

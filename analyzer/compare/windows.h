@@ -2,12 +2,13 @@
 #pragma once
 
 #include "analyzer/compare/comparison.h"
+#include "analyzer/compare/indexes.h"
 #include "analyzer/formats/name_map.h"
 
 namespace layerdiff {
 
 // Empty wherever that might give another result than reading both whole, and for short or damaged traces.
-std::optional<Report> compare_in_windows(const fs::path& reference, const fs::path& candidate, NameMap& names,
+std::optional<Report> compare_in_windows(const Indexes& references, const fs::path& candidate, NameMap& names,
                                          const CompareOptions& options);
 
 }  // namespace layerdiff

@@ -19,10 +19,10 @@ struct Silence final : c10::WarningHandler {
 };
 
 // c10::Error's message ends in a C++ stack trace.
-auto with_plain_errors(const auto& action) {
+auto with_plain_errors(const auto& action, bool needs_autograd = false) {
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-  const c10::InferenceMode no_autograd;
+  const c10::InferenceMode no_autograd(!needs_autograd);
   try {
     return action();
   } catch (const c10::Error& error) {
@@ -77,18 +77,30 @@ at::Tensor upload(const Array& array, c10::Device device) {
       .to(device);
 }
 
-c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, c10::Device device, bool copy);
+struct Conversion {
+  c10::Device device;
+  bool copies = false;
+  std::vector<at::Tensor> tracked;
+};
 
-c10::IValue convert_list(const Argument& list, const c10::TypePtr& type, c10::Device device, bool copy) {
+at::Tensor convert_tensor(const Argument& argument, Conversion& conversion) {
+  const at::Tensor tensor = upload(argument.array, conversion.device);
+  if (argument.is_tracked) conversion.tracked.push_back(tensor.set_requires_grad(true));
+  return conversion.copies ? tensor.clone() : tensor;
+}
+
+c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, Conversion& conversion);
+
+c10::IValue convert_list(const Argument& list, const c10::TypePtr& type, Conversion& conversion) {
   const c10::TypePtr element = type->expectRef<c10::ListType>().getElementType();
   c10::impl::GenericList items(element->kind() == c10::TypeKind::SymIntType ? c10::IntType::get() : element);
-  for (const Argument& item : list.items) items.push_back(convert(item, element, device, copy));
+  for (const Argument& item : list.items) items.push_back(convert(item, element, conversion));
   return items;
 }
 
-c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, c10::Device device, bool copy) {
+c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, Conversion& conversion) {
   const c10::TypePtr type = without_optional(declared);
-  if (type->kind() == c10::TypeKind::DeviceObjType) return device;
+  if (type->kind() == c10::TypeKind::DeviceObjType) return conversion.device;
   const bool wants_tensor = type->kind() == c10::TypeKind::TensorType;
   const auto number = [&](const c10::Scalar& value) {
     return wants_tensor ? c10::IValue(wrapped_number(value)) : c10::IValue(value);
@@ -106,9 +118,9 @@ c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, c10:
     case ValueKind::kString:
       return std::string(argument.text.begin(), argument.text.end());
     case ValueKind::kTensor:
-      return copy ? upload(argument.array, device).clone() : upload(argument.array, device);
+      return convert_tensor(argument, conversion);
     case ValueKind::kList:
-      return convert_list(argument, type, device, copy);
+      return convert_list(argument, type, conversion);
     default:
       return wants_tensor && type == declared ? c10::IValue(at::Tensor()) : c10::IValue();
   }
@@ -120,23 +132,29 @@ bool holds_integers(const Argument& argument) {
          std::ranges::any_of(argument.items, holds_integers);
 }
 
-std::vector<Array> run_on(c10::Device device, const c10::OperatorHandle& op,
-                          std::span<const Argument> arguments) {
+c10::OperatorHandle find_operator(std::string_view name, std::string_view overload) {
+  const auto op = c10::Dispatcher::singleton().findSchema({std::string(name), std::string(overload)});
+  if (!op) throw std::runtime_error("this LibTorch does not have it");
+  return *op;
+}
+
+std::vector<at::Tensor> call(const c10::OperatorHandle& op, std::span<const Argument> arguments,
+                             Conversion& conversion) {
   torch::jit::Stack stack;
   std::vector<at::Tensor> written, tensors;
   for (const c10::Argument& formal : op.schema().arguments()) {
     const bool writes = formal.alias_info() != nullptr && formal.alias_info()->isWrite();
+    // Batch norm updates its statistics without saying so.
+    conversion.copies = writes || formal.name().starts_with("running_");
     if (stack.size() < arguments.size()) {
-      // Batch norm updates its statistics without saying so.
-      stack.push_back(convert(arguments[stack.size()], formal.real_type(), device,
-                              writes || formal.name().starts_with("running_")));
+      stack.push_back(convert(arguments[stack.size()], formal.real_type(), conversion));
     } else if (formal.default_value()) {
       stack.push_back(*formal.default_value());  // added since the recording's version
     } else {
       throw std::runtime_error("its arguments differ in this LibTorch");
     }
     if (formal.name() == "pin_memory") stack.back() = c10::IValue();
-    if (writes) collect(stack.back(), written);
+    if (conversion.copies) collect(stack.back(), written);
   }
   op.callBoxed(stack);
   for (const c10::IValue& result : stack) collect(result, tensors);
@@ -144,8 +162,14 @@ std::vector<Array> run_on(c10::Device device, const c10::OperatorHandle& op,
     const auto same = [&](const at::Tensor& other) { return other.is_same(tensor); };
     if (std::ranges::none_of(tensors, same)) tensors.push_back(tensor);
   }
+  return tensors;
+}
+
+std::vector<Array> run_on(c10::Device device, const c10::OperatorHandle& op,
+                          std::span<const Argument> arguments) {
+  Conversion conversion{device};
   std::vector<Array> results;
-  std::ranges::transform(tensors, std::back_inserter(results), download);
+  std::ranges::transform(call(op, arguments, conversion), std::back_inserter(results), download);
   return results;
 }
 
@@ -159,17 +183,37 @@ class TorchEngine final : public Engine {
   std::vector<Array> run(std::string_view name, std::string_view overload,
                          std::span<const Argument> arguments) override {
     return with_plain_errors([&] {
-      const auto op = c10::Dispatcher::singleton().findSchema({std::string(name), std::string(overload)});
-      if (!op) throw std::runtime_error("this LibTorch does not have it");
+      const c10::OperatorHandle op = find_operator(name, overload);
       // Lengths must stay on the host, and one index out of range would end the use of a GPU for good.
       if (device_.is_cpu() || std::ranges::any_of(arguments, holds_integers))
-        return run_on(c10::kCPU, *op, arguments);
+        return run_on(c10::kCPU, op, arguments);
       try {
-        return run_on(device_, *op, arguments);
+        return run_on(device_, op, arguments);
       } catch (const c10::Error&) {
-        return run_on(c10::kCPU, *op, arguments);  // a device has less memory, and fewer float64 kernels
+        return run_on(c10::kCPU, op, arguments);  // a device has less memory, and fewer float64 kernels
       }
     });
+  }
+
+  std::vector<Array> pull_back(std::string_view name, std::string_view overload,
+                               std::span<const Argument> arguments,
+                               std::span<const Array> gradients) override {
+    const auto action = [&] {
+      Conversion conversion{c10::kCPU};
+      const std::vector<at::Tensor> results = call(find_operator(name, overload), arguments, conversion);
+      for (size_t index = 0; index < std::min(results.size(), gradients.size()); ++index) {
+        const at::Tensor& result = results[index];
+        if (gradients[index].data && result.requires_grad())
+          result.backward(upload(gradients[index], c10::kCPU).view(result.sizes()).to(result.scalar_type()),
+                          /*retain_graph=*/true);
+      }
+      std::vector<Array> found;
+      found.reserve(conversion.tracked.size());
+      for (const at::Tensor& leaf : conversion.tracked)
+        found.push_back(leaf.grad().defined() ? download(leaf.grad().to_dense()) : Array());
+      return found;
+    };
+    return with_plain_errors(action, /*needs_autograd=*/true);
   }
 
   Tally tally(const Array& reference_values, const Array& candidate_values, double masked_below) override {

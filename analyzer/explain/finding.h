@@ -8,6 +8,8 @@ namespace layerdiff {
 constexpr const char* kInputModule = "<input>";
 constexpr const char* kOutputModule = "<output>";
 
+enum class Phase : uint8_t { kForward, kLoss, kBackward, kUpdate };
+
 // A place in the reference.
 struct Place {
   std::string module;
@@ -16,6 +18,7 @@ struct Place {
   std::optional<std::string> model;  // where there are several
   std::optional<int64_t> rank;
   int64_t generation_step = -1;  // as in a RunPair
+  std::optional<std::pair<int64_t, Phase>> training_step;
 };
 
 // What a hypothesis makes of a link that differs.

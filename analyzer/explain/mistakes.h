@@ -24,6 +24,8 @@ enum class Cause : uint8_t {
   kNonFinite,
   kKernel,
   kRawRead,
+  kGradient,
+  kOptimizer,
   kUnknown,
   kNearTie,  // this one and the next are never more than a warning
   kRandom,
@@ -33,7 +35,7 @@ enum class Cause : uint8_t {
 inline const std::vector<std::string_view> kCauseIds = split(
     "input-channel-order input-scale input-layout input-dtype input-order input-shape input-values "
     "stale-memory training-mode weights argument operator layout precision non-finite kernel raw-read "
-    "unknown near-tie random",
+    "gradient optimizer unknown near-tie random",
     ' ');
 inline std::string_view id_of(Cause cause) { return kCauseIds.at(static_cast<size_t>(cause)); }
 
@@ -311,6 +313,69 @@ struct Unknown {
   auto likeness() const { return std::tie(reference, candidate); }
 };
 
+// The parameter is the reference's, and each pair of figures has the reference's first.
+struct OtherGradient {
+  enum Kind : uint8_t {
+    kUnrelated,
+    kDetached,
+    kNotTracked,
+    kFrozen,
+    kUnregistered,
+    kAccumulated,
+    kScaled,
+    kNotAveraged,
+    kClippedByNorm,  // with the limits as figures, of which one may be infinite
+    kClippedByValue,
+  } kind = kUnrelated;
+  std::string parameter;
+  size_t others = 0;             // further parameters with that mistake
+  Side side = Side::kCandidate;  // that lacks the gradient, or accumulates it
+  std::pair<double, double> figures;
+  std::string function;  // a custom backward that runs just before
+  auto likeness() const { return std::tie(kind, parameter); }
+};
+struct OtherLoss {
+  double reference = 0, candidate = 0;
+  std::optional<double> factor;  // of all gradients
+};
+struct OptimizerSetting {
+  enum Name : uint8_t {
+    kRule,  // with an UpdateRule::Family as its value
+    kLearningRate,
+    kMomentum,
+    kDampening,
+    kNesterov,
+    kBeta1,
+    kBeta2,
+    kAlpha,
+    kEps,
+    kWeightDecay,
+    kAmsgrad,
+    kCentered,
+  } name;
+  double reference = 0, candidate = 0;
+};
+struct OtherUpdate {
+  enum Kind : uint8_t {
+    kUnrelated,
+    kLeftOut,
+    kSettings,
+    kScheduleAhead,
+    kScheduleBehind,
+    kFreshState
+  } kind = kUnrelated;
+  std::string parameter;
+  size_t others = 0;
+  Side side = Side::kCandidate;  // that leaves it out, or starts afresh
+  int64_t step = 0;
+  std::vector<OptimizerSetting> settings;
+  auto likeness() const { return std::tie(kind, parameter); }
+};
+struct OtherStatistics {
+  std::string buffer;
+  std::optional<std::pair<double, double>> momentum;
+};
+
 // Under a tolerance.
 struct Outside {
   int64_t count = 0, total = 0;
@@ -332,7 +397,8 @@ using Any =
                  RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, ExchangedOperands, Overwritten,
                  LoopCount, KeptState, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep,
                  MissingSteps, OtherSteps, TrainingMode, NonFinite, Kernel, Collective, OtherPrecision,
-                 Chance, RawRead, Outside, FileLayout, ComplexOnOneSide>;
+                 Chance, RawRead, OtherGradient, OtherLoss, OtherUpdate, OtherStatistics, Outside, FileLayout,
+                 ComplexOnOneSide>;
 
 }  // namespace mistake
 }  // namespace layerdiff

@@ -25,7 +25,7 @@ constexpr OperatorRow kOperators[]{
     {"", "tensordot", Op::kTf32Product},
     {"", "lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell", Op::kRecurrent | Op::kTf32Product},
     {"", "lstm gru rnn_tanh rnn_relu", Op::kRecurrent | Op::kTf32Convolution},
-    {"", "convert*"},
+    {"", "convert* foreach_*"},
     {"convolution", "conv* *_convolution *_convolution_*relu",
      Op::kConvolution | Op::kTf32Convolution | Op::kSpatial | Op::kOnImages},
     {"batch_norm", "*batch_norm*", Op::kNorm | Op::kBatchNorm | Op::kSpatial | Op::kOnImages},
@@ -89,6 +89,8 @@ constexpr OperatorRow kOperators[]{
      "standard_gamma uniform",
      Op::kRandom},
     {"", "*rrelu*", Op::kRandomInTraining},
+    {"", "fused_adagrad fused_adam fused_adamw fused_sgd", Op::kFusedUpdate | Op::kKeepsDTypes},
+    {"", "amp_*", Op::kKeepsDTypes},
 };
 
 // Public ATen operators are pure, but for these.
@@ -97,7 +99,8 @@ constexpr std::string_view kImpure =
     "*sparse* *unsafe*";
 // Internal ones may skip their checks, so only these are replayed.
 constexpr std::string_view kPureInternals =
-    "_adaptive_avg_pool* _addmm_activation _convolution _convolution_mode _fft_* _log_softmax "
+    "_adaptive_avg_pool* _addmm_activation _amp_* _convolution _convolution_mode _fft_* _foreach_* "
+    "_log_softmax "
     "_native_batch_norm_legit* _native_multi_head_attention _pack_padded_sequence _pad_packed_sequence "
     "_safe_softmax _softmax _to_copy _transformer_encoder_layer_fwd _unique* _upsample_* _weight_norm";
 
@@ -139,7 +142,9 @@ constexpr ArgumentRow kArguments[]{
     {"pin_memory", Arg::kPinned | Arg::kInert},
     {"allow_tf32", Arg::kAllowsTf32 | Arg::kInert},
     {"cudnn_enabled", Arg::kUsesCudnn | Arg::kInert},
-    {"benchmark copy cudnn_enable deterministic memory_format momentum non_blocking padding_idx "
+    {"state_steps", Arg::kStepCounts},
+    {"momentum", Arg::kMomentum | Arg::kInert},
+    {"benchmark copy cudnn_enable deterministic memory_format non_blocking padding_idx "
      "scale_grad_by_freq sparse",
      Arg::kInert},
 };
@@ -334,6 +339,13 @@ std::vector<std::pair<std::string, Value>> defaults_of(const Schema& schema, con
       defaults.emplace_back("padding", *padding);
   }
   return defaults;
+}
+
+std::optional<MaskedSpelling> with_dropout_mask(const Schema& schema) {
+  constexpr MaskedSpelling kMath{"aten::_scaled_dot_product_attention_math", 6};
+  const bool has_one =
+      base_name(schema.name) == "scaled_dot_product_attention" && schema.arguments.size() >= kMath.position;
+  return has_one ? std::optional(kMath) : std::nullopt;
 }
 
 const Value* find_argument(const Schema& schema, const Operator& op, std::string_view name) {

@@ -1,6 +1,8 @@
 // What the analyzer knows of operators. Other code asks for a trait or a role, and never tests a name.
 #pragma once
 
+#include <optional>
+
 #include "analyzer/system/words.h"
 #include "recorder/records.h"
 
@@ -52,7 +54,9 @@ enum class Op : uint64_t {
   kGivesNumber = 1ULL << 40,  // takes a tensor's value out of LibTorch
   kRecurrent = 1ULL << 41,
   kPads = 1ULL << 42,
-  kFrames = 1ULL << 43,  // cuts a signal into frames, which padding centres
+  kFrames = 1ULL << 43,       // cuts a signal into frames, which padding centres
+  kFusedUpdate = 1ULL << 44,  // an optimiser's kernel, which trusts its lists to hold tensors of equal sizes
+  kKeepsDTypes = 1ULL << 45,  // has no kernel for float64 alone
   kArithmetic = kAdd | kSubtract | kMultiply | kDivide,
 };
 
@@ -87,6 +91,8 @@ enum class Arg : uint32_t {
   kPinned = 1 << 25,
   kAllowsTf32 = 1 << 26,  // in place of the program's setting, as is the next
   kUsesCudnn = 1 << 27,
+  kMomentum = 1 << 28,
+  kStepCounts = 1 << 29,
 };
 
 template <typename Set>
@@ -136,6 +142,13 @@ struct Stage {
 
 // In order. Empty for an operator that the table does not open.
 std::vector<Stage> stages_of(const Schema& schema, const Operator& op);
+
+// The spelling of attention that is given its dropout mask, as one more argument.
+struct MaskedSpelling {
+  std::string_view name;
+  size_t position = 0;
+};
+std::optional<MaskedSpelling> with_dropout_mask(const Schema& schema);
 
 // Null if the operator has none of that name.
 const Value* find_argument(const Schema& schema, const Operator& op, std::string_view name);

@@ -146,7 +146,7 @@ std::optional<Judgement> judge_slices(const Trial& whole, const RowRange& first,
     const bool agrees = judgement.status == Status::kAgrees;
     if ((rows->first == 0 || !agrees) && !keeps_rows_apart(slice, Side::kReference)) return std::nullopt;
     if (!agrees) {
-      judgement.slice = rows;
+      judgement.slice = std::move(rows);
       return judgement;
     }
     judgement.excess = std::max(judgement.excess, all.excess);

@@ -34,6 +34,13 @@ std::optional<Array> viewed_alike(const Array& values, const Geometry& holder, c
                                        : std::nullopt;
 }
 
+const Value* opaque_part(const Value& value) {
+  for (const Value& item : value.items) {
+    if (const Value* part = opaque_part(item)) return part;
+  }
+  return value.kind == ValueKind::kOpaque && value.text != "Generator" ? &value : nullptr;
+}
+
 class Evaluation {
  public:
   Evaluation(const Replay& replay, const Changes& changes, StepResults& results)
@@ -186,13 +193,8 @@ class Evaluation {
   }
 
   Argument convert(const Value& value, const std::function<Array(const Tensor&)>& values_of) {
-    if (value.kind == ValueKind::kOpaque && value.text != "Generator")
-      stop({Obstacle::kOpaqueArgument, "", value.text});
-    Argument argument{
-        value.kind, value.integer, value.real, value.imaginary, {value.text.begin(), value.text.end()}};
-    if (value.kind == ValueKind::kTensor) argument.array = values_of(value.tensor);
-    for (const Value& item : value.items) argument.items.push_back(convert(item, values_of));
-    return argument;
+    if (const Value* opaque = opaque_part(value)) stop({Obstacle::kOpaqueArgument, "", opaque->text});
+    return argument_of(value, values_of);
   }
 
   Array with_noise(const Array& array) {
@@ -209,6 +211,15 @@ class Evaluation {
 };
 
 }  // namespace
+
+Argument argument_of(const Value& value, const std::function<Array(const Tensor&)>& values_of) {
+  if (value.items.empty() && opaque_part(value) != nullptr) throw Error(value.text);
+  Argument argument{
+      value.kind, value.integer, value.real, value.imaginary, {value.text.begin(), value.text.end()}};
+  if (value.kind == ValueKind::kTensor) argument.array = values_of(value.tensor);
+  for (const Value& item : value.items) argument.items.push_back(argument_of(item, values_of));
+  return argument;
+}
 
 std::variant<Array, Obstacle> Replay::run(NodeId node, const Changes& changes, StepResults& results) const {
   Evaluation evaluation(*this, changes, results);

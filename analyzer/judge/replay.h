@@ -39,6 +39,9 @@ inline Array as_seen_through(const Array& values, const Tensor& holder, const Te
   return with_signs_flipped(values, holder.conjugated != view.conjugated, holder.negated != view.negated);
 }
 
+// Throws Error for an argument that the trace does not describe.
+Argument argument_of(const Value& value, const std::function<Array(const Tensor&)>& values_of);
+
 using StepResults = std::map<StepId, std::vector<Array>>;
 
 struct Replay {

@@ -15,7 +15,13 @@ Json describe(const Place& place) {
   if (place.model) json["model"] = *place.model;
   if (place.rank) json["rank"] = *place.rank;
   if (place.generation_step >= 0) json["step"] = step_name(place.generation_step);
+  if (const auto& step = place.training_step)
+    json.update({{"training_step", step->first}, {"phase", phase_name(step->second)}});
   return json;
+}
+
+Json describe(const Losses& losses) {
+  return {{"reference", losses.reference}, {"candidate", losses.candidate}};
 }
 
 Json describe(const Finding& finding) {
@@ -109,7 +115,8 @@ std::string to_json(const Report& report) {
          {"open", report.obligations.open}}},
        {"doubts", doubts_of(report)},
        {"notes", notes_of(report)},
-       {"differences", describe_all(report.differences, any)}});
+       {"differences", describe_all(report.differences, any)},
+       {"losses", describe_all(report.losses, any)}});
   text.resize(text.rfind('\n'));
   append_layers("outputs", report.outputs, text);
   append_layers("layers", report.layers, text);

@@ -16,6 +16,8 @@ inline std::string replayed(Proof proof, std::string_view change) {
              : text("replaying the reference {} reproduces your values (rel {:.0e})", change, proof.residual);
 }
 
+inline const char* owner(Side side) { return side == Side::kReference ? "the reference" : "your program"; }
+
 Names each(const auto& items, const auto& spell) {
   Names names(items.size());
   std::ranges::transform(items, names.begin(), spell);
@@ -35,6 +37,12 @@ Wording word(const mistake::MisreadInput& it, Proof proof);
 Wording word(const mistake::FixedBatch& it, Proof proof);
 Wording word(const mistake::InputRank& it, Proof proof);
 Wording word(const mistake::InputValues& it, Proof proof);
+
+// training_mistakes.cpp
+Wording word(const mistake::OtherGradient& it, Proof proof);
+Wording word(const mistake::OtherLoss& it, Proof proof);
+Wording word(const mistake::OtherUpdate& it, Proof proof);
+Wording word(const mistake::OtherStatistics& it, Proof proof);
 
 // step_mistakes.cpp
 Wording word(const mistake::Rearranged& it, Proof proof);

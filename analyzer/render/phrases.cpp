@@ -52,7 +52,10 @@ std::string place_phrase(const Report& report, const Place& place) {
   std::string text = place.module.empty() ? "the model's own code" : place.module;
   if (!place.type.empty()) text += " (" + place.type + ")";
   if (place.model) text += " of " + *place.model;
-  if (!report.by_name || place.run != 0) text += fmt::format(", run {}", place.run);
+  if (const auto& step = place.training_step)
+    text += fmt::format(", step {} ({})", step->first, phase_name(step->second));
+  else if (!report.by_name || place.run != 0)
+    text += fmt::format(", run {}", place.run);
   if (place.generation_step >= 0) text += " (" + step_name(place.generation_step) + ")";
   if (place.rank) text += fmt::format(", rank {}", *place.rank);
   return text;
@@ -78,6 +81,9 @@ std::string output_phrase(const Report& report) {
 
 std::string outcome_phrase(const Report& report) {
   std::string text = output_phrase(report);
+  if (const size_t steps = report.losses.size(); steps > 0 && report.verdict() == Verdict::kMatch)
+    text = fmt::format("the gradients and updates of {} training step{} agree; {}", steps,
+                       steps == 1 ? "" : "s", text);
   for (const remark::Any& remark : report.left_out) {
     if (std::holds_alternative<remark::Accepted>(remark)) text += "; " + sentence_of(remark);
   }
@@ -144,7 +150,8 @@ std::vector<std::pair<std::string, std::string>> facts_of(const Report& report, 
   add("proof", wording.proof);
   add("fix", wording.fix);
   add("hint", wording.hint);
-  if (&finding == report.findings.data() && !report.by_name) add("effect", output_phrase(report));
+  if (&finding == report.findings.data() && !report.by_name && report.losses.empty())
+    add("effect", output_phrase(report));
   if (finding.layers.size() > 1) add("layers", listed(finding.layers));
   if (finding.runs.size() > 1) add("runs", listed(finding.runs));
   add("yours", finding.candidate_source);
@@ -167,6 +174,10 @@ std::string listed(std::span<const int64_t> numbers) {
 std::string step_name(int64_t generation_step) {
   if (generation_step <= 0) return generation_step == 0 ? "prefill" : "";
   return "decode step " + std::to_string(generation_step);
+}
+
+const char* phase_name(Phase phase) {
+  return std::array{"forward", "loss", "backward", "update"}.at(static_cast<size_t>(phase));
 }
 
 std::string suggestion(const Names& nearest) {

@@ -43,6 +43,8 @@ Names notes_of(const Report& report);
 // "prefill" or "decode step 3". Empty for a run that is no part of a generation.
 std::string step_name(int64_t generation_step);
 
+const char* phase_name(Phase phase);
+
 // How a layer came by its error.
 enum class Standing : uint8_t {
   kIdentical,

@@ -198,6 +198,30 @@ std::string say(PrintError it) {
 std::string say(OneSidedArrays it) {
   return text("only the {} has arrays from layerdiff.add(), so they were not compared", it.side);
 }
+std::string say(const FurtherSteps& it) {
+  return text("the {} has {} more training step{}, not compared", it.side, it.count,
+              it.count == 1 ? "" : "s");
+}
+std::string say(const OpenStep& it) {
+  constexpr std::array kSentences{
+      "the reference trains, and its gradients and updates were not compared",
+      "your program ends before the reference's training step {0}",
+      "the two sides start from other random draws of their parameters, which is no fault",
+      "the batches of step {0} differ, and the two sides shuffle or draw their data with other random "
+      "numbers",
+      "dropout or other noise draws other random numbers in step {0}, which is no fault",
+      "the reference trains {1}, which has no counterpart in your program",
+      "step {0} differs, and rounding may be the reason: the reference's gradients could not be computed "
+      "again on your values",
+      "{1} has drifted apart before step {0}, in steps that were not recorded",
+      "step {0} could not be judged on your parameters, since {1} cannot be replayed",
+      "values that step {0} needs were not recorded",
+      "step {0} has tensors that could not be computed again{2}{1}",
+      "the reference's step {0} runs no layer, so nothing in it could be paired",
+      "the reference calls its model after its last step, where your program trains on"};
+  return fmt::format(fmt::runtime(kSentences.at(it.reason)), it.step, it.detail,
+                     it.detail.empty() ? "" : ": ");
+}
 std::string say(More it) { return text("and {} more such remarks", it.remarks); }
 
 std::string say(const FileNote& it) {
@@ -229,6 +253,23 @@ std::string next_step(const WhichOutput& it) {
   const std::string member = first.substr(std::min(first.size(), std::strlen("<model>:")));
   return text("name the file after the output or layer that it holds, as in output{}{}.npy",
               member.empty() ? "" : "_", member);
+}
+std::string next_step(const OpenStep& it) {
+  constexpr std::array kSteps{
+      "compare two whole recordings of training, or pass --partial for the forward passes alone",
+      "run as many steps, or pass --partial",
+      "load one saved set of initial weights in both programs",
+      "turn shuffling off on both sides, or give both one saved order",
+      "call manual_seed with one number before each step on both sides, or set the rate to 0",
+      "hold it in your program with the same values, whole, transposed or as a block of a matrix",
+      "compare fewer steps, or run both programs in float64",
+      "record from the first step on",
+      "compare fewer steps",
+      "record both programs without --modules",
+      "compare fewer steps",
+      "hold its parameters in a module, and call that",
+      "run as many steps, or pass --partial"};
+  return kSteps.at(it.reason);
 }
 std::string next_step(More) { return "settle those above, and compare again"; }
 

@@ -55,9 +55,11 @@ Json describe(const Shown& shown) {
   Json& list = json[shown.operators ? "operators" : "tensors"] = Json::array();
   for (const Item& item : shown.listed) list.push_back(describe(item));
   for (const Inspection& side : shown.inspected) list.push_back(describe(side));
-  for (const OperatorLine& line : shown.operators.value_or(std::vector<OperatorLine>()))
+  for (const OperatorLine& line : shown.operators.value_or(std::vector<OperatorLine>())) {
     list.push_back(
         {{"run", run_json(line.run)}, {"module", line.module}, {"op", line.name}, {"call", line.call}});
+    if (!line.backward.empty()) list.back()["backward"] = line.backward;
+  }
   return json;
 }
 

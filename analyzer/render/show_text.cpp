@@ -148,7 +148,8 @@ std::string listing(const Shown& shown, bool in_colour) {
   if (shown.operators) {
     std::vector<Row> rows{{"run", "module", "op", "call"}};
     for (const OperatorLine& line : *shown.operators)
-      rows.push_back({run_text(line.run), line.module, line.name, line.call});
+      rows.push_back({run_text(line.run), line.module,
+                      line.name + (line.backward.empty() ? "" : " in " + line.backward), line.call});
     return headed_table(std::move(rows), in_colour);
   }
   std::vector<Row> rows{{"run", "name", "type", "shape", "dtype", "device"}};

@@ -10,8 +10,6 @@ constexpr size_t kWeightsListed = 3;
 constexpr const char* kUsePermute =
     "use the reference's permute or transpose there: view and reshape never move elements";
 
-const char* owner(Side side) { return side == Side::kReference ? "the reference" : "your program"; }
-
 std::string output_called(const std::string& name) {
   return name.empty() ? "the output" : "the output " + name;
 }

@@ -13,6 +13,7 @@ constexpr size_t kContextRows = 2;
 constexpr size_t kShortestFold = 3;
 constexpr size_t kFindingsInFull = 8;
 constexpr size_t kMissingListed = 20;
+constexpr size_t kLossesListed = 8;
 constexpr size_t kDoubtsListed = 24;
 
 // A container that returns a faulty layer's tensor has no error of its own.
@@ -85,6 +86,7 @@ class Printer {
       headline("INCONCLUSIVE", Tone::kDoubtful, ": " + doubts_of(report_).at(0));
     findings(report_.findings, false);
     findings(report_.warnings, true);
+    if (!report_.losses.empty()) losses();
     if (all_layers) every_layer();
     coverage();
     remarks();
@@ -128,6 +130,8 @@ class Printer {
         add({"  " + label, fact}, label == "cause" || label == "fix" ? Tone::kStrong : Tone::kPlain);
       end_table();
       difference(finding);
+      const auto& step = finding.place.training_step;
+      if (step && step->second != Phase::kForward) continue;
       if (!are_warnings && (!report_.by_name || &finding == all.data())) surroundings(finding);
     }
     if (in_full == all.size()) return;
@@ -176,6 +180,26 @@ class Printer {
                        to_string(metrics->worst.index), metrics->worst.reference, metrics->worst.candidate,
                        metrics->cosine));
     }
+  }
+
+  // Evenly spread, and the step at fault with the one after it.
+  void losses() {
+    const size_t last = report_.losses.size() - 1;
+    std::set<size_t> steps;
+    for (size_t index = 0; index < kLossesListed; ++index) steps.insert(last * index / (kLossesListed - 1));
+    std::optional<size_t> at_fault;
+    if (const auto step = report_.findings.empty() ? std::nullopt : report_.findings[0].place.training_step) {
+      at_fault = step->first;
+      steps.insert({std::min(last, *at_fault), std::min(last, *at_fault + 1)});
+    }
+    const auto figure = [](double loss) { return fmt::format("{:.6g}", loss); };
+    add({"  step", "the reference's loss", "yours"}, Tone::kFaint);
+    for (const size_t step : steps) {
+      add({fmt::format("{} {}", step == at_fault ? '>' : ' ', step), figure(report_.losses[step].reference),
+           figure(report_.losses[step].candidate)},
+          step == at_fault ? Tone::kBad : Tone::kPlain);
+    }
+    end_table();
   }
 
   void every_layer() {

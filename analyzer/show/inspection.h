@@ -40,6 +40,7 @@ struct OperatorLine {
   std::string module;
   std::string name;
   std::string call;
+  std::string backward;  // the autograd node that runs it, if one does
 };
 
 // Of one process, or of a set of tensor files. One of the three is asked for.

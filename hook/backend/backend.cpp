@@ -5,6 +5,7 @@
 #include <ATen/record_function.h>
 #include <torch/csrc/api/include/torch/version.h>
 
+#include "hook/backend/autograd.h"
 #include "hook/backend/collective.h"
 #include "hook/backend/device.h"
 #include "hook/backend/script.h"
@@ -63,6 +64,7 @@ class RunningOperator final : public LiveOperator {
     return describe_last(function_.outputs(), schema_.returns().size());
   }
   bool threw() const override { return function_.outputs().size() < schema_.returns().size(); }
+  uint64_t sequence() const override { return c10::GradMode::is_enabled() ? sequence_of(function_) : 0; }
 
   bool has_subclass_argument() const override {
     const c10::ArrayRef<const c10::IValue> stack = function_.inputs();
@@ -85,13 +87,17 @@ struct OpenSpan final : at::ObserverContext {
 };
 
 Span* open_span(const at::RecordFunction& function) {
-  if (function.scope() == at::RecordScope::BACKWARD_FUNCTION) return observer->backward_started();
+  if (function.scope() == at::RecordScope::BACKWARD_FUNCTION) {
+    observer->node_started(describe_node(function));
+    return observer->backward_started();
+  }
   if (function.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) {
     return observer->script_started(describe_script_call(function.name(), function.inputs(), nullptr));
   }
   if (const auto* schema = schema_of(function)) {
     return observer->operator_started(RunningOperator(function, *schema));
   }
+  if (is_engine_scope(function.name())) return observer->backward_started();
   observer->fused_kernel_started(function.name());
   return nullptr;
 }
@@ -105,6 +111,7 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
   if (context == nullptr) return;
   const std::unique_ptr<Span> span = std::move(static_cast<OpenSpan*>(context)->span);
   if (const auto* schema = schema_of(function)) span->operator_ended(RunningOperator(function, *schema));
+  if (function.scope() == at::RecordScope::BACKWARD_FUNCTION) tell_accumulated_gradient(*observer);
 }
 
 std::string_view flag(bool on) { return on ? "on" : "off"; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/class_type.h>
 #include <ATen/core/ivalue.h>
 #include <ATen/functorch/BatchedTensorImpl.h>
 #include <ATen/functorch/TensorWrapper.h>
@@ -109,7 +110,8 @@ inline LiveValue describe_tensor(const c10::TensorImpl& tensor) {
                   {static_cast<DType>(c10::typeMetaToScalarType(tensor.dtype())), tensor.sizes().vec(),
                    tensor.strides().vec(), tensor.storage_offset()},
                   tensor.is_conj(),
-                  tensor.is_neg()};
+                  tensor.is_neg(),
+                  tensor.requires_grad()};
   return value;
 }
 

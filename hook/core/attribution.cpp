@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "common/forward_frame.h"
 
@@ -70,6 +71,13 @@ bool Attribution::is_weight(const LiveTensor& tensor) {
   return facts.owner != 0 || facts.registered_as != nullptr;
 }
 
+bool Attribution::is_untrained_weight(const LiveTensor& tensor) {
+  const StorageFacts& facts = tracker_.facts(tensor.storage);
+  const bool is_whole =
+      facts.registered_as != nullptr && tensor.geometry.dense_bytes() == tensor.storage.bytes;
+  return !facts.is_trained && (is_whole || nn_.is_registered(tensor.identity));
+}
+
 ModuleId Attribution::weight_owner(const Operands& operands) {
   ModuleId owner = 0;
   for (const LiveTensor* tensor : operands.tensors) {
@@ -90,6 +98,10 @@ ModuleId Attribution::weight_owner(const Operands& operands) {
 Attributed Attribution::attribute(ThreadState& thread, const Origin& origin, const Operands& operands) {
   ThreadScopes& scopes = thread.scopes;
   Attributed op = locate(scopes, origin);
+  if (origin.is_backward) {
+    op.captured = op.recorded && options_.selects_every_module();
+    return op;
+  }
   if (scopes.enclosing_call() == nullptr) {
     if (origin.is_native) infer_run(thread, operands, op);
     return op;
@@ -137,6 +149,14 @@ void Attribution::infer_run(ThreadState& thread, const Operands& operands, Attri
     op.scope.call = call->call;
   }
   const auto frame = model_frame(op.scope.site);
+  // An optimiser reads weights too.
+  bool& is_updating = thread.scopes.is_updating;
+  if (std::exchange(thread.scopes.nodes_seen, node_count_) != node_count_) {
+    run = {};
+    is_updating = true;
+  }
+  is_updating &= module == 0 && !frame && !operands.is_tracked;
+  if (is_updating) return;
   // Outside any forward, an operator on weights alone is the program looking at them.
   if (module != 0 || frame || (operands.reads_values && has_activation)) {
     const ModuleId owner = weight_owner(operands);

@@ -12,12 +12,14 @@ struct Origin {
   Text script_hierarchy;
   SourceStack lines;
   bool is_native = false;  // neither Python nor TorchScript: the native stack is its site
+  bool is_backward = false;
 };
 
 struct Operands {
   SchemaId schema = 0;
   std::vector<const LiveTensor*> tensors;
   bool reads_values = false;
+  bool is_tracked = false;  // by autograd
 };
 
 struct Attributed {
@@ -50,6 +52,9 @@ class Attribution {
   Attributed attribute(ThreadState& thread, const Origin& origin, const Operands& operands);
   // For an event that is no operator, and so starts no run.
   Attributed locate(ThreadScopes& thread, const Origin& origin);
+  // Of a torch::nn module, or all of its values as data() gives them.
+  bool is_untrained_weight(const LiveTensor& tensor);
+  void count_backward_node() { ++node_count_; }
 
  private:
   void bind(const LiveTensor& tensor, ModuleId module, std::string_view name, bool is_buffer);
@@ -67,7 +72,7 @@ class Attribution {
   Sites sites_;
   int64_t next_run_ = 0;
   bool has_inferred_runs_ = false;
-  uint64_t call_count_ = 0;
+  uint64_t call_count_ = 0, node_count_ = 0;
 };
 
 }  // namespace layerdiff

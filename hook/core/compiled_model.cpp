@@ -90,6 +90,7 @@ class ProductOperator final : public LiveOperator {
             tensor(product_.out)};
   }
   std::vector<LiveValue> results() const override { return {tensor(product_.out)}; }
+  uint64_t sequence() const override { return 0; }
   bool threw() const override { return *product_.status != 0; }
   bool has_subclass_argument() const override { return false; }
   std::unique_ptr<PendingWork> pending_work() const override { return nullptr; }

@@ -46,9 +46,9 @@ class OperatorSpan final : public Span {
   bool leaves_work_ = false;
 };
 
-class HousekeepingSpan final : public Span {
+class BackwardSpan final : public Span {
  public:
-  explicit HousekeepingSpan(ThreadState& thread) : nested_(thread.housekeeping_depth) {}
+  explicit BackwardSpan(ThreadState& thread) : nested_(thread.backward_depth) {}
 
  private:
   Nested nested_;
@@ -76,6 +76,7 @@ class ScriptSpan final : public Span {
 std::optional<Origin> find_origin(ThreadState& thread, Backend& backend) {
   const std::vector<OpenCall>& calls = thread.scopes.calls;
   if (thread.housekeeping_depth > 0 || (!calls.empty() && !calls.back().recorded)) return std::nullopt;
+  if (thread.backward_depth > 0) return Origin{.is_backward = true};
   Origin origin;
   origin.script_hierarchy = backend.script_hierarchy();
   if (!origin.script_hierarchy.empty()) return origin;
@@ -86,6 +87,10 @@ std::optional<Origin> find_origin(ThreadState& thread, Backend& backend) {
     origin.is_native = true;
   }
   return origin;
+}
+
+bool is_programs_backward() {
+  return this_thread().operator_depth == 0 && this_thread().housekeeping_depth == 0;
 }
 
 class HookObserver final : public Observer {
@@ -123,7 +128,20 @@ class HookObserver final : public Observer {
     return new (std::nothrow) ScriptSpan(number);
   }
 
-  Span* backward_started() noexcept override { return new (std::nothrow) HousekeepingSpan(this_thread()); }
+  Span* backward_started() noexcept override { return new (std::nothrow) BackwardSpan(this_thread()); }
+
+  void node_started(const BackwardCall& call) noexcept override {
+    if (!is_programs_backward()) return;
+    Hook::instance().with_recording(
+        [&](Recording& recording, ThreadState& thread) { recording.start_node(thread.scopes, call); });
+  }
+
+  void gradient_accumulated(const LiveTensor& parameter, const LiveTensor& gradient) noexcept override {
+    if (!is_programs_backward()) return;
+    Hook::instance().with_recording([&](Recording& recording, ThreadState& thread) {
+      recording.add_gradient(thread.scopes, parameter, gradient);
+    });
+  }
 
   void fused_kernel_started(std::string_view name) noexcept override {
     Hook& hook = Hook::instance();
@@ -146,7 +164,8 @@ Observer& observer() {
 }
 
 bool is_program_code(const ThreadState& thread) {
-  return !thread.in_hook && thread.operator_depth == 0 && thread.housekeeping_depth == 0;
+  return !thread.in_hook && thread.operator_depth == 0 && thread.housekeeping_depth == 0 &&
+         thread.backward_depth == 0;
 }
 
 uint64_t enter_script_model(const ScriptCall& call) noexcept {

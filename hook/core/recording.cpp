@@ -156,6 +156,27 @@ void Recording::raw_access(ThreadScopes& thread, AccessKind kind, const LiveTens
   }
 }
 
+void Recording::start_node(ThreadScopes& thread, const BackwardCall& call) {
+  attribution_.count_backward_node();
+  const Attributed node = attribution_.locate(thread, {});
+  if (!node.recorded) return;
+  Backward backward{node.scope.thread, std::string(call.function), call.sequence, {}};
+  for (const auto& [name, tensor] : call.gradients)
+    record_named(name, tensor, {node.scope, true, options_.selects_every_module()}, backward.gradients);
+  staging_.add(std::move(backward));
+}
+
+void Recording::add_gradient(ThreadScopes& thread, const LiveTensor& parameter, const LiveTensor& gradient) {
+  if (!is_recordable(parameter) || !is_recordable(gradient) ||
+      parameter.geometry.shape != gradient.geometry.shape)
+    return;
+  tracker_.facts(parameter.storage).is_trained = true;
+  const Attributed node = attribution_.locate(thread, {});
+  if (!node.recorded || is_hidden_by_graph(gradient.storage, node.scope.run)) return;
+  staging_.add(
+      Gradient{tracker_.read(parameter, {node.scope.run, true}), tracker_.read(gradient, {node.scope.run})});
+}
+
 uint64_t Recording::call_for_tasks(const ThreadScopes& thread) const {
   return thread.calls.empty() ? 0 : thread.calls.front().scope.call;
 }

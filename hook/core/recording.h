@@ -21,6 +21,7 @@ struct PendingOperator {
   std::vector<const void*> input_storages;
   std::vector<Target> targets;  // arguments that it writes
   std::optional<LiveStorage> device_input;
+  bool is_backward = false;
 };
 
 // One sub-trace in the making: turns what the host does into records. Callers serialise their calls.
@@ -44,6 +45,8 @@ class Recording {
   void leave(ThreadScopes& thread, Outcome outcome, std::span<const LiveResult> results);
   void raw_access(ThreadScopes& thread, AccessKind kind, const LiveTensor& tensor);
   void note(const std::string& text);
+  void start_node(ThreadScopes& thread, const BackwardCall& call);
+  void add_gradient(ThreadScopes& thread, const LiveTensor& parameter, const LiveTensor& gradient);
 
   void expect_unseen_kernels() { tracker_.expect_unseen_kernels(); }
 

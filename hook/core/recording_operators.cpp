@@ -84,6 +84,8 @@ std::optional<PendingOperator> Recording::start(ThreadState& thread, const LiveO
   operands.tensors.reserve(arguments.size());
   pending.input_storages.reserve(arguments.size());
   bool initialises_weight = false;
+  Tracking& tracking = pending.record.tracking;
+  tracking.sequence = op.sequence();
   for (size_t i = 0; i < arguments.size(); ++i) {
     for_each_live_tensor(arguments[i], [&](const LiveTensor& tensor) {
       pending.input_storages.push_back(tensor.storage.identity);
@@ -92,14 +94,17 @@ std::optional<PendingOperator> Recording::start(ThreadState& thread, const LiveO
         const bool is_self = i == 0 && arguments[0].kind == ValueKind::kTensor;
         pending.targets.push_back(
             {tensor, is_self ? written_region(traits.schema, arguments) : tensor.geometry});
-        initialises_weight |= attribution_.nn().is_registered(tensor.identity);
+        initialises_weight |= attribution_.is_untrained_weight(tensor);
       }
+      if (tracking.sequence != 0 && tensor.requires_gradient)
+        tracking.operands |= Tracking::bit(operands.tensors.size());
       operands.tensors.push_back(&tensor);
       operands.reads_values |= roles[i].read;
     });
   }
 
   if (initialises_weight) operands.reads_values = false;
+  operands.is_tracked = tracking.operands != 0;
   const Attributed attributed = attribution_.attribute(thread, origin, operands);
   prepare_writes(traits, arguments);
   if (!attributed.recorded || (initialises_weight && attributed.scope.run == kNoRun) ||
@@ -111,6 +116,7 @@ std::optional<PendingOperator> Recording::start(ThreadState& thread, const LiveO
 
   pending.attributed = attributed;
   pending.traits = &traits;
+  pending.is_backward = origin.is_backward;
   pending.record.schema = schema_id;
   pending.record.scope = attributed.scope;
   pending.record.arguments.reserve(arguments.size());
@@ -193,7 +199,7 @@ void Recording::finish(PendingOperator pending, const LiveOperator& op,
       note("a " + text + " is recorded without values");
     }
   }
-  staging_.add(std::move(record));
+  staging_.add(pending.is_backward ? Record(Derivative{std::move(record)}) : Record(std::move(record)));
   announce_running(scope, nullptr);
 }
 

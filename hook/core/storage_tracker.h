@@ -13,6 +13,7 @@ inline bool is_recordable(const LiveTensor& tensor) { return tensor.geometry.fit
 struct StorageFacts {
   ModuleId owner = 0;  // the module whose parameter or buffer lies in it
   bool holds_buffer = false;
+  bool is_trained = false;                             // it has had a gradient
   std::vector<std::pair<ModuleId, int64_t>> declared;  // module and offset of each Parameter record so far
   const void* registered_as = nullptr;                 // the tensor that a torch::nn module holds it by
   int64_t derived_in_run = kNoRun;

@@ -42,6 +42,8 @@ struct ThreadScopes {
   std::vector<OpenCall> calls;
   std::optional<OpenCall> forked_from;  // while the thread runs a task that a call on another one forked
   InferredRun inferred;
+  uint64_t nodes_seen = 0;   // how many of autograd's had run, on any thread, at its last operator
+  bool is_updating = false;  // from a backward pass until the next forward one
   ModuleId last_module = 0;
   // The call that LibTorch's callback has opened, and its number of inputs, until its first operator.
   uint64_t announced_script = 0;
@@ -61,6 +63,7 @@ struct ThreadState {
   std::vector<std::shared_ptr<PendingWork>> collectives;  // that this thread started, until they are done
   int operator_depth = 0;
   int housekeeping_depth = 0;
+  int backward_depth = 0;
   int script_depth = 0;  // calls that came through the shim
   bool in_hook = false;
 };

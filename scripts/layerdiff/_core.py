@@ -6,7 +6,7 @@ import ctypes
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p, py_object
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from layerdiff._paths import core_library
 
@@ -131,7 +131,8 @@ def start_run(start: RunStart, module: int, method: str, inputs: NamedTensors) -
 
 
 def return_from_call(results: Sequence[tuple[str, torch.Tensor | Plain]]) -> None:
-    addresses = [None if type(value) is Plain else value._cdata for _, value in results]
+    # isinstance would ask a tensor subclass for its __class__.
+    addresses = [None if type(value) is Plain else cast("torch.Tensor", value)._cdata for _, value in results]
     plain = [
         _PlainResult(
             _packed([value.type]), value.data, len(value.shape), (c_int64 * len(value.shape))(*value.shape)

@@ -33,19 +33,26 @@ def pattern(line):
     return r"\s+".join(NUMBER.join(map(re.escape, parts)) for parts in words).replace(r"\.\.\.", ".*")
 
 
-def test_the_walk_through_runs_and_prints_what_it_shows(tmp_path):
+@pytest.mark.parametrize(
+    ("page", "files"),
+    [
+        ("walkthrough", ["report.html", "bn1.npy", "repro/repro.py"]),
+        ("training", ["report.html"]),
+    ],
+)
+def test_a_walk_through_runs_and_prints_what_it_shows(tmp_path, page, files):
     (tmp_path / "build").mkdir()
     (tmp_path / "examples").symlink_to(CHECKOUT / "examples")
     (tmp_path / "build" / "examples").symlink_to(BUILD / "examples")
-    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks("docs/walkthrough.md", "console"), re.M)
-    assert len(steps) > 10
+    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks(f"docs/{page}.md", "console"), re.M)
+    assert len(steps) > 5
     results = run_in_one_shell([command for command, _ in steps], tmp_path)
     for (command, shown), (output, status) in zip(steps, results):
         assert status == int(shown.startswith("DIVERGED")), f"{command}\n{output}"
         for line in shown.splitlines():
             assert re.search(pattern(line), output), f"{command} no longer prints\n{line}\nbut\n{output}"
-    for name in ("report.html", "bn1.npy", "repro/repro.py"):
-        assert (tmp_path / "build" / "walkthrough" / name).exists()
+    for name in files:
+        assert (tmp_path / "build" / page / name).exists()
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/ci.md"])

@@ -6,8 +6,13 @@ import torch
 from networks import image, ramp, seeded
 from product import SCENARIOS
 from torch import nn
+from training.jobs import SGD, Job
 
 PIXEL = """(canvas, [x, y]) => [...canvas.getContext("2d").getImageData(x, y, 1, 1).data.slice(0, 3)]"""
+COLOURS = """(canvas) => {
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  return [...new Set(Array.from({ length: data.length / 4 }, (_, i) => data.slice(4 * i, 4 * i + 3).join()))];
+}"""
 
 
 def choose(page, name):
@@ -46,6 +51,14 @@ def test_the_page_opens_on_the_finding_and_its_figures_are_the_jsons(view, recor
         choose(page, name)
         assert_figures(page, layer)
     assert "inherited" in page.text_content("#depth-legend")
+
+
+def test_a_training_page_has_the_step_and_both_loss_curves(view, record):
+    page, _ = view(record(Job("cnn", **SGD)), record(Job("cnn", **{**SGD, "momentum": 0.1})))
+    assert "step 1 (update)" in page.text_content("#verdict h1")
+    assert page.text_content("#loss-legend") == "the referenceyour programthe step at fault"
+    colours = page.eval_on_selector("#loss-chart", COLOURS)
+    assert {"37,99,201", "217,115,13"} <= set(colours)
 
 
 def test_the_chart_and_the_keyboard_choose_layers(view, record):

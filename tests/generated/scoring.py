@@ -12,6 +12,7 @@ from sketch_scoring import Sketched, missed_by_sketches
 
 from .causes import Explained
 from .recipe import draw
+from .training import draw_training, training_grades_of
 from .trial import Outcome, grades_of, shrink, sketch_grades_of, try_pair, try_sketch
 
 MOST_FALSE_ALARMS, MOST_INCONCLUSIVE, LEAST_PLACED, LEAST_EXPLAINED = 0.005, 0.02, 0.98, 0.95
@@ -25,6 +26,10 @@ def prepare(device):
 
 def grades_for(grader, device, seed):
     return grader(draw(seed), device)
+
+
+def training_grades_for(seed):
+    return training_grades_of(draw_training(seed))
 
 
 def missed_targets(counts):
@@ -51,18 +56,20 @@ def main():
     parser.add_argument("--shrink", action="store_true", help="print a small pair for each failure")
     parser.add_argument("--device", default="cpu", help="where the ports run, such as cuda")
     parser.add_argument("--sketch", action="store_true", help="score sketches against the whole traces")
+    parser.add_argument("--training", action="store_true", help="train each pair for a few steps, on the CPU")
     arguments = parser.parse_args()
     grader, attempt = (sketch_grades_of, try_sketch) if arguments.sketch else (grades_of, try_pair)
     prepare(device := arguments.device)
     seeds = range(arguments.first, arguments.first + arguments.count)
+    grade_seed = training_grades_for if arguments.training else functools.partial(grades_for, grader, device)
     counts = collections.Counter()
     with multiprocessing.get_context("spawn").Pool(initializer=prepare, initargs=(device,)) as pool:
-        for seed, grades in zip(seeds, pool.imap(functools.partial(grades_for, grader, device), seeds)):
+        for seed, grades in zip(seeds, pool.imap(grade_seed, seeds)):
             counts.update(grades)
             failures = [grade for grade in grades if grade.is_failure]
             if failures:
                 print(f"seed {seed}: {'; '.join(grade.value for grade in failures)}", flush=True)
-            if failures and arguments.shrink:
+            if failures and arguments.shrink and not arguments.training:
                 small = shrink(draw(seed), lambda recipe, grades=grades: grader(recipe, device) == grades)
                 print(small, attempt(small, device)[1], sep="\n", flush=True)
     for grade in Sketched if arguments.sketch else [*Outcome, *Explained]:

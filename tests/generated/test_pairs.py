@@ -5,6 +5,7 @@ import pytest
 from .causes import Explained, explained
 from .oracle import Truth, truth_of
 from .recipe import Part, Recipe, draw
+from .training import draw_training, training_grades_of
 from .trial import Outcome, grade, grades_of, shrink, try_pair, try_sketch
 
 FEATURES, TOKENS = Part("Features"), Part("Tokens")
@@ -16,6 +17,12 @@ EACH_SAMPLE = ("sample-by-sample",)
 def test_a_generated_pair_gets_the_oracles_answer(seed):
     grades = grades_of(draw(seed))
     assert not any(grade.is_failure for grade in grades), f"{grades}: {draw(seed)}"
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_generated_training_pair_gets_its_answer(seed):
+    grades = training_grades_of(draw_training(seed))
+    assert not any(grade.is_failure for grade in grades), f"{grades}: {draw_training(seed)}"
 
 
 @pytest.mark.parametrize("seed", [*range(30, 45), 5028, 5133, 5150, 5215, 5418, 5455])

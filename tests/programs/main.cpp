@@ -53,6 +53,7 @@ int main(int argc, char** argv) try {
                                                                     {"daemon", run_daemon},
                                                                     {"huge-tensor", run_huge_tensor},
                                                                     {"training", run_training},
+                                                                    {"training-port", run_training_port},
                                                                     {"tiny-operators", run_tiny_operators},
                                                                     {"dump", run_dump},
                                                                     {"gluon-port", run_gluon_port}};

@@ -42,6 +42,7 @@ void run_ending(const Arguments& arguments);
 void run_daemon(const Arguments& arguments);
 void run_huge_tensor(const Arguments& arguments);
 void run_training(const Arguments& arguments);
+void run_training_port(const Arguments& arguments);
 void run_tiny_operators(const Arguments& arguments);
 void run_dump(const Arguments& arguments);
 void run_gluon_port(const Arguments& arguments);

@@ -21,6 +21,19 @@ TEST(Wire, LaterTagsAndTrailingFieldsAreSkipped) {
   EXPECT_EQ(notes, "ab");
 }
 
+TEST(Wire, AnOperatorHasItsTrackingOnlyWhereAutogradSawIt) {
+  Operator tracked;
+  tracked.tracking = {{7, 5}};
+  std::vector<std::byte> plain, stream;
+  append_record(Operator(), plain);
+  append_record(tracked, stream);
+  EXPECT_EQ(stream.size(), plain.size() + 2);
+  stream.insert(stream.end(), plain.begin(), plain.end());
+  std::vector<Tracking> found;
+  parse_records(stream, [&](Record&& record) { found.push_back(std::get<Operator>(record).tracking); });
+  EXPECT_EQ(found, (std::vector<Tracking>{{7, 5}, {}}));
+}
+
 TEST(Wire, DeepNestingIsRefused) {
   Operator op;
   Value* value = &op.arguments.emplace_back();

@@ -31,6 +31,10 @@ struct CountingEngine final : Engine {
   std::vector<Array> run(std::string_view, std::string_view, std::span<const Argument>) override {
     return {};
   }
+  std::vector<Array> pull_back(std::string_view, std::string_view, std::span<const Argument>,
+                               std::span<const Array>) override {
+    return {};
+  }
   Tally tally(const Array& reference, const Array& candidate, double) override {
     elements += numel(reference);
     return tally_of({reference.dtype, reference.data.get()}, {candidate.dtype, candidate.data.get()},

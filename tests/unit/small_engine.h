@@ -28,6 +28,11 @@ class SmallEngine final : public Engine {
     throw std::runtime_error("this engine does not have it");
   }
 
+  std::vector<Array> pull_back(std::string_view, std::string_view, std::span<const Argument>,
+                               std::span<const Array>) override {
+    throw std::runtime_error("this engine has no autograd");
+  }
+
   Tally tally(const Array& reference, const Array& candidate, double) override {
     return measure(reference, candidate).tally;
   }

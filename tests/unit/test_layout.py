@@ -19,13 +19,14 @@ ORDER = [
     ["judge"],
     ["sketch"],
     ["explain"],
+    ["training"],
     ["compare"],
     ["show"],
     ["render"],
     ["cli", "capi"],
 ]
 LEVELS = {part: level for level, parts in enumerate(ORDER) for part in parts}
-DECIDING = ["weights", "contract", "align", "judge", "explain", "compare"]
+DECIDING = ["weights", "contract", "align", "judge", "explain", "training", "compare"]
 STRING = r'"(?:[^"\\\n]|\\.)*"'
 
 

@@ -119,4 +119,5 @@ def test_training_steps_are_no_warm_up(judge):
 
     assert_match(judge(training(3, 0.1), training(4, 0.1)))
     assert judge(training(3, 0.1), training(3, 0.5))["verdict"] == "diverged"
-    assert_open(judge(training(3, 0.1), training(1, 0.5)), "2 calls")
+    assert_open(judge(training(3, 0.1), training(1, 0.1)), "training step 1")
+    assert judge(training(3, 0.1), training(1, 0.5))["verdict"] == "diverged"

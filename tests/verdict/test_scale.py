@@ -33,7 +33,7 @@ def measured(tool):
 
 @pytest.fixture
 def both_ways(measured, record, tmp_path):
-    """The report, which --repro must not change by reading the traces whole, and whether it took less memory."""
+    """The report, which must equal that of --repro's whole reading, and whether it took less memory."""
 
     def compare(reference, candidate):
         traces = record(reference), record(candidate)

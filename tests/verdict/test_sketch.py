@@ -37,7 +37,7 @@ def signal(length=40):
 
 
 def port(style="", change=lambda weights: None, eps=1e-5, x=None):
-    """Plain tensor code, which prepares its weights before it is recorded. None of its results has the same bits."""
+    """Plain tensor code that prepares its weights unrecorded. None of its results has the same bits."""
     w = {name: tensor.clone() for name, tensor in Net().state_dict().items()}
     change(w)
     x = signal() if x is None else x

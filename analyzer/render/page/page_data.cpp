@@ -90,6 +90,19 @@ Json describe_findings(const Report& report, std::span<const PageRow> rows,
   });
 }
 
+// At most some hundreds of points, and the step at fault.
+Json describe_losses(const Report& report) {
+  constexpr size_t kPoints = 500;
+  Json points = Json::array();
+  for (size_t step = 0; step < report.losses.size(); step += report.losses.size() / kPoints + 1)
+    points.push_back({step, report.losses[step].reference, report.losses[step].candidate});
+  Json described{{"points", points}, {"atFault", nullptr}};
+  for (const Finding& first : report.findings | std::views::take(1)) {
+    if (const auto& step = first.place.training_step) described["atFault"] = step->first;
+  }
+  return described;
+}
+
 }  // namespace
 
 // No '<' is left, so no name can close the element or open a comment.
@@ -152,6 +165,7 @@ Json overview_of(const Report& report, std::span<const PageRow> rows) {
           {"doubts", fitted(doubts_of(report), kRemarkBytes, clipped)},
           {"notes", fitted(notes_of(report), kRemarkBytes, clipped)},
           {"settings", fitted(report.differences, kRemarkBytes, setting)},
+          {"losses", describe_losses(report)},
           {"rows", describe_rows(report, rows)}};
 }
 

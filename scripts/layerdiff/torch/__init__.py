@@ -1,4 +1,4 @@
-"""Records PyTorch: the hook's core sees the operators and module calls, and this package tells it the models."""
+"""Records PyTorch: the hook's core sees operators and module calls, and this package tells it the models."""
 
 import contextlib
 import functools

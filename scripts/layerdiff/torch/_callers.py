@@ -62,7 +62,7 @@ def _is_housekeeping(code: CodeType) -> bool:
 
 
 def variables_of(frame: FrameType) -> dict[str, object]:
-    """Before Python 3.13, asking a function's frame leaves a copy in it, which keeps deleted variables alive."""
+    """Before Python 3.13, asking a frame leaves a copy in it, which keeps deleted variables alive."""
     kept = frame.f_locals
     variables = dict(kept)
     code = frame.f_code

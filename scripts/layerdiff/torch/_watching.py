@@ -77,7 +77,10 @@ def _rest_before_messages() -> None:
 @functools.cache
 def watch_modules() -> _core.PythonAdapter:
     """For good, since it does nothing while there is no recording. The cache keeps the callbacks alive."""
-    callbacks = map(_guarded, (_calls.on_call, _calls.on_forward, _calls.on_return, _calls.on_operator))
+    callbacks = (
+        *(_guarded(_calls.on_call), _guarded(_calls.on_forward)),
+        *(_guarded(_calls.on_return), _guarded(_calls.on_operator)),
+    )
     function = nn.Module._call_impl
     adapter = _core.PythonAdapter(
         *(function, types.FunctionType.__basicsize__),

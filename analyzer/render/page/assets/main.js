@@ -68,4 +68,5 @@ function startBrowser() {
 const chooseLayer = rows.length > 0 ? startBrowser() : null;
 showVerdict(chooseLayer);
 showOtherFindings(chooseLayer);
+showLosses();
 showRemarks();
