@@ -54,6 +54,7 @@ void Hook::finish_at_exit() {
   const Visit visit(this_thread());
   const std::scoped_lock lock(mutex_);
   if (!active()) return;
+  observing_ = false;  // LibTorch's list of callbacks may be destroyed by now, so the hook's stays in it
   if (const auto reason = end_recording(recording_ && recording_->is_busy() ? kCutShort : "")) {
     say("recording stopped: " + *reason);
   }
