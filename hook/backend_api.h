@@ -165,6 +165,12 @@ class LiveOperator {
   ~LiveOperator() = default;
 };
 
+// As in a Quantization record.
+struct LiveQuantization {
+  int64_t lowest = 0, highest = 0, axis = -1;
+  std::vector<double> scales, zero_points;
+};
+
 // What the storage tracker needs of LibTorch.
 class StorageAccess {
  public:
@@ -182,6 +188,8 @@ class StorageAccess {
   virtual void order_after(const DeviceCopy& copy) = 0;
   // Of a storage with a layout. Null if LibTorch cannot compute it.
   virtual std::unique_ptr<HostMemory> dense_value(const LiveStorage& storage) = 0;
+  // Of a storage with a layout. Empty unless it is quantised.
+  virtual std::optional<LiveQuantization> quantization(const LiveStorage& storage) = 0;
 
  protected:
   ~StorageAccess() = default;

@@ -70,6 +70,16 @@ class Collector {
     trace_.digests.emplace(digest.tensor.snapshot, std::move(digest));
   }
 
+  void operator()(Quantization&& it) {
+    check(it.tensor);
+    const Shape& shape = it.tensor.geometry.shape;
+    require(it.axis >= -1 && it.axis < std::ssize(shape) && it.lowest < it.highest &&
+                std::ssize(it.scales) == (it.axis < 0 ? 1 : shape[it.axis]) &&
+                it.zero_points.size() == it.scales.size(),
+            "quantization");
+    trace_.quantized.emplace(it.tensor.snapshot, std::move(it));
+  }
+
   void operator()(Operator&& op) {
     check(op);
     trace_.events.emplace_back(std::move(op));

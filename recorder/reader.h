@@ -30,8 +30,9 @@ struct ProcessTrace {
   std::vector<Event> events;
   std::vector<std::string> notes;
   std::multimap<uint64_t, Unread> unread;  // by call
-  std::string incomplete;                  // why the records end early; empty when they are whole
-  bool damaged = false;                    // and not merely unfinished
+  std::map<SnapshotId, Quantization> quantized;
+  std::string incomplete;  // why the records end early; empty when they are whole
+  bool damaged = false;    // and not merely unfinished
 
   bool is_sketch = false;  // so most contents are left out on purpose
   std::multimap<SnapshotId, Digest> digests;

@@ -274,9 +274,33 @@ struct Gradient {
   void fields(auto& visit) { visit(parameter, gradient); }
 };
 
+// How a quantised tensor holds its values: each is (level - zero point) * scale.
+struct Quantization {
+  Tensor tensor;
+  int64_t lowest = 0, highest = 0;  // of the levels
+  int64_t axis = -1;                // along which the two lists run; -1 if each has one item
+  std::vector<double> scales, zero_points;
+  void fields(auto& visit) { visit(tensor, lowest, highest, axis, scales, zero_points); }
+};
+
 // A record's tag is its index here.
 using Record =
     std::variant<Property, Settings, Schema, Site, Module, Parameter, Snapshot, Piece, Blob, Operator, Enter,
-                 Leave, RawAccess, Note, End, Unread, Digest, Backward, Derivative, Gradient>;
+                 Leave, RawAccess, Note, End, Unread, Digest, Backward, Derivative, Gradient, Quantization>;
+
+// Walks a record's fields.
+struct TensorVisitor {
+  std::function<void(Tensor&)> visit;
+
+  void operator()(auto&... fields) const { (walk(fields), ...); }
+  void walk(Tensor& tensor) const { visit(tensor); }
+  template <typename T>
+  void walk(std::vector<T>& items) const {
+    for (T& item : items) walk(item);
+  }
+  void walk(auto& field) const {
+    if constexpr (requires { field.fields(*this); }) field.fields(*this);
+  }
+};
 
 }  // namespace layerdiff

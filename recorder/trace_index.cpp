@@ -27,21 +27,6 @@ bool is_overwritten_unseen(const Snapshot& snapshot) {
          snapshot.replaced_end >= piece_count(snapshot.bytes);
 }
 
-// Walks a record's fields.
-struct TensorVisitor {
-  std::function<void(Tensor&)> visit;
-
-  void operator()(auto&... fields) const { (walk(fields), ...); }
-  void walk(Tensor& tensor) const { visit(tensor); }
-  template <typename T>
-  void walk(std::vector<T>& items) const {
-    for (T& item : items) walk(item);
-  }
-  void walk(auto& field) const {
-    if constexpr (requires { field.fields(*this); }) field.fields(*this);
-  }
-};
-
 }  // namespace
 
 class TraceIndex::Builder {
@@ -79,6 +64,8 @@ class TraceIndex::Builder {
     } else if (piece != nullptr) {
       entry(piece->snapshot);
       index_.pieces_.push_back(*piece);
+    } else if (std::holds_alternative<Quantization>(record)) {
+      index_.is_quantized_ = true;
     } else if (is_event(record)) {
       std::visit([&](const auto& event) { note(event); }, record);
       std::visit([&](const auto& event) { steps_.add(event); }, record);

@@ -27,6 +27,8 @@ class TraceIndex {
   BlobStore& blobs() const { return *blobs_; }
   size_t event_count() const { return event_count_; }
   bool has_runs() const { return has_runs_; }
+  // Excerpts leave out the Quantization records.
+  bool is_quantized() const { return is_quantized_; }
   size_t first_run_event() const { return calls_.empty() ? 0 : calls_.begin()->first; }
   // Whether it computes on a run's results after two later runs have begun.
   bool processes_late() const { return processes_late_; }
@@ -54,7 +56,7 @@ class TraceIndex {
   ProcessTrace outline_;
   std::unique_ptr<BlobStore> blobs_;
   size_t event_count_ = 0;
-  bool has_runs_ = false, processes_late_ = false, has_updates_ = false;
+  bool has_runs_ = false, processes_late_ = false, has_updates_ = false, is_quantized_ = false;
   std::vector<size_t> step_ends_;
   std::map<size_t, uint64_t> frames_;               // offsets, by their first event
   std::map<size_t, size_t> calls_;                  // the first and last events of those that overlap

@@ -2,12 +2,14 @@
 // unit would parse LibTorch's headers again.
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <ATen/Version.h>
 #include <ATen/record_function.h>
 #include <torch/csrc/api/include/torch/version.h>
 
 #include "hook/backend/autograd.h"
 #include "hook/backend/collective.h"
 #include "hook/backend/device.h"
+#include "hook/backend/quantized.h"
 #include "hook/backend/script.h"
 #include "hook/backend/values.h"
 
@@ -38,6 +40,21 @@ const c10::FunctionSchema* schema_of(const at::RecordFunction& function) {
   return schema == nullptr ? nullptr : &schema->get();
 }
 
+// Never destroyed, since LibTorch may be gone by then.
+PackedWeights& packed_weights() {
+  static auto* const weights = new PackedWeights;
+  return *weights;
+}
+
+void open_packed(const c10::IValue& source, LiveValue& described) {
+  if (described.kind == ValueKind::kOpaque) {
+    if (const c10::IValue* contents = packed_weights().contents(source))
+      described = describe_value(*contents);
+  } else if (source.isList() && !described.items.empty() && described.items[0].kind == ValueKind::kOpaque) {
+    for (size_t i = 0; i < described.items.size(); ++i) open_packed(items_of(source)[i], described.items[i]);
+  }
+}
+
 class RunningOperator final : public LiveOperator {
  public:
   RunningOperator(const at::RecordFunction& function, const c10::FunctionSchema& schema)
@@ -58,7 +75,11 @@ class RunningOperator final : public LiveOperator {
 
   // In a boxed call these hold the interpreter's whole stack.
   std::vector<LiveValue> arguments() const override {
-    return describe_last(function_.inputs(), schema_.arguments().size());
+    const c10::ArrayRef<const c10::IValue> stack = function_.inputs();
+    std::vector<LiveValue> values = describe_last(stack, schema_.arguments().size());
+    for (size_t i = 0; i < values.size(); ++i)
+      open_packed(stack[stack.size() - values.size() + i], values[i]);
+    return values;
   }
   std::vector<LiveValue> results() const override {
     return describe_last(function_.outputs(), schema_.returns().size());
@@ -152,6 +173,7 @@ class TorchBackend final : public Backend {
                         {"deterministic", flag(context.deterministicAlgorithms())},
                         {"autocast.cpu", autocast_setting(at::kCPU)},
                         {"autocast.cuda", autocast_setting(at::kCUDA)},
+                        {"cpu", cpu_},
                         {"threads", threads_}};
   }
 
@@ -185,6 +207,12 @@ class TorchBackend final : public Backend {
     return dense.nbytes() == storage.bytes ? std::make_unique<TensorMemory>(std::move(dense)) : nullptr;
   } catch (const std::exception&) {
     return nullptr;
+  }
+
+  std::optional<LiveQuantization> quantization(const LiveStorage& storage) override try {
+    return quantization_of(*static_cast<const c10::TensorImpl*>(storage.identity));
+  } catch (const std::exception&) {
+    return std::nullopt;
   }
 
   void wait_for_stream(const LiveStorage& storage) override {
@@ -243,6 +271,7 @@ class TorchBackend final : public Backend {
 
   void observe(bool enabled) override {
     if (enabled == (callback_ != 0)) return;
+    packed_weights().clear();
     if (!enabled) return at::removeCallback(std::exchange(callback_, 0));
     using enum at::RecordScope;
     callback_ = at::addGlobalCallback(at::RecordFunctionCallback(on_start, on_end)
@@ -258,6 +287,7 @@ class TorchBackend final : public Backend {
 
   ScriptLines script_lines_;
   std::vector<NamedText> settings_;
+  const std::string cpu_ = at::get_cpu_capability();  // which decides how int4 weights are packed
   std::string threads_;
   at::CallbackHandle callback_ = 0;
 };

@@ -59,11 +59,15 @@ inline void validate_indices(const at::Tensor& tensor) {
                                               parts.values(), tensor.sizes(), tensor.layout());
 }
 
+inline at::Tensor borrowed(const c10::TensorImpl& tensor) {
+  return at::Tensor(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(
+      const_cast<c10::TensorImpl*>(&tensor)));
+}
+
 // Contiguous and on the host. Throws where LibTorch has no conversion.
 inline at::Tensor to_dense_value(const c10::TensorImpl& source) {
   const Unobserved unobserved;
-  const at::Tensor tensor(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(
-      const_cast<c10::TensorImpl*>(&source)));
+  const at::Tensor tensor = borrowed(source);
   if (source.is_nested()) return tensor.to_padded_tensor(0).cpu().contiguous();
   if (source.is_quantized()) return tensor.dequantize().cpu().contiguous();
   if (source.is_mkldnn()) return tensor.to_dense().contiguous();

@@ -209,6 +209,14 @@ Tensor StorageTracker::record_dense_value(const LiveTensor& tensor, bool was_wri
   if (is_new) {
     const SnapshotOrigin origin = was_written ? SnapshotOrigin::kOperator : SnapshotOrigin::kFirstSeen;
     start_snapshot(state, tensor.storage, successor(origin, 0, PieceRange(whole)));
+    if (auto it = access_.quantization(tensor.storage)) {
+      staging_.add(Quantization{{state.snapshot, tensor.geometry},
+                                it->lowest,
+                                it->highest,
+                                it->axis,
+                                std::move(it->scales),
+                                std::move(it->zero_points)});
+    }
   }
   capture(state, dense, whole, run);
   return {state.snapshot, tensor.geometry};

@@ -41,6 +41,7 @@ struct FakeAccess final : StorageAccess {
   void release(const void*) override { --held; }
   Text device_name(const LiveStorage&) override { return to_text("cuda:0"); }
   std::unique_ptr<HostMemory> dense_value(const LiveStorage&) override { return nullptr; }
+  std::optional<LiveQuantization> quantization(const LiveStorage&) override { return std::nullopt; }
 
   std::unique_ptr<HostMemory> allocate_pinned(const LiveStorage&, uint64_t bytes) override {
     pinned += bytes;
