@@ -60,7 +60,12 @@ class StartFinder {
     // A tied embedding is read by the last layer too.
     const auto is_like = [&](StepId other) { return is_same_kind(entry, candidate_.steps[other]); };
     // Making another weight of it at start-up is no call.
-    std::erase_if(found, [&](StepId other) { return candidate_.steps[other].is_stored && !is_like(other); });
+    std::erase_if(found, [&](StepId other) {
+      const Step& step = candidate_.steps[other];
+      const bool folds = entry.is(Op::kConvolution | Op::kProduct) && step.is(Op::kArithmetic) &&
+                         step.run() == kNoRun && candidate_.numel(step.result()) == reference_.numel(weight);
+      return folds || (step.is_stored && !is_like(other));
+    });
     if (entry.is(Op::kLookup) || std::ranges::any_of(found, is_like))
       std::erase_if(found, std::not_fn(is_like));
     std::ranges::sort(found);
