@@ -166,6 +166,34 @@ constexpr double kNotAtEdges = 0.95;        // of the error's variance, left ove
 constexpr size_t kManyLayers = 4;           // the same slip in as many is one mistake, whatever their names
 constexpr size_t kManyBlocks = 3;           // the same for one layer of every block
 
+// quantization/: grids, and pairing weights. Figures of error are in steps from one level to the next.
+constexpr int kMostSteps = 255;         // of a grid that is inferred from values
+constexpr int64_t kFewestInBlock = 8;   // fewer values lie on some grid by chance
+constexpr int64_t kProbeElements = 16;  // the smallest group in use
+constexpr int64_t kLargestGroup = 256;
+constexpr double kGridEpsilons = 2;  // of a dtype, by which its values may be off their grid
+constexpr double kLargestOffGrid = 0.2;
+constexpr double kRoundingSlack = 0.02;  // beyond half a step, for a product that is rounded in float32
+constexpr double kRoundingVariance = 1.0 / 12;
+constexpr int64_t kPairingSample = 1024;  // elements of a weight
+constexpr double kRelatedWeights = 0.5;   // their correlation, which survives 2 bits and a wrong scale
+constexpr size_t kMostMakers = 64;        // steps that unpack and scale one weight
+constexpr int kScaleDistance = 4;         // steps from a rounding or a product to the scale that undoes it
+constexpr double kFoldedBias = 1e-5;      // a bias that is so close was folded with that eps
+constexpr double kLeftByFit = 0.25;       // of the excess error, if another scale or zero point explains it
+constexpr double kSameScale = 1e-6;
+
+// quantization/: mistakes
+constexpr double kClippingRatio = 4;     // to the rounding noise; a histogram's calibration stays below it
+constexpr double kUnusedRange = 8;       // activations that span less than one such part of their levels,
+constexpr double kUnusedAmongPeers = 4;  // and of what other layers' span, have too large a scale
+constexpr double kUnusedOutright = 32;   // as have these, whatever the others do
+constexpr double kUnusedByWeights = 3;   // whose range is known when they are quantised
+constexpr int64_t kFewestToSpan = 32;    // elements
+constexpr double kKernelSteps = 1;       // a kernel also rounds its bias, and approximates functions
+constexpr int kDynamicSteps = 127;       // with the reduced range
+constexpr double kDynamicMargin = 4;     // times the effect of rounding the input; a recurrence rounds more
+
 // training/
 constexpr double kGradientFloor = 1e-2;        // of a module's largest; a bias before a norm has only noise
 constexpr double kLoneGradientFloor = 1e-4;    // the same of the model's

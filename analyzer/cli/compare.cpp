@@ -44,6 +44,7 @@ struct CompareCommand : Command {
   bool json = false;
   bool all_layers = false;
   bool partial = false;
+  bool sensitivity = false;
 
   Usage usage() override {
     return {"compare",
@@ -58,6 +59,7 @@ struct CompareCommand : Command {
              {"--device", &device, "Where to compute: cpu, cuda or cuda:N", "DEVICE"},
              {"--allow", &allowed, "Make this cause a warning, such as precision", "CAUSE", false, kCauses},
              {"--partial", &partial, "Accept calls and samples of the reference that the port leaves out"},
+             {"--sensitivity", &sensitivity, "Rank the modules by what their own error does to the output"},
              {"--map", &map, "Rules that give the candidate's modules the reference's names", "FILE"},
              {"--atol", &atol, "Judge by a fixed absolute tolerance instead"},
              {"--rtol", &rtol, "Judge by a fixed relative tolerance instead"}},
@@ -102,6 +104,8 @@ struct CompareCommand : Command {
     if ((atol || rtol) && is_sketch(reference) && !holds_tensor_files(candidate))
       throw Error("--atol and --rtol need every element, and the sketch " + reference +
                   " has few; use the whole trace");
+    if (sensitivity && (atol || rtol))
+      throw Error("--sensitivity needs replay, which --atol and --rtol turn off");
     options.name_map = map;
     options.is_partial = partial;
     options.quotes_equal_tensors = json || html;
@@ -110,6 +114,8 @@ struct CompareCommand : Command {
     if (repro) repro_writer.emplace(*repro);
     ProgressBar bar;
     options.progress = [&](size_t done, size_t total) { bar.show("comparing", done, total); };
+    if (sensitivity)
+      options.sensitivity = [&](size_t done, size_t total) { bar.show("ranking", done, total); };
     HtmlReport drawn([&](size_t done, size_t total) { bar.show("drawing", done, total); });
     if (html || repro) {
       options.inspect = [&](const Assessment& assessment, const Report& part) {
@@ -119,6 +125,10 @@ struct CompareCommand : Command {
     }
     Report report = compare_paths(reference, candidate, options,
                                   html ? std::bind_front(&HtmlReport::observe, &drawn) : PairObserver());
+    if (sensitivity && !report.sensitivity) {
+      report.sensitivity.emplace();
+      report.notes.emplace_back(remark::NoSensitivity{});
+    }
     if (repro_writer) tell(repro_writer->finish(report));
     if (html) page = drawn.page(report, reference, candidate);
     return report;

@@ -6,17 +6,35 @@
 #include "analyzer/compare/caveats.h"
 #include "analyzer/compare/layers.h"
 #include "analyzer/compare/processes.h"
+#include "analyzer/compare/sensitivity.h"
 #include "analyzer/compare/settlement.h"
 #include "analyzer/compare/training.h"
 #include "analyzer/compare/windows.h"
 #include "analyzer/explain/blame.h"
+#include "analyzer/quantization/audit.h"
 #include "analyzer/sketch/sketch.h"
 #include "recorder/training_steps.h"
 
 namespace layerdiff {
+namespace {
+
+// The verdict rests on the unrounded programs, and the figures that a user reads are the recorded ones.
+void show_recorded(Unrounding& unrounding, std::deque<Assessment>& assessments, const CompareOptions& options,
+                   Report& report) {
+  unrounding.reference.show_recorded();
+  unrounding.candidate.show_recorded();
+  assessments.front().measure_links();
+  report.layers.clear();
+  report.outputs.clear();
+  add_layers(assessments.front(), options, report);
+  clear_unblamed_layers(report);
+  quote_recorded_values(assessments, report);
+}
+
+}  // namespace
 
 Report compare_runs(Pair& pair, WeightPairs& weights, const RunPairing& runs, LazyEngine& engine,
-                    const CompareOptions& options) {
+                    const CompareOptions& options, Unrounding* unrounding) {
   std::vector<Alignment> alignments;
   alignments.push_back(align(pair, weights, runs.first));
   if (!runs.repeated.empty()) alignments.push_back(align(pair, weights, runs.repeated));
@@ -37,22 +55,33 @@ Report compare_runs(Pair& pair, WeightPairs& weights, const RunPairing& runs, La
     static_cast<Findings&>(report) = find_mistakes(assessments, options.allowed_causes);
     clear_unblamed_layers(report);
   }
+  if (unrounding != nullptr) {
+    for (const std::string& op : drop_rounded_findings(assessments, *unrounding, report))
+      report.leave_open(remark::StillRounded{op});
+    if (!report.findings.empty()) report.notes.emplace_back(remark::Unrounded{});
+    if (!add_quantization(assessments.front(), *unrounding, options.allowed_causes, report) &&
+        !unrounding->candidate.roundings.empty() && (runs.exact_repeats > 0 || !runs.repeated.empty()))
+      report.leave_open(remark::RoundedRepeat{});
+  }
   settle_runs(assessments, runs, options.is_partial, report);
   settle_values(assessments, options, report);
   note_runs(pair, alignments, runs, report);
 
   note_traces(pair, report);
+  if (unrounding != nullptr) show_recorded(*unrounding, assessments, options, report);
+  if (options.sensitivity) add_sensitivity(assessments.front(), options.sensitivity, report);
   if (options.inspect) options.inspect(assessments.front(), report);
   return report;
 }
 
 Report compare_programs(const Program& reference, Program& candidate, LazyEngine& engine,
-                        const CompareOptions& options) {
+                        const CompareOptions& options, Unrounding* unrounding) {
   const size_t recomputed = reference.trace.is_sketch ? restore_values(reference, candidate, engine) : 0;
   Pair pair(reference, candidate, {engine.for_metrics(), options.tolerance});
   WeightPairs weights(pair);
   declare_weights(candidate, weights.undeclared_uses());
-  Report report = compare_runs(pair, weights, pair_runs(pair, weights, options.is_partial), engine, options);
+  Report report =
+      compare_runs(pair, weights, pair_runs(pair, weights, options.is_partial), engine, options, unrounding);
   note_sketch(recomputed, report);
   return report;
 }
@@ -69,8 +98,12 @@ Report compare(const fs::path& reference, const fs::path& candidate, const Compa
   LazyEngine engine(options.device, {references[0]->trace.property("libtorch.key"),
                                      candidates[0]->trace.property("libtorch.key")});
   Report report;
-  for (const auto& [reference_program, candidate_program] : pair_processes(references, candidates, report))
-    merge(compare_programs(*reference_program, *candidate_program, engine, options), report);
+  for (const auto& [wanted, offered] : pair_processes(references, candidates, report)) {
+    auto both = options.tolerance ? std::nullopt : unround(wanted, offered, engine);
+    merge(both ? compare_programs(*both->reference.program, *both->candidate.program, engine, options, &*both)
+               : compare_programs(*wanted, *offered, engine, options),
+          report);
+  }
   drop_received_faults(report);
   if (!options.tolerance && !options.is_partial && trains(references[0]->trace))
     report.leave_open(remark::OpenStep{remark::OpenStep::kNotJudged});

@@ -5,6 +5,7 @@
 
 #include "analyzer/compare/report.h"
 #include "analyzer/judge/assessment.h"
+#include "analyzer/quantization/unrounding.h"
 
 namespace layerdiff {
 
@@ -19,17 +20,19 @@ struct CompareOptions {
   // The traces are then read whole.
   std::function<void(const Assessment&, const Report&)> inspect;
   std::function<void(size_t done, size_t total)> progress;
+  // Asks for the sensitivity, and is told how that gets on.
+  std::function<void(size_t done, size_t total)> sensitivity;
   size_t window_events = kWindowEvents;  // a trace that has many times as many is compared in windows
   bool quotes_equal_tensors = true;      // their first element, which costs a piece of each its decompression
 };
 
 // From the alignment on, for runs that are paired already.
 Report compare_runs(Pair& pair, WeightPairs& weights, const RunPairing& runs, LazyEngine& engine,
-                    const CompareOptions& options);
+                    const CompareOptions& options, Unrounding* unrounding = nullptr);
 
 // One process of each side. The candidate is told which of its tensors are the reference's weights.
 Report compare_programs(const Program& reference, Program& candidate, LazyEngine& engine,
-                        const CompareOptions& options);
+                        const CompareOptions& options, Unrounding* unrounding = nullptr);
 
 // Throws Error if a trace cannot be used at all.
 Report compare(const fs::path& reference, const fs::path& candidate, const CompareOptions& options);

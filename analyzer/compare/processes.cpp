@@ -12,21 +12,21 @@ void append(std::vector<T>& to, std::vector<T>& from) {
 
 }  // namespace
 
-std::vector<std::pair<Program*, Program*>> pair_processes(const Programs& references,
-                                                          const Programs& candidates, Report& report) {
-  std::vector<std::pair<Program*, Program*>> pairs;
+std::vector<std::pair<std::shared_ptr<Program>, std::shared_ptr<Program>>> pair_processes(
+    const Programs& references, const Programs& candidates, Report& report) {
+  std::vector<std::pair<std::shared_ptr<Program>, std::shared_ptr<Program>>> pairs;
   const auto has_rank = [](const auto& program) { return !rank_of(program).empty(); };
   if (references.size() > 1 && std::ranges::all_of(references, has_rank) &&
       std::ranges::all_of(candidates, has_rank)) {
-    std::map<std::string, std::array<std::vector<Program*>, 2>> ranks;
-    for (const auto& program : references) ranks[rank_of(program)][0].push_back(program.get());
-    for (const auto& program : candidates) ranks[rank_of(program)][1].push_back(program.get());
+    std::map<std::string, std::array<std::vector<std::shared_ptr<Program>>, 2>> ranks;
+    for (const auto& program : references) ranks[rank_of(program)][0].push_back(program);
+    for (const auto& program : candidates) ranks[rank_of(program)][1].push_back(program);
     for (const auto& program : references) {
       auto& offered = ranks[rank_of(program)][1];
       if (offered.empty()) {
         report.leave_open(remark::MissingRank{rank_of(program), Side::kCandidate});
       } else {
-        pairs.emplace_back(program.get(), offered.front());
+        pairs.emplace_back(program, offered.front());
         offered.erase(offered.begin());
       }
     }
@@ -37,7 +37,7 @@ std::vector<std::pair<Program*, Program*>> pair_processes(const Programs& refere
   }
   // A script may run the port several times against one reference.
   for (size_t index = 0; index < candidates.size(); ++index)
-    pairs.emplace_back(references[std::min(index, references.size() - 1)].get(), candidates[index].get());
+    pairs.emplace_back(references[std::min(index, references.size() - 1)], candidates[index]);
   if (references.size() > candidates.size())
     report.leave_open(remark::FewerProcesses{references.size(), candidates.size()});
   return pairs;
@@ -51,6 +51,7 @@ void merge(Report part, Report& report) {
   append(report.notes, part.notes);
   append(report.left_out, part.left_out);
   append(report.doubts, part.doubts);
+  if (!report.sensitivity) report.sensitivity = std::move(part.sensitivity);
   report.obligations.agree += part.obligations.agree;
   report.obligations.differ += part.obligations.differ;
   report.obligations.open += part.obligations.open;

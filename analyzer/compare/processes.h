@@ -7,8 +7,8 @@
 namespace layerdiff {
 
 // By rank where both sides have ranks, and otherwise in order. Adds a doubt for a process that is left over.
-std::vector<std::pair<Program*, Program*>> pair_processes(const Programs& references,
-                                                          const Programs& candidates, Report& report);
+std::vector<std::pair<std::shared_ptr<Program>, std::shared_ptr<Program>>> pair_processes(
+    const Programs& references, const Programs& candidates, Report& report);
 
 void merge(Report part, Report& report);
 

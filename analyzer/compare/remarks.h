@@ -82,6 +82,15 @@ struct DefaultTf32 {
 struct Recomputed {};
 struct Estimated {};
 
+struct Unrounded {};
+struct StillRounded {
+  std::string op;  // that could not be run again; empty for values that left LibTorch
+};
+struct RoundedRepeat {};
+struct NoSensitivity {
+  std::optional<Obstacle> obstacle;
+};
+
 struct NoOutput {};
 struct OpenValue {
   enum Reason : uint8_t {
@@ -171,11 +180,11 @@ struct More {
   size_t remarks = 0;
 };
 
-using Any =
-    std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
-                 UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator,
-                 NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated, NoOutput, OpenValue,
-                 ModelIsSound, OpenStep, FurtherSteps, OnTensor, Lacking, WhichOutput, Renamed, RestOfTrace,
-                 HeldTo, PrintError, OneSidedArrays, More, FileNote>;
+using Any = std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork,
+                         LargerRun, UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns,
+                         ImpureOperator, NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated,
+                         Unrounded, StillRounded, RoundedRepeat, NoSensitivity, NoOutput, OpenValue,
+                         ModelIsSound, OpenStep, FurtherSteps, OnTensor, Lacking, WhichOutput, Renamed,
+                         RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
 
 }  // namespace layerdiff::remark

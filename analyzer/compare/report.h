@@ -39,6 +39,12 @@ struct Losses {
   double reference = NAN, candidate = NAN;
 };
 
+// What a module's own error, alone, does to the reference's outputs. Both are relative.
+struct Sensitivity {
+  std::string module;
+  double own_error = 0, effect = 0;
+};
+
 struct Report : Findings {
   std::vector<Layer> layers;
   std::vector<Layer> outputs;
@@ -47,6 +53,7 @@ struct Report : Findings {
   std::vector<remark::Any> left_out;  // what the verdict does not cover, which its headline says
   std::vector<remark::Any> doubts;    // why obligations are open
   std::vector<Losses> losses;
+  std::optional<std::vector<Sensitivity>> sensitivity;  // largest effect first, if it was asked for
   ObligationCounts obligations;
   bool by_name = false;  // of tensors paired by name, with no model and no operators
 

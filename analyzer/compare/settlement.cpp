@@ -36,7 +36,7 @@ std::vector<Upstream> upstream_of_links(const Assessment& assessment, size_t num
           upstream[link].has_finding = true;
         } else if (cause == Cause::kNearTie || cause == Cause::kRandom) {
           upstream[link].chance = &finding;
-        } else if (cause != Cause::kPrecision) {
+        } else if (cause != Cause::kPrecision && cause != Cause::kQuantization) {
           upstream[link].has_allowed_mistake = true;
         }
       }

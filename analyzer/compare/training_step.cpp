@@ -186,7 +186,7 @@ bool StepComparison::judge_statistics() {
 bool StepComparison::judge_forward() {
   std::vector<Locus> loci;
   CompareOptions options = loops_.options;
-  options.progress = {};
+  options.progress = options.sensitivity = {};
   options.is_partial |= loops_.splits_batch;
   options.inspect = [&](const Assessment& assessment, const Report& part) {
     for (size_t index = 0; index < assessment.links.size(); ++index) {

@@ -19,10 +19,10 @@ class Window {
   size_t position(const Step& step) const { return begin_ + step.event - carried_; }
   void move_past(const Step& step) { begin_ = index_.boundary(position(step) + 1); }
 
-  std::unique_ptr<Program> read() {
+  std::shared_ptr<Program> read() {
     Excerpt excerpt = index_.excerpt(begin_, end());
     carried_ = excerpt.carried;
-    auto program = std::make_unique<Program>(std::move(excerpt.trace));
+    auto program = std::make_shared<Program>(std::move(excerpt.trace));
     program->store().blobs().borrow_from(index_.blobs());
     for (const SnapshotId snapshot : excerpt.read_later) program->used_results[snapshot];
     models_.merge(program->models);
@@ -83,6 +83,7 @@ class WindowedComparison {
     const auto reference = reference_.read(), candidate = candidate_.read();
     candidate->rename(std::bind_front(&NameMap::rename, &names_));
     names_.check_used();
+    if (!settled_ && is_quantized(reference, candidate, engine_)) return kGivenUp;
     Pair pair(*reference, *candidate, {engine_.for_metrics()});
     WeightPairs weights(pair);
     declare_weights(*candidate, weights.undeclared_uses());
@@ -181,14 +182,16 @@ class WindowedComparison {
 
 std::optional<Report> compare_in_windows(const Indexes& references, const fs::path& candidate, NameMap& names,
                                          const CompareOptions& options) try {
-  const TraceIndex* wanted = options.inspect || references.size() != 1 ? nullptr : references[0].get();
-  if (wanted == nullptr || !wanted->has_runs() || wanted->has_updates() || wanted->processes_late() ||
-      wanted->event_count() < 2 * options.window_events)
+  const TraceIndex* wanted =
+      options.inspect || options.sensitivity || references.size() != 1 ? nullptr : references[0].get();
+  if (wanted == nullptr || !wanted->has_runs() || wanted->has_updates() || wanted->is_quantized() ||
+      wanted->processes_late() || wanted->event_count() < 2 * options.window_events)
     return std::nullopt;
   const Indexes candidates = index_processes(candidate);
   const TraceIndex* offered = candidates.size() == 1 ? candidates[0].get() : nullptr;
-  auto report =
-      offered != nullptr ? WindowedComparison(*wanted, *offered, names, options).run() : std::nullopt;
+  auto report = offered != nullptr && !offered->is_quantized()
+                    ? WindowedComparison(*wanted, *offered, names, options).run()
+                    : std::nullopt;
   if (!report) return std::nullopt;
   for (const TraceIndex* side : {wanted, offered}) {
     side->blobs().verify_all();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analyzer/judge/trial.h"
+#include "analyzer/tensor/grid.h"
 #include "analyzer/tensor/relation.h"
 
 namespace layerdiff {
@@ -26,6 +27,7 @@ enum class Cause : uint8_t {
   kRawRead,
   kGradient,
   kOptimizer,
+  kQuantization,
   kUnknown,
   kNearTie,  // this one and the next are never more than a warning
   kRandom,
@@ -35,7 +37,7 @@ enum class Cause : uint8_t {
 inline const std::vector<std::string_view> kCauseIds = split(
     "input-channel-order input-scale input-layout input-dtype input-order input-shape input-values "
     "stale-memory training-mode weights argument operator layout precision non-finite kernel raw-read "
-    "gradient optimizer unknown near-tie random",
+    "gradient optimizer quantization unknown near-tie random",
     ' ');
 inline std::string_view id_of(Cause cause) { return kCauseIds.at(static_cast<size_t>(cause)); }
 
@@ -376,6 +378,30 @@ struct OtherStatistics {
   std::optional<std::pair<double, double>> momentum;
 };
 
+struct Quantized {
+  Side side = Side::kCandidate;
+  std::map<Scheme, size_t> schemes;  // and in how many modules
+  double effect = 0;                 // on the outputs
+  auto likeness() const { return side; }
+};
+struct Quantizer {
+  enum Kind : uint8_t {
+    kScale,      // the figure is the factor
+    kZeroPoint,  // or the offset, in levels
+    kAxis,
+    kClips,      // or the error, against the rounding noise
+    kCoarse,     // or the steps that are spanned
+    kMisread,    // the other levels are those that the values were rounded to
+    kOtherGrid,  // or the reference's
+    kKernel,     // the figure is the error, against what rounding explains
+  } kind = kScale;
+  bool of_weight = false;
+  double figure = 0;
+  Grid::Levels levels, other;  // for kClips, the other has the values' range
+  Side side = Side::kCandidate;
+  auto likeness() const { return std::tuple(kind, of_weight, side); }
+};
+
 // Under a tolerance.
 struct Outside {
   int64_t count = 0, total = 0;
@@ -397,8 +423,8 @@ using Any =
                  RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, ExchangedOperands, Overwritten,
                  LoopCount, KeptState, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep,
                  MissingSteps, OtherSteps, TrainingMode, NonFinite, Kernel, Collective, OtherPrecision,
-                 Chance, RawRead, OtherGradient, OtherLoss, OtherUpdate, OtherStatistics, Outside, FileLayout,
-                 ComplexOnOneSide>;
+                 Chance, RawRead, OtherGradient, OtherLoss, OtherUpdate, OtherStatistics, Quantized,
+                 Quantizer, Outside, FileLayout, ComplexOnOneSide>;
 
 }  // namespace mistake
 }  // namespace layerdiff

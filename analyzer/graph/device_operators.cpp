@@ -1,56 +1,13 @@
 // The table of what cuDNN's operators and the fused kernels mean. A program calls them itself if it was
 // compiled, traced or optimised for a device.
 #include <array>
-#include <set>
 
-#include "analyzer/graph/portable.h"
+#include "analyzer/graph/meaning.h"
 
 namespace layerdiff {
 namespace {
 
-using Calls = std::vector<PortableCall>;
-
-Value truth(bool holds) { return {ValueKind::kBool, holds ? 1 : 0}; }
-Value whole(int64_t number) { return {ValueKind::kInt, number}; }
-Value list_of(std::vector<Value> items) { return {.kind = ValueKind::kList, .items = std::move(items)}; }
-bool is_none(const Value& value) { return value.kind == ValueKind::kNone; }
-
-struct Recorded {
-  const Schema& schema;
-  const Operator& op;
-
-  // The first of these arguments that it has.
-  Value get(std::initializer_list<std::string_view> names, const Value& otherwise = {}) const {
-    for (const std::string_view name : names) {
-      if (const Value* value = find_argument(schema, op, name); value != nullptr && !is_none(*value))
-        return *value;
-    }
-    return otherwise;
-  }
-  std::pair<std::string, Value> same(const std::string& name) const { return {name, get({name})}; }
-  bool is_named(std::string_view part) const { return schema.name.find(part) != std::string::npos; }
-};
-
-// Calls whose results are as large as their first argument.
-struct Sequence {
-  Calls calls;
-
-  Value add(PortableCall call, Value like) {
-    like.tensor = {PortableCall::passed_on_by(calls.size()),
-                   Geometry::contiguous(like.tensor.geometry.dtype, like.tensor.geometry.shape)};
-    call.results = {like};
-    calls.push_back(std::move(call));
-    return like;
-  }
-  Value unary(const char* name, const Value& self) { return add({name, "", {{"self", self}}}, self); }
-  Value binary(const char* name, const Value& self, const Value& other, const Value& alpha = {}) {
-    PortableCall call{name, "Tensor", {{"self", self}, {"other", other}}};
-    if (!is_none(alpha)) call.arguments.emplace_back("alpha", alpha);
-    return add(std::move(call), self);
-  }
-  // The last call's result is this one of the operator's.
-  Value returns(const Value& result) { return calls.back().results[0] = result; }
-};
+using namespace meaning;
 
 Calls convolution(const Recorded& it) {
   PortableCall call{"aten::convolution",
@@ -257,17 +214,8 @@ std::vector<PortableCall> portable_meaning(const Schema& schema, const Operator&
   if (known == kMeanings.end() || op.results.empty() ||
       !std::ranges::all_of(schema.arguments, &SchemaArgument::read))
     return {};
-  // Whatever a damaged trace says, each result has to be a tensor of its own that the operator wrote.
-  std::set<SnapshotId> unwritten;
-  for (const Tensor& tensor : op.written) unwritten.insert(tensor.snapshot);
   Calls calls = known->second({schema, op});
-  for (size_t index = 0; index < calls.size(); ++index) {
-    unwritten.insert(PortableCall::passed_on_by(index));
-    for (const Value& result : calls[index].results) {
-      if (result.kind != ValueKind::kTensor || unwritten.erase(result.tensor.snapshot) == 0) return {};
-    }
-  }
-  return calls;
+  return are_sound(calls, op) ? calls : Calls();
 }
 
 }  // namespace layerdiff

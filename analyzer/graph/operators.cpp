@@ -47,7 +47,9 @@ constexpr OperatorRow kOperators[]{
     {"softmax", "softmax safe_softmax", Op::kSoftmax | Op::kSquashes},
     {"", "exp log_softmax sigmoid tanh", Op::kSquashes},
     {"", "cos polar sin", Op::kTurns},
-    {"clamp", "clamp clip"},
+    {"clamp", "clamp clip", Op::kClamps},
+    {"", "hardtanh relu relu6", Op::kRectifies},
+    {"", "round", Op::kDiscontinuous | Op::kRounds},
     {"", "stft", Op::kFrames},
 
     {"", "add", Op::kAdd | Op::kCommutes},
@@ -82,7 +84,7 @@ constexpr OperatorRow kOperators[]{
     {"", "argmax argmin argsort", Op::kDiscontinuous | Op::kRanks},
     {"",
      "bucketize ceil eq fake_quantize* floor floor_divide fmod frac ge gt heaviside "
-     "kthvalue le lt ne *nms* nonzero remainder round searchsorted sgn sign trunc unique*",
+     "kthvalue le lt ne *nms* nonzero remainder searchsorted sgn sign trunc unique*",
      Op::kDiscontinuous},
     {"",
      "bernoulli binomial cauchy exponential geometric log_normal multinomial normal poisson rand* "

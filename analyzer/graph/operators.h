@@ -57,6 +57,9 @@ enum class Op : uint64_t {
   kFrames = 1ULL << 43,       // cuts a signal into frames, which padding centres
   kFusedUpdate = 1ULL << 44,  // an optimiser's kernel, which trusts its lists to hold tensors of equal sizes
   kKeepsDTypes = 1ULL << 45,  // has no kernel for float64 alone
+  kRounds = 1ULL << 46,       // to the nearest whole number
+  kClamps = 1ULL << 47,       // between its second and third arguments
+  kRectifies = 1ULL << 48,    // an activation that is flat beyond some bound
   kArithmetic = kAdd | kSubtract | kMultiply | kDivide,
 };
 

@@ -22,6 +22,13 @@ struct PortableCall {
 // In order. Empty for an operator that is portable, or that the table cannot express with these arguments.
 std::vector<PortableCall> portable_meaning(const Schema& schema, const Operator& op);
 
+// Whatever a damaged trace says, each result has to be a tensor of its own that the operator wrote.
+bool are_sound(const std::vector<PortableCall>& calls, const Operator& op);
+
+// The calls as records with no schema number. Adds the snapshots that they need to the trace.
+std::vector<std::pair<Schema, Operator>> spelled_out(ProcessTrace& trace, const Operator& op,
+                                                     std::vector<PortableCall> calls);
+
 // Makes and keeps the records of portable calls. What passes between two calls has no recorded values.
 class PortableRecords {
  public:

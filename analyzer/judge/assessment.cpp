@@ -25,25 +25,30 @@ Assessment::Assessment(const Bench& bench, Progress progress, bool will_judge)
       has_unmatched_steps_(links.size()),
       ignored_(links.size()),
       worst_obligation_(alignment.run_pairs.size()) {
-  std::vector<std::pair<Tensor, Tensor>> tensors;
-  tensors.reserve(links.size());
-  for (const Link& link : links)
-    tensors.emplace_back(reference.tensor(link.reference), candidate.tensor(link.candidate));
   if (will_judge && is_long_and_needs_replay()) engine.prepare();
-  const auto measured = pair.meter.measure_all(tensors);
+  measure_links();
   for (size_t index = 0; index < links.size(); ++index) {
     if (progress_) progress_(index, 2 * links.size());
-    const auto& own = measured[index];
-    metrics_.push_back(own && !links[index].misshapen ? std::optional(own->metrics) : std::nullopt);
+    const auto& own = metrics_[index];
     if (links[index].misshapen) misshapen_[links[index].run_pair].push_back(index);
     ignored_[index] = !links[index].misshapen && !own;
     double& worst = worst_obligation_[links[index].run_pair];
-    if (own && links[index].is_obliged) worst = std::max(worst, own->metrics.deviation);
+    if (own && links[index].is_obliged) worst = std::max(worst, own->deviation);
   }
   for (const Obligation& obligation : alignment.obligations) {
     if (obligation.link ? ignored_[*obligation.link] : !obligation.is_waived)
       unanswered_.insert(obligation.run_pair);
   }
+}
+
+void Assessment::measure_links() {
+  std::vector<std::pair<Tensor, Tensor>> tensors;
+  tensors.reserve(links.size());
+  for (const Link& link : links)
+    tensors.emplace_back(reference.tensor(link.reference), candidate.tensor(link.candidate));
+  metrics_.clear();
+  for (const auto& own : pair.meter.measure_all(tensors))
+    metrics_.push_back(own && !links[metrics_.size()].misshapen ? std::optional(own->metrics) : std::nullopt);
 }
 
 bool Assessment::is_long_and_needs_replay() const {

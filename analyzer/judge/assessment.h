@@ -15,6 +15,8 @@ class Assessment : public Bench {
 
   explicit Assessment(const Bench& bench, Progress progress = {}, bool will_judge = true);
   void judge_links(const Order& order = {});
+  // After the programs' values have been exchanged. The judgements stay.
+  void measure_links();
 
   const std::optional<Metrics>& metrics(size_t link) const { return metrics_[link]; }
   const Judgement& judgement(size_t link) const { return judgements_[link]; }

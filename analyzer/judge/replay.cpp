@@ -61,6 +61,11 @@ class Evaluation {
       outputs = run_operator(id);
     }
     for (Array& output : outputs) output = with_noise(output);
+    for (size_t index = 0; index < std::min(outputs.size(), step.outputs.size()); ++index) {
+      const auto extra = changes_.added.find(step.outputs[index]);
+      if (extra == changes_.added.end() || !comparable(outputs[index], extra->second)) continue;
+      outputs[index] = combined(outputs[index], extra->second, std::plus<>());
+    }
     results_[id] = std::move(outputs);
   }
 
@@ -229,6 +234,38 @@ std::variant<Array, Obstacle> Replay::run(NodeId node, const Changes& changes, S
   } catch (const Error& failure) {
     return evaluation.obstacle.value_or(Obstacle{Obstacle::kError, "", failure.what()});
   }
+}
+
+RecordedReplay::RecordedReplay(const Program& program, std::vector<StepId> steps, LazyEngine& engine)
+    : region_{program.result(steps.back()), std::move(steps)},
+      replay_{program, region_, engine, [this](NodeId node) {
+                const TensorStore& store = replay_.program.store();
+                const Tensor& tensor = replay_.program.tensor(node);
+                return region_.weights.contains(node) ? read_widened_weight(store, tensor, DType::kFloat32)
+                                                      : read_widened(store, tensor);
+              }} {
+  const auto is_inside = [&](Program::Write write) {
+    return std::ranges::binary_search(region_.steps, write.step);
+  };
+  for (const StepId id : region_.steps) {
+    for (const Operand& operand : program.steps[id].operands) {
+      std::vector<NodeId> inside;
+      program.for_each_write(operand.node, [&](Program::Write write) {
+        if (is_inside(write)) inside.insert(inside.begin(), write.output);
+        return is_inside(write);
+      });
+      if (inside.empty()) {
+        (operand.is_weight ? region_.weights : region_.leaves).insert(operand.node);
+      } else if (inside.back() != operand.node) {
+        region_.pieces[operand.node] = std::move(inside);
+      }
+    }
+  }
+}
+
+bool RecordedReplay::has_inputs() const {
+  const auto has_values = [&](NodeId node) { return replay_.program.has_values(node); };
+  return std::ranges::all_of(region_.leaves, has_values) && std::ranges::all_of(region_.weights, has_values);
 }
 
 }  // namespace layerdiff

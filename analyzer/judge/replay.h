@@ -14,6 +14,7 @@ struct Changes {
   std::map<StepId, NodeId> skipped;  // the step hands on this operand
   // Rounds every input and result at random by this much, which shows how far rounding can move the region.
   double noise = 0;
+  std::map<NodeId, Array> added;  // to these results of steps
 };
 
 // Why a region could not be replayed.
@@ -53,6 +54,23 @@ struct Replay {
 
   // Computes `node` in float64. Steps already in `results` are not run again.
   std::variant<Array, Obstacle> run(NodeId node, const Changes& changes, StepResults& results) const;
+};
+
+// Some steps, in order, which take all else that they read as it was recorded.
+class RecordedReplay {
+ public:
+  RecordedReplay(const Program& program, std::vector<StepId> steps, LazyEngine& engine);
+  RecordedReplay(const RecordedReplay&) = delete;
+
+  const Region& region() const { return region_; }
+  bool has_inputs() const;
+  std::variant<Array, Obstacle> run(NodeId node, const Changes& changes, StepResults& results) const {
+    return replay_.run(node, changes, results);
+  }
+
+ private:
+  Region region_;
+  Replay replay_;
 };
 
 }  // namespace layerdiff

@@ -24,6 +24,10 @@ Json describe(const Losses& losses) {
   return {{"reference", losses.reference}, {"candidate", losses.candidate}};
 }
 
+Json describe(const Sensitivity& it) {
+  return {{"module", it.module}, {"own_error", it.own_error}, {"effect", it.effect}};
+}
+
 Json describe(const Finding& finding) {
   const Wording wording = wording_of(finding);
   Json json = describe(finding.place), difference = Json::array();
@@ -101,7 +105,7 @@ void append_layers(const char* field, const std::vector<Layer>& layers, std::str
 std::string to_json(const Report& report) {
   const auto any = [](const auto&) { return true; };
   const auto is_compared = [](const Layer& layer) { return layer.metrics.has_value(); };
-  std::string text = dumped(
+  Json head(
       {{"verdict", std::array{"match", "diverged", "inconclusive"}[static_cast<size_t>(report.verdict())]},
        {"findings", describe_all(report.findings, any)},
        {"warnings", describe_all(report.warnings, any)},
@@ -117,6 +121,8 @@ std::string to_json(const Report& report) {
        {"notes", notes_of(report)},
        {"differences", describe_all(report.differences, any)},
        {"losses", describe_all(report.losses, any)}});
+  if (report.sensitivity) head["sensitivity"] = describe_all(*report.sensitivity, any);
+  std::string text = dumped(head);
   text.resize(text.rfind('\n'));
   append_layers("outputs", report.outputs, text);
   append_layers("layers", report.layers, text);

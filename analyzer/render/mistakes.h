@@ -44,6 +44,10 @@ Wording word(const mistake::OtherLoss& it, Proof proof);
 Wording word(const mistake::OtherUpdate& it, Proof proof);
 Wording word(const mistake::OtherStatistics& it, Proof proof);
 
+// quantization_mistakes.cpp
+Wording word(const mistake::Quantized& it, Proof proof);
+Wording word(const mistake::Quantizer& it, Proof proof);
+
 // step_mistakes.cpp
 Wording word(const mistake::Rearranged& it, Proof proof);
 Wording word(const mistake::UnusedMask& it, Proof proof);

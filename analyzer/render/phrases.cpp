@@ -25,6 +25,12 @@ std::string tensors_phrase(const Report& report) {
   return fmt::format("the tensors differ by at most rel {:.1e}, max abs {:.1e}", rel_l2, max_abs);
 }
 
+bool is_beneath_quantization(const Report& report, const Finding& finding) {
+  const auto is_scheme = [](const Finding& it) { return it.explanation.cause == Cause::kQuantization; };
+  return !is_scheme(finding) &&
+         (std::ranges::any_of(report.findings, is_scheme) || std::ranges::any_of(report.warnings, is_scheme));
+}
+
 }  // namespace
 
 Standing standing_of(const Layer& layer) {
@@ -151,8 +157,11 @@ std::vector<std::pair<std::string, std::string>> facts_of(const Report& report, 
   add("fix", wording.fix);
   add("hint", wording.hint);
   if (&finding == report.findings.data() && !report.by_name && report.losses.empty())
-    add("effect", output_phrase(report));
-  if (finding.layers.size() > 1) add("layers", listed(finding.layers));
+    add("effect",
+        output_phrase(report) + (is_beneath_quantization(report, finding) ? ", quantisation included" : ""));
+  Names layers = finding.layers;
+  std::ranges::replace(layers, std::string(), "<model>");
+  if (layers.size() > 1) add("layers", listed(layers));
   if (finding.runs.size() > 1) add("runs", listed(finding.runs));
   add("yours", finding.candidate_source);
   add("theirs", finding.reference_source);

@@ -111,6 +111,23 @@ std::string say(Estimated) {
   return "the reference is a sketch; where a figure has no worst element, it is an estimate from projections";
 }
 
+std::string say(Unrounded) {
+  return "mistakes were sought with the quantisation taken out, so their proofs and differences are of "
+         "values that were computed again";
+}
+std::string say(const StillRounded& it) {
+  return text("quantisation noise could not be told from a mistake after {}",
+              it.op.empty() ? "values that left LibTorch and came back, such as a chosen token"
+                            : it.op + ", which could not be run again");
+}
+std::string say(RoundedRepeat) {
+  return "your program runs the same input both with and without quantisation";
+}
+std::string say(const NoSensitivity& it) {
+  return it.obstacle ? "the sensitivity is incomplete, because " + sentence_of(*it.obstacle)
+                     : "there is no sensitivity, which needs two recordings of inference";
+}
+
 std::string say(NoOutput) { return "no output of the reference could be compared"; }
 std::string say(const OpenValue& it) {
   const std::string value =
@@ -244,6 +261,11 @@ std::string next_step(const Truncated&) {
 std::string next_step(const MissingRank&) { return "record the same ranks on both sides"; }
 std::string next_step(const FewerProcesses&) { return "record as many on both sides"; }
 std::string next_step(const Fork&) { return "feed both programs the same tokens"; }
+std::string next_step(RoundedRepeat) { return "record the quantised call alone"; }
+std::string next_step(const StillRounded& it) {
+  return it.op.empty() ? "give both programs the same inputs in every call"
+                       : "compare a program that ends before it";
+}
 std::string next_step(NoOutput) { return "record a call of the model that returns tensors, on both sides"; }
 std::string next_step(const Lacking&) {
   return "save the same tensors on both sides, or pair their names with --map";

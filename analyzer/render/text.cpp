@@ -14,6 +14,7 @@ constexpr size_t kShortestFold = 3;
 constexpr size_t kFindingsInFull = 8;
 constexpr size_t kMissingListed = 20;
 constexpr size_t kLossesListed = 8;
+constexpr size_t kSensitiveListed = 20;
 constexpr size_t kDoubtsListed = 24;
 
 // A container that returns a faulty layer's tensor has no error of its own.
@@ -87,6 +88,7 @@ class Printer {
     findings(report_.findings, false);
     findings(report_.warnings, true);
     if (!report_.losses.empty()) losses();
+    if (report_.sensitivity) sensitivity(*report_.sensitivity, all_layers);
     if (all_layers) every_layer();
     coverage();
     remarks();
@@ -199,6 +201,18 @@ class Printer {
            figure(report_.losses[step].candidate)},
           step == at_fault ? Tone::kBad : Tone::kPlain);
     }
+    end_table();
+  }
+
+  void sensitivity(std::span<const Sensitivity> ranking, bool is_whole) {
+    const size_t shown = is_whole ? ranking.size() : std::min(ranking.size(), kSensitiveListed);
+    add({"  sensitivity", "own error", "its effect on the output"}, Tone::kFaint);
+    for (const Sensitivity& it : ranking.first(shown))
+      add({"  " + (it.module.empty() ? "<model>" : it.module), fmt::format("{:.1e}", it.own_error),
+           fmt::format("{:.1e}", it.effect)});
+    if (ranking.empty()) add({"  no module was found to have an error of its own"});
+    if (shown < ranking.size())
+      add({fmt::format("  ... {} more; --layers lists them all", ranking.size() - shown)}, Tone::kFaint);
     end_table();
   }
 

@@ -20,12 +20,9 @@ bool is_borne_out(const Digest& digest, const Array& values, double allowed) {
 // False unless all its results now have values.
 bool compute_again(const Program& sketch, StepId id, double allowed, LazyEngine& engine) {
   const Step& step = sketch.steps[id];
-  Region region{step.result(), {id}};
-  for (const Operand& operand : step.operands) region.leaves.insert(operand.node);
   const auto has_values = [&](NodeId node) { return sketch.has_values(node); };
-  if (!std::ranges::all_of(region.leaves, has_values)) return false;
-  const Replay replay{sketch, region, engine,
-                      [&](NodeId node) { return read_widened(sketch.store(), sketch.tensor(node)); }};
+  const RecordedReplay replay(sketch, {id}, engine);
+  if (!replay.has_inputs()) return false;
   StepResults results;
   for (const NodeId output : step.outputs) {
     if (has_values(output)) continue;

@@ -38,6 +38,13 @@ Array mapped(const Array& array, const auto& change) {
   std::ranges::transform(doubles(numbers), doubles(result).begin(), change);
   return result;
 }
+// The same for each pair of two arrays with equally many.
+Array combined(const Array& a, const Array& b, const auto& combine) {
+  const Array left = to_doubles(a), right = to_doubles(b);
+  Array result = make_array(left.dtype, left.shape);
+  std::ranges::transform(doubles(left), doubles(right), doubles(result).begin(), combine);
+  return result;
+}
 // As bool. Empty unless every value is 0 or 1.
 std::optional<Array> as_flags(const Array& array);
 // Floating-point values as float64 or complex128, and others as they are.

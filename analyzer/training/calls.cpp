@@ -26,10 +26,7 @@ bool has_matching_lists(const Operator& op, const OperatorKind& kind) {
 
 Array multiplied(const Array& a, const Array& b) {
   if (real_count(a) != real_count(b)) cannot_run();
-  const Array left = to_doubles(a), right = to_doubles(b);
-  Array product = make_array(DType::kFloat64, left.shape);
-  std::ranges::transform(doubles(left), doubles(right), doubles(product).begin(), std::multiplies<>());
-  return product;
+  return combined(a, b, std::multiplies<>());
 }
 
 void mark_tracked(Argument& argument, const Value& value, const Tracking& tracking, size_t& count,

@@ -82,6 +82,7 @@ def compare(
     *,
     allow: str | Iterable[str] = (),
     partial: bool = False,
+    sensitivity: bool = False,
     atol: float | None = None,
     rtol: float | None = None,
     device: str | None = None,
@@ -105,7 +106,8 @@ def compare(
         for flag, path in (("map", map), ("html", html), ("repro", repro))
         if path is not None
     ]
-    flags = [f"--{flag}={value}" for flag, value in options] + (["--partial"] if partial else [])
+    flags = [f"--{flag}={value}" for flag, value in options]
+    flags += [f"--{flag}" for flag, is_on in (("partial", partial), ("sensitivity", sensitivity)) if is_on]
     sides = [
         os.path.join(".", side) if str(side).startswith("-") else side for side in (reference, candidate)
     ]

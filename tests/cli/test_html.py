@@ -61,6 +61,24 @@ def test_a_training_page_has_the_step_and_both_loss_curves(view, record):
     assert {"37,99,201", "217,115,13"} <= set(colours)
 
 
+def test_the_sensitivity_chart_can_be_sorted(view, record):
+    model = seeded()
+    port = seeded().bfloat16()
+    page, _ = view(record(lambda: model(image())), record(lambda: port(image().bfloat16())), "--sensitivity")
+
+    def column(number):
+        return page.locator(f"#ranking td:nth-child({number})").all_text_contents()
+
+    effects = [float(text) for text in column(3)]
+    assert len(effects) > 5 and effects == sorted(effects, reverse=True)
+    page.click("#ranking th:nth-child(1) button")
+    assert column(1).index("blocks.0.conv") < column(1).index("blocks.1.conv")
+    page.click("#ranking th:nth-child(2) button")
+    page.click("#ranking th:nth-child(2) button")
+    errors = [float(text) for text in column(2)]
+    assert errors == sorted(errors)
+
+
 def test_the_chart_and_the_keyboard_choose_layers(view, record):
     model = seeded()
     trace = record(lambda: model(image()))

@@ -19,14 +19,14 @@ ORDER = [
     ["judge"],
     ["sketch"],
     ["explain"],
-    ["training"],
+    ["quantization", "training"],
     ["compare"],
     ["show"],
     ["render"],
     ["cli", "capi"],
 ]
 LEVELS = {part: level for level, parts in enumerate(ORDER) for part in parts}
-DECIDING = ["weights", "contract", "align", "judge", "explain", "training", "compare"]
+DECIDING = ["weights", "contract", "align", "judge", "explain", "quantization", "training", "compare"]
 STRING = r'"(?:[^"\\\n]|\\.)*"'
 
 
@@ -79,7 +79,7 @@ def test_the_stages_that_decide_hold_no_sentence():
     ],
 )
 def test_only_the_tables_test_an_operators_name(pattern):
-    tables = ["graph/operators.cpp", "graph/device_operators.cpp"]
+    tables = ["graph/operators.cpp", "graph/device_operators.cpp", "graph/quantized_operators.cpp"]
     assert matches(pattern, sources("tensor", "graph", *DECIDING, "show", "render"), but=tables) == []
 
 

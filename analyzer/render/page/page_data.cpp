@@ -9,8 +9,8 @@ namespace {
 
 constexpr size_t kLongestText = 2000;
 constexpr size_t kFindingBytes = 150'000;  // and as much again for warnings
-constexpr size_t kRemarkBytes = 50'000;    // for each of the five kinds
-constexpr size_t kRowBytes = kOverviewBytes - 2 * kFindingBytes - 5 * kRemarkBytes - 50'000;
+constexpr size_t kRemarkBytes = 50'000;    // for each of the five kinds, and for the sensitivity
+constexpr size_t kRowBytes = kOverviewBytes - 2 * kFindingBytes - 6 * kRemarkBytes - 50'000;
 
 template <typename Items>
 Json each(const Items& items, const auto& convert) {
@@ -148,25 +148,30 @@ Json overview_of(const Report& report, std::span<const PageRow> rows) {
   const auto setting = [](const SettingDifference& difference) {
     return clipped(setting_phrase(difference));
   };
+  const auto ranked = [](const Sensitivity& it) {
+    return Json::array({clipped(it.module), number(it.own_error), number(it.effect)});
+  };
   std::vector<remark::Any> forks;
   std::ranges::copy_if(report.notes, std::back_inserter(forks),
                        [](const remark::Any& note) { return std::holds_alternative<remark::Fork>(note); });
-  return {{"verdict", report.verdict()},
-          {"byName", report.by_name},
-          {"version", LAYERDIFF_VERSION},
-          {"outcome",
-           clipped(report.verdict() == Verdict::kMatch ? match_phrase(report) : outcome_phrase(report))},
-          {"forks", fitted(sentences_of(forks), kRemarkBytes, clipped)},
-          {"coverage", coverage_phrase(report)},
-          {"leftOut", fitted(sentences_of(report.left_out), kRemarkBytes, clipped)},
-          {"standings", each(std::views::iota(0, static_cast<int>(Standing::kWarning) + 1), word)},
-          {"findings", describe_findings(report, rows, report.findings)},
-          {"warnings", describe_findings(report, rows, report.warnings)},
-          {"doubts", fitted(doubts_of(report), kRemarkBytes, clipped)},
-          {"notes", fitted(notes_of(report), kRemarkBytes, clipped)},
-          {"settings", fitted(report.differences, kRemarkBytes, setting)},
-          {"losses", describe_losses(report)},
-          {"rows", describe_rows(report, rows)}};
+  return {
+      {"verdict", report.verdict()},
+      {"byName", report.by_name},
+      {"version", LAYERDIFF_VERSION},
+      {"outcome",
+       clipped(report.verdict() == Verdict::kMatch ? match_phrase(report) : outcome_phrase(report))},
+      {"forks", fitted(sentences_of(forks), kRemarkBytes, clipped)},
+      {"coverage", coverage_phrase(report)},
+      {"leftOut", fitted(sentences_of(report.left_out), kRemarkBytes, clipped)},
+      {"standings", each(std::views::iota(0, static_cast<int>(Standing::kWarning) + 1), word)},
+      {"findings", describe_findings(report, rows, report.findings)},
+      {"warnings", describe_findings(report, rows, report.warnings)},
+      {"doubts", fitted(doubts_of(report), kRemarkBytes, clipped)},
+      {"notes", fitted(notes_of(report), kRemarkBytes, clipped)},
+      {"settings", fitted(report.differences, kRemarkBytes, setting)},
+      {"losses", describe_losses(report)},
+      {"sensitivity", fitted(report.sensitivity.value_or(std::vector<Sensitivity>()), kRemarkBytes, ranked)},
+      {"rows", describe_rows(report, rows)}};
 }
 
 }  // namespace layerdiff

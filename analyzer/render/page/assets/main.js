@@ -69,4 +69,5 @@ const chooseLayer = rows.length > 0 ? startBrowser() : null;
 showVerdict(chooseLayer);
 showOtherFindings(chooseLayer);
 showLosses();
+showSensitivity();
 showRemarks();

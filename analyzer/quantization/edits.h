@@ -1,0 +1,33 @@
+// What has to change in a program for it to round nothing.
+#pragma once
+
+#include "analyzer/quantization/opening.h"
+
+namespace layerdiff {
+
+struct Edits {
+  std::set<StepId> removed;
+  std::map<StepId, Tensor> copies;  // steps that now only hand this on
+  std::map<std::pair<StepId, Tensor>, Tensor> operands;
+  std::map<uint64_t, DType> widened;  // storages of levels, which now hold float32
+  // They are made one at a time, when there is a program to take them.
+  std::map<Tensor, std::function<Array()>> values;
+  std::set<SnapshotId> in_other_units;
+  std::vector<Rounding> roundings;
+
+  bool is_empty() const { return values.empty() && copies.empty(); }
+  // If it holds integers or small floats.
+  void widen(const Program& program, NodeId node) {
+    const DType dtype = program.dtype(node);
+    if (dtype != DType::kBool && (!is_inexact(dtype) || info(dtype).size == 1))
+      widened.emplace(program.snapshot(node).storage, dtype);
+  }
+};
+
+// For the weights of `program` that are rounded forms of those of `other`.
+void restore_weights(const Program& program, const Program& other, LazyEngine& engine, Edits& edits);
+
+// For quantisers on plain tensors, and code that does the same by hand. It follows restore_weights().
+void unround_activations(const OpenedProgram& opened, const Program& other, Edits& edits);
+
+}  // namespace layerdiff
