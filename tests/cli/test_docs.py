@@ -38,6 +38,7 @@ def pattern(line):
     [
         ("walkthrough", ["report.html", "bn1.npy", "repro/repro.py"]),
         ("training", ["report.html"]),
+        ("quantization", ["report.html"]),
     ],
 )
 def test_a_walk_through_runs_and_prints_what_it_shows(tmp_path, page, files):
