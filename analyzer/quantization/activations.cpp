@@ -122,11 +122,23 @@ class ActivationUnrounder {
     return low && high && *low < *high ? std::optional(Grid::Levels{1, *low, *high}) : std::nullopt;
   }
 
+  // Pixels are rounded after a resize, and scaled only then.
+  bool is_scaled(NodeId node) const {
+    for (int left = kScaleDistance; left > 0 && program_.origin(node) != kNone; --left) {
+      const Step& step = program_.steps[program_.origin(node)];
+      if (!step.is(Op::kClamps | Op::kAdd | Op::kSubtract) || step.operands.empty())
+        return step.is(Op::kMultiply | Op::kDivide);
+      node = step.operands[0].node;
+    }
+    return false;
+  }
+
   // It is quantisation if the levels are scaled back, and a plain round() is another operator.
   void unround_by_hand(StepId id) {
     const Step& step = program_.steps[id];
     StepId clamp =
         bounds_of(program_.origin(step.operands[0].node)) ? program_.origin(step.operands[0].node) : kNone;
+    if (!step.follows_layer && !is_scaled(step.operands[0].node)) return;
     StepId last = id;
     for (int left = kScaleDistance;
          !program_.steps[last].is(Op::kMultiply | Op::kDivide | Op::kProduct | Op::kConvolution); --left) {

@@ -13,7 +13,7 @@ NodeId end_on(const Link& link, Side side) {
 
 struct PlacedRounding {
   const Rounding* rounding = nullptr;
-  StepId own_step = kNone, reference_step = kNone;
+  StepId own_step = kNone, reference_step = kNone, candidate_step = kNone;
   size_t link = 0;
   std::optional<Quantizer> mistake;
   bool is_on_both_sides = false;
@@ -28,6 +28,7 @@ class Placement {
     for (size_t index = 0; index < assessment.links.size(); ++index) {
       const NodeId node = end_on(assessment.links[index], side);
       const SnapshotId id = program_.snapshot_id(node);
+      if (assessment.links[index].is_obliged) leads_to_.emplace(id, index);
       if (!assessment.is_dropped(index) && !unrounded.in_other_units.contains(id) &&
           id < unrounded.recorded->trace.snapshots.size() &&
           unrounded.recorded->store().has(program_.tensor(node)))
@@ -36,6 +37,15 @@ class Placement {
     for (StepId id = 0; id < std::ssize(program_.steps); ++id) {
       for (const Operand& operand : program_.steps[id].operands)
         readers_[program_.snapshot_id(operand.node)].push_back(id);
+    }
+    for (const Step& step : program_.steps | std::views::reverse) {
+      for (const NodeId output : step.outputs) {
+        if (!leads_to_.contains(program_.snapshot_id(output))) continue;
+        const size_t link = leads_to_[program_.snapshot_id(output)];
+        leads_to_.emplace(program_.snapshot(output).base, link);
+        for (const Operand& operand : step.operands)
+          leads_to_.emplace(program_.snapshot_id(operand.node), link);
+      }
     }
     for (const Rounding& rounding : unrounded.roundings) place(rounding);
   }
@@ -138,10 +148,17 @@ class Placement {
 
   void place(const Rounding& rounding) {
     const StepId layer = layer_of(rounding);
-    if (layer == kNone || links_.empty()) return;
-    const auto link = links_.lower_bound(layer);
-    placed.push_back({&rounding, layer, counterpart(layer),
-                      (link != links_.end() ? link : std::prev(link))->second, rounding.mistake});
+    if (layer != kNone && !links_.empty()) {
+      const auto link = links_.lower_bound(layer);
+      const StepId other = side_ == Side::kCandidate ? layer : assessment_.matching.candidate_of(layer);
+      placed.push_back({&rounding, layer, counterpart(layer), other,
+                        (link != links_.end() ? link : std::prev(link))->second, rounding.mistake});
+    } else if (const auto link = leads_to_.find(rounding.tensor.snapshot); link != leads_to_.end()) {
+      // It counts even if nothing near it has a counterpart.
+      const RunPair& runs = assessment_.alignment.run_pairs[assessment_.links[link->second].run_pair];
+      placed.push_back({&rounding, side_ == Side::kCandidate ? runs.candidate_entry : runs.reference_entry,
+                        runs.reference_entry, runs.candidate_entry, link->second, rounding.mistake});
+    }
   }
 
   // What an activation would cut off anyway is not lost.
@@ -173,6 +190,7 @@ class Placement {
   const Side side_;
   std::multimap<StepId, size_t> links_;  // that have recorded values, by the step that computes them
   std::unordered_map<SnapshotId, std::vector<StepId>> readers_;
+  std::unordered_map<SnapshotId, size_t> leads_to_;  // a link on which an obligation rests
 };
 
 // What both sides round alike is no difference.
@@ -222,12 +240,11 @@ std::optional<double> effect_of_rounding(const Assessment& assessment, const Unr
   return differs ? std::optional(effect) : std::nullopt;
 }
 
-Occurrence occurrence_at(const Assessment& assessment, const PlacedRounding& it, Side side,
-                         Explanation explanation) {
+Occurrence occurrence_at(const Assessment& assessment, const PlacedRounding& it, Explanation explanation) {
   const Program& reference = assessment.reference;
   const Step& step = reference.steps[it.reference_step];
   const RunPair& run_pair = assessment.alignment.run_pairs[assessment.links[it.link].run_pair];
-  const StepId other = side == Side::kCandidate ? it.own_step : assessment.matching.candidate_of(it.own_step);
+  const StepId other = it.candidate_step;
   Blame blamed{place_of(reference, step.module(), run_pair.run->number),
                step.module(),
                it.reference_step,
@@ -320,12 +337,12 @@ bool add_quantization(const Assessment& assessment, const Unrounding& unrounding
     for (PlacedRounding& it : own.placed) {
       if (it.rounding->scheme && !it.is_on_both_sides)
         occurrences.push_back(
-            occurrence_at(assessment, it, side, spreading({Cause::kQuantization, quantized, Proof()})));
+            occurrence_at(assessment, it, spreading({Cause::kQuantization, quantized, Proof()})));
       if (!it.mistake) continue;
       it.mistake->side = side;
       const Cause cause = it.mistake->kind == Quantizer::kKernel ? Cause::kKernel : Cause::kArgument;
       occurrences.push_back(occurrence_at(
-          assessment, it, side, {cause, *it.mistake, Proof{Proof::kObserved, it.rounding->residual}}));
+          assessment, it, {cause, *it.mistake, Proof{Proof::kObserved, it.rounding->residual}}));
     }
   }
   // Float8 is a precision too.

@@ -111,7 +111,7 @@ std::set<Hash> matrix_hashes(const Program& program) {
 
 Array SourcePart::values() const {
   const int64_t count = rows.geometry.shape[0], columns = rows.geometry.numel() / count;
-  const Array plain = reshaped(to_doubles(program->values(rows)), {count, columns});
+  Array plain = reshaped(to_doubles(program->values(rows)), {count, columns});
   if (!eps) return plain;
   const Array factors = norm_factors(*this, *eps), folded = mapped(plain, std::identity());
   const auto all = doubles(folded);

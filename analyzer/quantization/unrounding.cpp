@@ -234,7 +234,7 @@ bool is_quantized(const std::shared_ptr<Program>& reference, const std::shared_p
 }
 
 std::optional<Unrounding> unround(const std::shared_ptr<Program>& reference,
-                                  const std::shared_ptr<Program>& candidate, LazyEngine& engine) {
+                                  const std::shared_ptr<Program>& candidate, LazyEngine& engine) try {
   if (reference->trace.is_sketch) return std::nullopt;
   const OpenedProgram wanted = open_quantized(reference), got = open_quantized(candidate);
   Unrounding both{unrounded(wanted, edits_for(wanted, got, engine), engine),
@@ -242,6 +242,8 @@ std::optional<Unrounding> unround(const std::shared_ptr<Program>& reference,
   return both.reference.program != reference || both.candidate.program != candidate
              ? std::optional(std::move(both))
              : std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;  // they are then compared as they are, which shows any damage
 }
 
 }  // namespace layerdiff

@@ -1,21 +1,11 @@
 // A weight counts as quantised if its values lie on a grid, however the program stores and unpacks it.
-#include "analyzer/graph/arguments.h"
 #include "analyzer/judge/recipe.h"
-#include "analyzer/quantization/edits.h"
+#include "analyzer/quantization/late_scales.h"
 #include "analyzer/quantization/sources.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
 namespace {
-
-// A factor on a product's result that belongs to its weight.
-struct LateScale {
-  StepId step = kNone;
-  NodeId node = kNone;       // of the scales, unless they are a number
-  Array factors;             // one for each feature, or one for all
-  std::vector<StepId> path;  // from the product to that step
-  bool is_direct = true;     // and not by way of a product with the input's scale
-};
 
 struct Restoration {
   std::function<Array()> values;  // one row for each feature
@@ -45,7 +35,7 @@ void fit_eps(SourcePart& part, const Array& bias) {
     if (digits > 0) tried.eps = std::pow(10, -digits);
     const auto folded = tried.bias();
     if (!folded || !(deviation(*folded, bias) <= kFoldedBias)) continue;
-    part = tried;
+    part = std::move(tried);
     return;
   }
 }
@@ -71,8 +61,9 @@ class WeightRestorer {
     edits_.operands[{id, tensor}] = restored->tensor;
     for (const Program::Write& write : program_.writes(operand.node)) edits_.removed.insert(write.step);
     makers_.insert(makers->begin(), makers->end());
-    if (const auto scales = late_scales(id, operand); restored->scale && *restored->scale < scales.size())
-      take_out(scales[*restored->scale]);
+    if (const auto scales = late_scales(program_, id, operand);
+        restored->scale && *restored->scale < scales.size())
+      take_out(program_, scales[*restored->scale], edits_);
   }
 
   // Those that nothing else needs.
@@ -117,65 +108,6 @@ class WeightRestorer {
       }
     }
     return key.empty() ? std::nullopt : std::optional(key);
-  }
-
-  std::optional<Array> stored_factors(NodeId node, int64_t features) const {
-    const Shape& shape = program_.shape(node);
-    const bool fits =
-        program_.numel(node) == 1 || (program_.numel(node) == features && shape.back() == features);
-    const auto values = fits && program_.is_stored(node) && !is_complex(program_.dtype(node))
-                            ? readable_values(program_, node)
-                            : std::nullopt;
-    return values ? std::optional(to_doubles(*values)) : std::nullopt;
-  }
-
-  // Those with a factor for each feature come first.
-  std::vector<LateScale> late_scales(StepId id, const Operand& weight) const {
-    std::vector<LateScale> scales;
-    if (!program_.steps[id].is(Op::kProduct)) return scales;
-    const int64_t features =
-        program_.shape(weight.node)[has_features_last(program_, program_.steps[id], weight) ? 1 : 0];
-    for (std::vector path{id};
-         path.size() <= kScaleDistance && program_.steps[path.back()].children.size() == 1;) {
-      const StepId next = program_.steps[path.back()].children[0];
-      const Step& step = program_.steps[next];
-      if (!step.is(Op::kMultiply)) break;
-      for (const Operand& operand : step.operands) {
-        const StepId origin = program_.origin(operand.node);
-        if (const auto factors = stored_factors(operand.node, features)) {
-          scales.push_back({next, operand.node, *factors, path});
-        } else if (origin != kNone && origin != path.back() && program_.steps[origin].is(Op::kMultiply)) {
-          for (const Operand& inner : program_.steps[origin].operands) {
-            if (const auto own = stored_factors(inner.node, features))
-              scales.push_back({next, inner.node, *own, path, false});
-          }
-        }
-      }
-      if (const auto number = step.op->arguments.size() > 1 ? as_number(step.op->arguments[1]) : std::nullopt)
-        scales.push_back(
-            {next, kNone,
-             mapped(make_zeros(DType::kFloat64, {1}), [&](double) { return number.value_or(1); }), path});
-      path.push_back(next);
-    }
-    std::ranges::stable_partition(scales, [](const LateScale& scale) { return numel(scale.factors) > 1; });
-    return scales;
-  }
-
-  void take_out(const LateScale& scale) {
-    const Step& step = program_.steps[scale.step];
-    for (StepId id = scale.path[0]; id < scale.step; ++id) {
-      if (std::ranges::count(scale.path, program_.origin(program_.result(id))) > 0)
-        edits_.in_other_units.insert(program_.snapshot_id(program_.result(id)));
-    }
-    const auto kept =
-        std::ranges::find_if(step.operands, [&](const Operand& in) { return in.node != scale.node; });
-    if (scale.is_direct && kept != step.operands.end()) {
-      edits_.copies[scale.step] = program_.tensor(kept->node);
-    } else if (scale.node != kNone) {
-      edits_.values[program_.tensor(scale.node)] = [factors = scale.factors] {
-        return mapped(factors, [](double) { return 1; });
-      };
-    }
   }
 
   // As a matrix with a row for each feature. Throws Error.
@@ -292,7 +224,7 @@ class WeightRestorer {
 
     // Bare levels get their scale after the product.
     const std::vector<LateScale> scales =
-        best.is_exact || given ? std::vector<LateScale>() : late_scales(id, operand);
+        best.is_exact || given ? std::vector<LateScale>() : late_scales(program_, id, operand);
     for (size_t index = 0; index < scales.size() && !best.is_exact; ++index) {
       const Array scaled = times_rows(stored, scales[index].factors);
       Restoration it =

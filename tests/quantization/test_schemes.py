@@ -106,6 +106,28 @@ def test_folding_a_norm_at_start_up_is_no_call(judge):
     assert judge(lambda: model(x), folded)["verdict"] == "match"
 
 
+def test_rounding_pixels_is_no_quantisation(judge):
+    model, x, _ = seeded(Cnn)
+    pixels = (x * 50 + 128).clamp(0, 255)
+    rounded = pixels.round()
+    report = judge(lambda: model(rounded / 255), lambda: model(pixels.round() / 255))
+    assert (report["verdict"], report["warnings"]) == ("match", [])
+
+
+def test_a_model_with_no_layer_to_name_is_still_found_to_quantise(judge):
+    class Plain(nn.Module):
+        def forward(self, x):
+            return x.square()
+
+    class Rounding(nn.Module):
+        def forward(self, x):
+            x = torch.fake_quantize_per_tensor_affine(x, 0.05, 0, -128, 127)
+            return x * x
+
+    x = seeded(Cnn)[1]
+    assert faults(judge(lambda: Plain()(x), lambda: Rounding()(x))) == [("", "quantization")]
+
+
 class Several(nn.Module):
     def __init__(self):
         super().__init__()
