@@ -257,6 +257,9 @@ def pair(request, record, tool, archives, tmp_path):
         for name, eps in (("ref", 1e-5), ("port", 0.1)):
             tool.record(tmp_path / name, "sh", "-c", script, SCENARIOS, archives["scripted"], eps)
         return tmp_path / "ref", tmp_path / "port"
+    if request.param == "sensitivity":
+        model, port = seeded(), seeded().bfloat16()
+        return record(lambda: model(image())), record(lambda: port(image().bfloat16())), "--sensitivity"
     reference, port = {
         "match": (calls(base), calls(base)),
         "inconclusive": (calls(base, X, X.cos()), calls(base)),
@@ -268,7 +271,9 @@ def pair(request, record, tool, archives, tmp_path):
     return record(reference), record(port)
 
 
-@pytest.mark.parametrize("pair", ["match", "inconclusive", "findings", "nan", "ranks"], indirect=True)
+@pytest.mark.parametrize(
+    "pair", ["match", "inconclusive", "findings", "nan", "ranks", "sensitivity"], indirect=True
+)
 def test_axe_finds_nothing_serious(view, axe, pair):
     page, report = view(*pair)
     assert page.locator("#others details").count() == len(report["findings"][1:] + report["warnings"])
