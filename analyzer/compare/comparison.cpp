@@ -18,6 +18,20 @@
 namespace layerdiff {
 namespace {
 
+void judge_rounding(const Unrounding& unrounding, const std::deque<Assessment>& assessments,
+                    const RunPairing& runs, const CompareOptions& options, Report& report) {
+  const std::set<std::string> obstacles = drop_rounded_findings(assessments, unrounding, report);
+  if (!unrounding.incomplete) {
+    for (const std::string& op : obstacles) report.leave_open(remark::StillRounded{op});
+    if (!report.findings.empty()) report.notes.emplace_back(remark::Unrounded{});
+  }
+  if (!add_quantization(assessments.front(), unrounding, options.allowed_causes, report) &&
+      !unrounding.candidate.roundings.empty() && (runs.exact_repeats > 0 || !runs.repeated.empty()))
+    report.leave_open(remark::RoundedRepeat{});
+  if (unrounding.incomplete && (drop_unfounded_findings(report) || !obstacles.empty()))
+    report.leave_open(remark::RoundedWithoutValues{*unrounding.incomplete});
+}
+
 // The verdict rests on the unrounded programs, and the figures that a user reads are the recorded ones.
 void show_recorded(Unrounding& unrounding, std::deque<Assessment>& assessments, const CompareOptions& options,
                    Report& report) {
@@ -55,14 +69,7 @@ Report compare_runs(Pair& pair, WeightPairs& weights, const RunPairing& runs, La
     static_cast<Findings&>(report) = find_mistakes(assessments, options.allowed_causes);
     clear_unblamed_layers(report);
   }
-  if (unrounding != nullptr) {
-    for (const std::string& op : drop_rounded_findings(assessments, *unrounding, report))
-      report.leave_open(remark::StillRounded{op});
-    if (!report.findings.empty()) report.notes.emplace_back(remark::Unrounded{});
-    if (!add_quantization(assessments.front(), *unrounding, options.allowed_causes, report) &&
-        !unrounding->candidate.roundings.empty() && (runs.exact_repeats > 0 || !runs.repeated.empty()))
-      report.leave_open(remark::RoundedRepeat{});
-  }
+  if (unrounding != nullptr) judge_rounding(*unrounding, assessments, runs, options, report);
   settle_runs(assessments, runs, options.is_partial, report);
   settle_values(assessments, options, report);
   note_runs(pair, alignments, runs, report);
@@ -99,7 +106,8 @@ Report compare(const fs::path& reference, const fs::path& candidate, const Compa
                                      candidates[0]->trace.property("libtorch.key")});
   Report report;
   for (const auto& [wanted, offered] : pair_processes(references, candidates, report)) {
-    auto both = options.tolerance ? std::nullopt : unround(wanted, offered, engine);
+    auto both =
+        options.tolerance ? std::nullopt : unround(wanted, offered, options.allows_quantization(), engine);
     merge(both ? compare_programs(*both->reference.program, *both->candidate.program, engine, options, &*both)
                : compare_programs(*wanted, *offered, engine, options),
           report);

@@ -24,6 +24,8 @@ struct CompareOptions {
   std::function<void(size_t done, size_t total)> sensitivity;
   size_t window_events = kWindowEvents;  // a trace that has many times as many is compared in windows
   bool quotes_equal_tensors = true;      // their first element, which costs a piece of each its decompression
+
+  bool allows_quantization() const { return allowed_causes.contains(Cause::kQuantization); }
 };
 
 // From the alignment on, for runs that are paired already.

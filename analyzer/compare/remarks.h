@@ -87,6 +87,9 @@ struct StillRounded {
   std::string op;  // that could not be run again; empty for values that left LibTorch
 };
 struct RoundedRepeat {};
+struct RoundedWithoutValues {
+  Side side;  // that lacks them
+};
 struct NoSensitivity {
   std::optional<Obstacle> obstacle;
 };
@@ -180,11 +183,12 @@ struct More {
   size_t remarks = 0;
 };
 
-using Any = std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork,
-                         LargerRun, UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns,
-                         ImpureOperator, NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated,
-                         Unrounded, StillRounded, RoundedRepeat, NoSensitivity, NoOutput, OpenValue,
-                         ModelIsSound, OpenStep, FurtherSteps, OnTensor, Lacking, WhichOutput, Renamed,
-                         RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
+using Any =
+    std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
+                 UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator,
+                 NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated, Unrounded, StillRounded,
+                 RoundedRepeat, RoundedWithoutValues, NoSensitivity, NoOutput, OpenValue, ModelIsSound,
+                 OpenStep, FurtherSteps, OnTensor, Lacking, WhichOutput, Renamed, RestOfTrace, HeldTo,
+                 PrintError, OneSidedArrays, More, FileNote>;
 
 }  // namespace layerdiff::remark

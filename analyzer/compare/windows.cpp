@@ -183,7 +183,9 @@ class WindowedComparison {
 std::optional<Report> compare_in_windows(const Indexes& references, const fs::path& candidate, NameMap& names,
                                          const CompareOptions& options) try {
   const TraceIndex* wanted =
-      options.inspect || options.sensitivity || references.size() != 1 ? nullptr : references[0].get();
+      options.inspect || options.sensitivity || options.allows_quantization() || references.size() != 1
+          ? nullptr
+          : references[0].get();
   if (wanted == nullptr || !wanted->has_runs() || wanted->has_updates() || wanted->is_quantized() ||
       wanted->processes_late() || wanted->event_count() < 2 * options.window_events)
     return std::nullopt;

@@ -381,7 +381,7 @@ struct OtherStatistics {
 struct Quantized {
   Side side = Side::kCandidate;
   std::map<Scheme, size_t> schemes;  // and in how many modules
-  double effect = 0;                 // on the outputs
+  std::optional<double> effect;      // on the outputs; empty if a trace lacks values
   auto likeness() const { return side; }
 };
 struct Quantizer {

@@ -325,7 +325,7 @@ bool add_quantization(const Assessment& assessment, const Unrounding& unrounding
     }
     own.judge_ranges(std::move(spoiled));
 
-    mistake::Quantized quantized{side, {}, *effect};
+    mistake::Quantized quantized{side, {}, unrounding.incomplete ? std::nullopt : effect};
     std::set<std::pair<Scheme, ModuleId>> seen;
     for (const PlacedRounding& it : own.placed) {
       const auto& scheme = it.rounding->scheme;
@@ -351,6 +351,11 @@ bool add_quantization(const Assessment& assessment, const Unrounding& unrounding
   merge_findings(std::move(added.findings), findings.findings);
   merge_findings(std::move(added.warnings), findings.warnings);
   return std::ranges::any_of(sides, [](const Placement& side) { return !side.placed.empty(); });
+}
+
+bool drop_unfounded_findings(Findings& findings) {
+  const auto is_unfounded = [](const Finding& it) { return it.explanation.cause != Cause::kQuantization; };
+  return std::erase_if(findings.findings, is_unfounded) + std::erase_if(findings.warnings, is_unfounded) > 0;
 }
 
 void quote_recorded_values(const std::deque<Assessment>& assessments, Findings& findings) {

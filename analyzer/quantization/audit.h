@@ -16,6 +16,10 @@ std::set<std::string> drop_rounded_findings(const std::deque<Assessment>& assess
 bool add_quantization(const Assessment& assessment, const Unrounding& unrounding, std::set<Cause> allowed,
                       Findings& findings);
 
+// With values missing, a weight may have kept its rounding, or been taken for another's. That leaves only the
+// finding that there is quantisation. False if there were no others.
+bool drop_unfounded_findings(Findings& findings);
+
 // After the programs have got their recorded values back.
 void quote_recorded_values(const std::deque<Assessment>& assessments, Findings& findings);
 

@@ -211,6 +211,25 @@ UnroundedProgram unrounded(const OpenedProgram& opened, const Edits& edits, Lazy
   return result;
 }
 
+Unrounding unround_both(const std::shared_ptr<Program>& reference, const std::shared_ptr<Program>& candidate,
+                        LazyEngine& engine) try {
+  const OpenedProgram wanted = open_quantized(reference), got = open_quantized(candidate);
+  return {unrounded(wanted, edits_for(wanted, got, engine), engine),
+          unrounded(got, edits_for(got, wanted, engine), engine)};
+} catch (const Error&) {
+  return {{reference, reference}, {candidate, candidate}};  // as they are, which shows any damage
+}
+
+// As one does that is damaged, or was recorded in some modules alone.
+bool lacks_values(const Program& program) {
+  const auto is_lacking = [&](const Operand& in) {
+    return program.writes(in.node).empty() && program.numel(in.node) > 0 && !program.has_values(in.node);
+  };
+  return program.trace.damaged || !program.store().find_damage().empty() ||
+         std::ranges::any_of(
+             program.steps, [&](const Step& step) { return std::ranges::any_of(step.operands, is_lacking); });
+}
+
 }  // namespace
 
 void UnroundedProgram::show_recorded() {
@@ -234,16 +253,17 @@ bool is_quantized(const std::shared_ptr<Program>& reference, const std::shared_p
 }
 
 std::optional<Unrounding> unround(const std::shared_ptr<Program>& reference,
-                                  const std::shared_ptr<Program>& candidate, LazyEngine& engine) try {
+                                  const std::shared_ptr<Program>& candidate, bool is_expected,
+                                  LazyEngine& engine) {
   if (reference->trace.is_sketch) return std::nullopt;
-  const OpenedProgram wanted = open_quantized(reference), got = open_quantized(candidate);
-  Unrounding both{unrounded(wanted, edits_for(wanted, got, engine), engine),
-                  unrounded(got, edits_for(got, wanted, engine), engine)};
-  return both.reference.program != reference || both.candidate.program != candidate
-             ? std::optional(std::move(both))
-             : std::nullopt;
-} catch (const Error&) {
-  return std::nullopt;  // they are then compared as they are, which shows any damage
+  Unrounding both = unround_both(reference, candidate, engine);
+  const bool is_changed = both.reference.program != reference || both.candidate.program != candidate;
+  if (!is_changed && !is_expected && !may_have_unrounded_meaning(reference->trace) &&
+      !may_have_unrounded_meaning(candidate->trace))
+    return std::nullopt;
+  if (lacks_values(*candidate)) both.incomplete = Side::kCandidate;
+  if (lacks_values(*reference)) both.incomplete = Side::kReference;
+  return is_changed || both.incomplete ? std::optional(std::move(both)) : std::nullopt;
 }
 
 }  // namespace layerdiff

@@ -30,6 +30,7 @@ struct UnroundedProgram {
 
 struct Unrounding {
   UnroundedProgram reference, candidate;
+  std::optional<Side> incomplete;  // whose trace lacks values, so that some rounding may be left
 
   const UnroundedProgram& of(Side side) const { return side == Side::kReference ? reference : candidate; }
 };
@@ -37,8 +38,9 @@ struct Unrounding {
 bool is_quantized(const std::shared_ptr<Program>& reference, const std::shared_ptr<Program>& candidate,
                   LazyEngine& engine);
 
-// Empty if neither side is quantised.
+// Empty if neither side is quantised. Where a trace lacks the values that would tell, `is_expected` decides.
 std::optional<Unrounding> unround(const std::shared_ptr<Program>& reference,
-                                  const std::shared_ptr<Program>& candidate, LazyEngine& engine);
+                                  const std::shared_ptr<Program>& candidate, bool is_expected,
+                                  LazyEngine& engine);
 
 }  // namespace layerdiff

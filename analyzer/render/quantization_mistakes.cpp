@@ -22,8 +22,11 @@ std::string levels_phrase(const Grid::Levels& levels) {
 }  // namespace
 
 Wording word(const mistake::Quantized& it, Proof) {
-  return {text("{} quantises {}, which moves its output by rel {:.1e}", owner(it.side),
-               each(it.schemes, scheme_phrase), it.effect),
+  const std::string what = text("{} quantises {}", owner(it.side), each(it.schemes, scheme_phrase));
+  if (!it.effect)
+    return {what + ", as far as the traces show", "that rounding is in the recorded operators or values",
+            "pass --allow quantization to accept that"};
+  return {text("{}, which moves its output by rel {:.1e}", what, *it.effect),
           "that is how far it is from the same program, run again with no rounding",
           "pass --allow quantization to accept that, and --sensitivity to rank the layers that cost most"};
 }

@@ -120,6 +120,10 @@ std::string say(const StillRounded& it) {
               it.op.empty() ? "values that left LibTorch and came back, such as a chosen token"
                             : it.op + ", which could not be run again");
 }
+std::string say(const RoundedWithoutValues& it) {
+  return text("quantisation noise could not be told from a mistake, because the {}'s trace lacks some values",
+              it.side);
+}
 std::string say(RoundedRepeat) {
   return "your program runs the same input both with and without quantisation";
 }
@@ -261,6 +265,7 @@ std::string next_step(const Truncated&) {
 std::string next_step(const MissingRank&) { return "record the same ranks on both sides"; }
 std::string next_step(const FewerProcesses&) { return "record as many on both sides"; }
 std::string next_step(const Fork&) { return "feed both programs the same tokens"; }
+std::string next_step(const RoundedWithoutValues&) { return "record it again, with no --modules"; }
 std::string next_step(RoundedRepeat) { return "record the quantised call alone"; }
 std::string next_step(const StillRounded& it) {
   return it.op.empty() ? "give both programs the same inputs in every call"

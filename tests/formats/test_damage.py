@@ -10,6 +10,8 @@ import pytest
 import torch
 from networks import image, seeded
 from product import CHECKOUT, assert_full_match, execute, faults
+from quantization import ports
+from training.jobs import ADAM, Job
 
 
 @pytest.fixture(scope="module")
@@ -86,10 +88,11 @@ def corrupt(trace, rng):
     return path
 
 
-def compare(tool, reference, candidate, memory=1 << 30):
+def compare(tool, reference, candidate, *flags, memory=1 << 30):
     # AddressSanitizer reserves terabytes.
     cap = [] if "LAYERDIFF_SANITIZED" in os.environ else ["prlimit", f"--data={memory}"]
-    finished = execute(*cap, "timeout", 60, tool.executable, "compare", reference, candidate, "--json")
+    command = tool.executable, "compare", reference, candidate, "--json", *flags
+    finished = execute(*cap, "timeout", 60, *command)
     assert finished.returncode in (0, 1, 2), finished.stderr
     return json.loads(finished.stdout)
 
@@ -99,25 +102,51 @@ def measured(report):
     return {str([layer[key] for key in keys]) for layer in report.get("layers", [])}
 
 
+def reports_of_damage(tool, traces, seeds, directory, *flags):
+    """Yields each seed, the file that it damaged in a copy of one trace, and the report."""
+    for seed in seeds:
+        rng, pair = random.Random(seed), list(traces)
+        side = rng.randrange(2)
+        pair[side] = shutil.copytree(pair[side], directory / "copy")
+        yield seed, corrupt(pair[side], rng), compare(tool, *pair, *flags)
+        shutil.rmtree(pair[side])
+
+
 @pytest.mark.parametrize(
     "seeds", [range(30), pytest.param(range(30, 1000), marks=pytest.mark.slow)], ids=["sample", "rest"]
 )
 def test_seeded_corruptions_give_no_match_no_alarm_and_no_wrong_value(tool, traces, tmp_path, seeds):
     whole = compare(tool, *traces)
     assert_full_match(whole)
-    for seed in seeds:
-        rng, pair = random.Random(seed), list(traces)
-        side = rng.randrange(2)
-        pair[side] = shutil.copytree(pair[side], tmp_path / "copy")
-        path = corrupt(pair[side], rng)
-        report = compare(tool, *pair)
+    for seed, path, report in reports_of_damage(tool, traces, seeds, tmp_path):
         if path.suffix == ".json" and report["verdict"] == "match":  # nothing depends on the recording's id
             assert measured(report) == measured(whole), seed
         else:
             assert (report["verdict"], report["findings"]) == ("inconclusive", []), seed
             assert report["doubts"], seed
             assert measured(report) <= measured(whole), seed
-        shutil.rmtree(pair[side])
+
+
+@pytest.mark.filterwarnings("ignore:.*(deprecated|reduce_range)")
+@pytest.mark.parametrize(
+    "seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.slow)], ids=["sample", "rest"]
+)
+@pytest.mark.parametrize("kind", ["static", "dynamic", "int4", "training"])
+def test_damage_to_a_quantised_or_training_run_gives_no_match_and_no_alarm(
+    tool, record, tmp_path, kind, seeds
+):
+    if kind == "training":
+        traces = record(Job("cnn", **ADAM)), record(Job("cnn", **ADAM, fused=True))
+    else:
+        network, quantize = ports.SCHEMES[kind]
+        model, x, batches = ports.seeded(network)
+        port = quantize(model, batches)
+        traces = record(lambda: model(x)), record(lambda: port(x))
+    flags = "--allow", "quantization"
+    assert compare(tool, *traces, *flags)["verdict"] == "match"
+    for seed, path, report in reports_of_damage(tool, traces, seeds, tmp_path, *flags):
+        assert report["findings"] == [], seed
+        assert report["verdict"] == "inconclusive" or path.suffix == ".json", seed
 
 
 def test_a_fault_is_still_found_beside_a_damaged_tensor(tool, traces, record):

@@ -193,6 +193,25 @@ def test_an_operator_that_cannot_be_run_again_leaves_a_doubt(judge):
     assert "halve, which could not be run again" in report["doubts"][0]
 
 
+@pytest.mark.parametrize(
+    ("scheme", "module"),
+    [("static", "stem"), ("static", "conv2"), ("simulated", "head"), ("IntegerProduct", "blocks.0.up")],
+)
+def test_a_recording_of_some_modules_gives_no_alarm_and_no_figure(tool, record, scheme, module):
+    kind, quantize = SCHEMES[scheme]
+    model, x, batches = seeded(kind)
+    port = quantize(model, batches)
+    reference, candidate = (
+        [record(lambda net=net: net(x), modules=modules) for modules in (None, [module])]
+        for net in (model, port)
+    )
+    for pair in (reference[1], candidate[0]), (reference[0], candidate[1]), (reference[1], candidate[1]):
+        report = tool.compare(*pair, *ALLOW)
+        assert (report["verdict"], report["findings"]) == ("inconclusive", [])
+        assert "trace lacks some values" in report["doubts"][0]
+        assert "moves its output" not in str(report["warnings"])
+
+
 def test_the_sensitivity_is_each_modules_own_effect(tool, record):
     model, x, batches = seeded(Transformer)
     port = SCHEMES["int4"][1](model, batches)
