@@ -182,12 +182,11 @@ class WindowedComparison {
 
 std::optional<Report> compare_in_windows(const Indexes& references, const fs::path& candidate, NameMap& names,
                                          const CompareOptions& options) try {
-  const TraceIndex* wanted =
-      options.inspect || options.sensitivity || options.allows_quantization() || references.size() != 1
-          ? nullptr
-          : references[0].get();
-  if (wanted == nullptr || !wanted->has_runs() || wanted->has_updates() || wanted->is_quantized() ||
-      wanted->processes_late() || wanted->event_count() < 2 * options.window_events)
+  if (options.inspect || options.sensitivity || options.allows_quantization() || references.size() != 1)
+    return std::nullopt;
+  const TraceIndex* wanted = references[0].get();
+  if (!wanted->has_runs() || wanted->has_updates() || wanted->is_quantized() || wanted->processes_late() ||
+      wanted->event_count() < 2 * options.window_events)
     return std::nullopt;
   const Indexes candidates = index_processes(candidate);
   const TraceIndex* offered = candidates.size() == 1 ? candidates[0].get() : nullptr;

@@ -220,6 +220,10 @@ Unrounding unround_both(const std::shared_ptr<Program>& reference, const std::sh
   return {{reference, reference}, {candidate, candidate}};  // as they are, which shows any damage
 }
 
+bool either_records_quantization(const Program& reference, const Program& candidate) {
+  return may_have_unrounded_meaning(reference.trace) || may_have_unrounded_meaning(candidate.trace);
+}
+
 // As one does that is damaged, or was recorded in some modules alone.
 bool lacks_values(const Program& program) {
   const auto is_lacking = [&](const Operand& in) {
@@ -247,7 +251,7 @@ void UnroundedProgram::show_recorded() {
 
 bool is_quantized(const std::shared_ptr<Program>& reference, const std::shared_ptr<Program>& candidate,
                   LazyEngine& engine) {
-  return may_have_unrounded_meaning(reference->trace) || may_have_unrounded_meaning(candidate->trace) ||
+  return either_records_quantization(*reference, *candidate) ||
          !edits_for({reference}, {candidate}, engine).is_empty() ||
          !edits_for({candidate}, {reference}, engine).is_empty();
 }
@@ -258,11 +262,13 @@ std::optional<Unrounding> unround(const std::shared_ptr<Program>& reference,
   if (reference->trace.is_sketch) return std::nullopt;
   Unrounding both = unround_both(reference, candidate, engine);
   const bool is_changed = both.reference.program != reference || both.candidate.program != candidate;
-  if (!is_changed && !is_expected && !may_have_unrounded_meaning(reference->trace) &&
-      !may_have_unrounded_meaning(candidate->trace))
+  if (!is_changed && !is_expected && !either_records_quantization(*reference, *candidate))
     return std::nullopt;
-  if (lacks_values(*candidate)) both.incomplete = Side::kCandidate;
-  if (lacks_values(*reference)) both.incomplete = Side::kReference;
+  if (lacks_values(*reference)) {
+    both.incomplete = Side::kReference;
+  } else if (lacks_values(*candidate)) {
+    both.incomplete = Side::kCandidate;
+  }
   return is_changed || both.incomplete ? std::optional(std::move(both)) : std::nullopt;
 }
 
