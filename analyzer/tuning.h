@@ -25,6 +25,8 @@ constexpr size_t kLatestUnread = 8;   // results that a fused kernel is taken to
 constexpr size_t kLatestNumbers = 4;  // from item(), that an argument may derive from
 constexpr size_t kStepsAfterNumber = 32;  // within which it may have been computed with
 constexpr int kTypedDigits = 6;           // a constant with more was computed
+constexpr int64_t kMostSizes = 16;        // in a tensor that an ONNX graph uses as a shape
+constexpr double kTwinDrift = 1e-4;       // of its outputs from the host's, if they only round differently
 
 // weights/
 constexpr double kCastAveraging = 16;   // rounding averages out in sums of over this many elements, squared

@@ -18,6 +18,13 @@ foreach(found nlohmann_json_FOUND ZSTD_LIBRARY ZSTD_INCLUDE_DIR XXHASH_INCLUDE_D
   endif()
 endforeach()
 
+find_package(Protobuf QUIET)
+if(NOT Protobuf_FOUND OR NOT Protobuf_PROTOC_EXECUTABLE)
+  set(Protobuf_FOUND FALSE)
+  message(WARNING "Without protobuf, this build cannot record ONNX Runtime. On Debian or Ubuntu:\n"
+                  "  sudo apt-get install libprotobuf-dev protobuf-compiler")
+endif()
+
 foreach(name zstd xxhash cli11 fmt zip)
   string(TOUPPER ${name} upper)
   add_library(layerdiff::${name} INTERFACE IMPORTED GLOBAL)

@@ -1,5 +1,9 @@
 # The shim must pull nothing but libc into its host.
-add_library(layerdiff_shim SHARED shim/attach.cpp shim/direct_products.cpp shim/interposers.cpp shim/leaving.cpp)
+add_library(layerdiff_shim SHARED shim/attach.cpp shim/direct_products.cpp shim/interposers.cpp shim/leaving.cpp
+  shim/onnx_runtime.cpp)
+# Its dlsym must end in a jump in every kind of build, and runs before a sanitizer is ready.
+set_source_files_properties(shim/onnx_runtime.cpp PROPERTIES
+  COMPILE_OPTIONS "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all")
 target_link_libraries(layerdiff_shim PRIVATE layerdiff_options ${CMAKE_DL_LIBS})
 target_compile_options(layerdiff_shim PRIVATE -fno-exceptions -fno-rtti -fasynchronous-unwind-tables)
 target_link_options(layerdiff_shim PRIVATE LINKER:-z,defs,--as-needed)
@@ -26,3 +30,7 @@ set_target_properties(layerdiff_capture layerdiff_core PROPERTIES
 
 install(TARGETS layerdiff_shim LIBRARY DESTINATION lib)
 install(TARGETS layerdiff_core LIBRARY DESTINATION lib/layerdiff)
+
+if(Protobuf_FOUND)
+  add_subdirectory(onnx)
+endif()

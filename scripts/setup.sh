@@ -8,7 +8,8 @@ development_cache=${XDG_CACHE_HOME:-$HOME/.cache}/layerdiff-dev
 install_system_packages() {
   local missing=() package
   for package in g++ cmake ninja-build ccache git python3-venv libzstd-dev libxxhash-dev nlohmann-json3-dev \
-                 libcli11-dev libfmt-dev libgtest-dev libzip-dev "${extra_packages[@]}"; do
+                 libcli11-dev libfmt-dev libgtest-dev libzip-dev libprotobuf-dev protobuf-compiler \
+                 "${extra_packages[@]}"; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
   done
   [ ${#missing[@]} -gt 0 ] || return 0

@@ -2,8 +2,10 @@
 #include <fstream>
 
 #include "analyzer/cli/commands.h"
+#include "analyzer/formats/onnx_file.h"
 #include "analyzer/render/page/html_report.h"
 #include "analyzer/render/repro.h"
+#include "common/scratch_directory.h"
 #include "recorder/error.h"
 #include "recorder/file.h"
 #include "recorder/sketch_file.h"
@@ -51,7 +53,7 @@ struct CompareCommand : Command {
             "Name the first layer at fault, and the cause",
             {{"reference", &reference, "The trace, sketch, tensor file or directory of such files to trust",
               "PATH", true},
-             {"candidate", &candidate, "The same of the port", "PATH", true},
+             {"candidate", &candidate, "The same of the port, or an ONNX file", "PATH", true},
              {"--json", &json, "Print one JSON object"},
              {"--html", &html, "Also write the report as one self-contained page", "FILE"},
              {"--repro", &repro, "Write the first faulty region as a PyTorch script with its tensors", "DIR"},
@@ -68,6 +70,7 @@ struct CompareCommand : Command {
             "  layerdiff compare ref port\n"
             "  layerdiff compare ref port --html report.html\n"
             "  layerdiff compare ref port --allow precision --json\n"
+            "  layerdiff compare ref model.onnx\n"
             "  layerdiff compare python.npy cpp.txt"};
   }
 
@@ -101,6 +104,9 @@ struct CompareCommand : Command {
     for (const std::string& id : allowed)
       options.allowed_causes.insert(static_cast<Cause>(std::ranges::find(kCauses, id) - kCauses.begin()));
     if (is_sketch(candidate)) throw Error(candidate + " is a sketch, which can only be the reference");
+    if (is_onnx_file(reference)) throw Error(reference + " is an ONNX file, which can only be the candidate");
+    if (is_onnx_file(candidate) && holds_tensor_files(reference))
+      throw Error("an ONNX file is run on the inputs in a trace of a model, and " + reference + " is none");
     if ((atol || rtol) && is_sketch(reference) && !holds_tensor_files(candidate))
       throw Error("--atol and --rtol need every element, and the sketch " + reference +
                   " has few; use the whole trace");
@@ -123,8 +129,11 @@ struct CompareCommand : Command {
         if (repro_writer) repro_writer->inspect(assessment, part);
       };
     }
-    Report report = compare_paths(reference, candidate, options,
+    std::optional<ScratchDirectory> recorded;
+    const Names filled = is_onnx_file(candidate) ? record_onnx_file(reference, candidate, recorded.emplace().path()) : Names();
+    Report report = compare_paths(reference, recorded ? recorded->path() : fs::path(candidate), options,
                                   html ? std::bind_front(&HtmlReport::observe, &drawn) : PairObserver());
+    if (!filled.empty()) report.notes.emplace_back(remark::FilledInputs{filled});
     if (sensitivity && !report.sensitivity) {
       report.sensitivity.emplace();
       report.notes.emplace_back(remark::NoSensitivity{});

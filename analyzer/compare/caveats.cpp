@@ -3,11 +3,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "analyzer/graph/onnx/opening.h"
+
 namespace layerdiff {
 namespace {
 
 std::map<std::string, std::string> circumstances(const Program& program) {
-  std::map<std::string, std::string> values{{"libtorch", program.trace.property("libtorch")}};
+  std::map<std::string, std::string> values;
+  if (!onnx::is_runtimes(program.trace)) values["libtorch"] = program.trace.property("libtorch");
   const Settings* settings = program.last_settings;
   std::set<std::string> devices;
   for (const Step& step : program.steps) {
@@ -33,7 +36,8 @@ void note_limits_of_replay(const Assessment& assessment, Report& report) {
   std::set<const Schema*> seen;
   for (const Program* program : {&pair.reference, &pair.candidate}) {
     for (const Step& step : program->steps) {
-      if (!step.is(Op::kReplayable | Op::kCopies | Op::kCollective) && seen.insert(step.schema).second)
+      if (!step.is(Op::kReplayable | Op::kCopies | Op::kCollective) && seen.insert(step.schema).second &&
+          !onnx::is_runtimes(program->trace))
         report.notes.emplace_back(remark::ImpureOperator{step.schema->name});
     }
   }

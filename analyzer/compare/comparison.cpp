@@ -5,6 +5,7 @@
 
 #include "analyzer/compare/caveats.h"
 #include "analyzer/compare/layers.h"
+#include "analyzer/compare/onnx.h"
 #include "analyzer/compare/processes.h"
 #include "analyzer/compare/sensitivity.h"
 #include "analyzer/compare/settlement.h"
@@ -70,6 +71,7 @@ Report compare_runs(Pair& pair, WeightPairs& weights, const RunPairing& runs, La
     clear_unblamed_layers(report);
   }
   if (unrounding != nullptr) judge_rounding(*unrounding, assessments, runs, options, report);
+  settle_onnx_calls(assessments.front(), runs, report);
   settle_runs(assessments, runs, options.is_partial, report);
   settle_values(assessments, options, report);
   note_runs(pair, alignments, runs, report);
@@ -99,13 +101,20 @@ Report compare(const fs::path& reference, const fs::path& candidate, const Compa
     if (auto report = compare_training(indexes, candidate, names, options)) return std::move(*report);
     if (auto report = compare_in_windows(indexes, candidate, names, options)) return std::move(*report);
   }
-  const auto references = load_programs(reference), candidates = load_programs(candidate);
+  Report report;
+  auto references = load_programs(reference), candidates = load_programs(candidate);
+  choose_runtimes(references, candidates, report);
   for (const auto& program : candidates) program->rename(std::bind_front(&NameMap::rename, &names));
   names.check_used();
   LazyEngine engine(options.device, {references[0]->trace.property("libtorch.key"),
                                      candidates[0]->trace.property("libtorch.key")});
-  Report report;
   for (const auto& [wanted, offered] : pair_processes(references, candidates, report)) {
+    // A twin that is not the host's equal may have mistakes of its own.
+    const auto outputs = without_unequal_twins(*offered);
+    if (Report part = outputs ? compare_programs(*wanted, *outputs, engine, options) : Report(); part.verdict() == Verdict::kMatch) {
+      merge(std::move(part), report);
+      continue;
+    }
     auto both =
         options.tolerance ? std::nullopt : unround(wanted, offered, options.allows_quantization(), engine);
     merge(both ? compare_programs(*both->reference.program, *both->candidate.program, engine, options, &*both)

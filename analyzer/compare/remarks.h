@@ -94,6 +94,26 @@ struct NoSensitivity {
   std::optional<Obstacle> obstacle;
 };
 
+struct FilledInputs {
+  Names inputs;
+};
+struct OpaqueNode {
+  std::string op;
+  bool has_graphs = false;
+};
+struct OtherTwin {
+  std::optional<double> drift;  // empty if it is more than rounding
+  bool has_other_layout = false;
+};
+struct FailedCall {
+  int64_t run = 0;
+  std::string error;
+};
+struct OtherRuntime {
+  Side side;
+  bool is_onnx = false;  // that is left out
+};
+
 struct NoOutput {};
 struct OpenValue {
   enum Reason : uint8_t {
@@ -187,7 +207,7 @@ using Any =
     std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
                  UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator,
                  NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated, Unrounded, StillRounded,
-                 RoundedRepeat, RoundedWithoutValues, NoSensitivity, NoOutput, OpenValue, ModelIsSound,
+                 RoundedRepeat, RoundedWithoutValues, NoSensitivity, FilledInputs, OpaqueNode, OtherTwin, FailedCall, OtherRuntime, NoOutput, OpenValue, ModelIsSound,
                  OpenStep, FurtherSteps, OnTensor, Lacking, WhichOutput, Renamed, RestOfTrace, HeldTo,
                  PrintError, OneSidedArrays, More, FileNote>;
 

@@ -53,6 +53,12 @@ struct Witness {
   Place place;  // that is blamed there
 };
 
+// Of an ONNX model, as the runtime has optimised it. It is blank if the mistake is in no node.
+struct GraphNode {
+  std::string name, op;
+  Names attributes;  // that the mistake is in
+};
+
 struct Finding {
   Place place;
   Explanation explanation;
@@ -67,6 +73,8 @@ struct Finding {
   std::vector<Witness> witnesses;
   bool is_harmless = false;    // a difference that reaches no obligation
   std::optional<size_t> link;  // where it first shows, in its process's first alignment
+  std::optional<GraphNode> node;
+  std::string decided_at;  // where the reference takes a number out of a tensor, which tracing makes a constant
 };
 
 struct Findings {

@@ -21,6 +21,7 @@ constexpr Hypothesis* kHypotheses[] = {
     overwritten_tensor,
     non_finite,
     kernel_fault,
+    other_resize,
     kept_state,
     position_offset,
     other_rotary_base,

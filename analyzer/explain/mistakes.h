@@ -269,6 +269,19 @@ struct OtherSteps {
   auto likeness() const { return std::tie(reference, candidate); }
 };
 
+// Of an ONNX model.
+struct OtherResize {
+  std::vector<Setting> settings;
+  auto likeness() const { return std::tie(settings); }
+};
+struct FixedShape {
+  Shape given, declared;  // the second is empty if a node fails
+  std::string error;
+};
+struct WrongFusion {
+  int64_t level = 0;  // of optimisation; the highest that avoids it
+};
+
 struct TrainingMode {
   std::string op;
   bool in_reference = false, in_candidate = false;
@@ -422,7 +435,7 @@ using Any =
                  OtherMask, MisreadMask, HeadGrouping, HeadWidth, BatchForSequence, CacheSlot, NoRotation,
                  RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, ExchangedOperands, Overwritten,
                  LoopCount, KeptState, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep,
-                 MissingSteps, OtherSteps, TrainingMode, NonFinite, Kernel, Collective, OtherPrecision,
+                 MissingSteps, OtherSteps, OtherResize, FixedShape, WrongFusion, TrainingMode, NonFinite, Kernel, Collective, OtherPrecision,
                  Chance, RawRead, OtherGradient, OtherLoss, OtherUpdate, OtherStatistics, Quantized,
                  Quantizer, Outside, FileLayout, ComplexOnOneSide>;
 

@@ -144,6 +144,7 @@ constexpr ArgumentRow kArguments[]{
     {"pin_memory", Arg::kPinned | Arg::kInert},
     {"allow_tf32", Arg::kAllowsTf32 | Arg::kInert},
     {"cudnn_enabled", Arg::kUsesCudnn | Arg::kInert},
+    {"drift", Arg::kDrift | Arg::kInert, "aten::clone"},
     {"state_steps", Arg::kStepCounts},
     {"momentum", Arg::kMomentum | Arg::kInert},
     {"benchmark copy cudnn_enable deterministic memory_format non_blocking padding_idx "

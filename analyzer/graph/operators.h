@@ -96,6 +96,7 @@ enum class Arg : uint32_t {
   kUsesCudnn = 1 << 27,
   kMomentum = 1 << 28,
   kStepCounts = 1 << 29,
+  kDrift = 1 << 30,  // of a copy whose result comes from another run of the model
 };
 
 template <typename Set>

@@ -49,6 +49,7 @@ std::string source_location(const ProcessTrace& trace, SiteId site) {
   std::vector<const Site*> frames;
   for (; site != 0; site = trace.sites[site].caller) frames.push_back(&trace.sites[site]);
   if (frames.empty()) return {};
+  if (frames[0]->address == 0 && frames[0]->line == 0) return frames[0]->file;  // a model has no lines
   if (frames[0]->address == 0) return fmt::format("{}:{}", frames[0]->file, frames[0]->line);
   if (std::string line = from_debug_information(trace, frames); !line.empty()) return line;
   const auto named = std::ranges::find_if(frames, [](const Site* frame) {

@@ -72,7 +72,11 @@ double kernel_allowance(const Program& program, const Region& region, const Prec
                         2);
   }
   const double least = precision.is_reduced() ? kReducedKernelEpsilons : kKernelEpsilons;
-  return std::min(std::max(std::sqrt(squares), least) * precision.epsilon, kLargestAllowance);
+  double drift = 0;
+  for (const StepId step : region.steps) {
+    if (const Value* given = program.steps[step].argument(Arg::kDrift)) drift += std::min(given->real, kOutputDrift);
+  }
+  return std::min(std::max(std::sqrt(squares), least) * precision.epsilon + drift, kLargestAllowance);
 }
 
 double input_allowance(const Precision& precision) {

@@ -46,6 +46,8 @@ Json describe(const Finding& finding) {
                {"source", {{"reference", finding.reference_source}, {"candidate", finding.candidate_source}}},
                {"operators",
                 {{"reference", finding.reference_operators}, {"candidate", finding.candidate_operators}}}});
+  if (const auto& node = finding.node; node && !node->op.empty())
+    json["node"] = {{"name", node->name}, {"op", node->op}, {"attributes", node->attributes}};
   return json;
 }
 

@@ -289,6 +289,7 @@ Wording wording_of(const Finding& finding) {
   const Explanation& explanation = finding.explanation;
   Wording wording = std::visit(
       [&](const auto& what) { return word(what, explanation.proof.value_or(Proof())); }, explanation.what);
+  if (finding.node) wording = for_export(finding, std::move(wording));
   wording = explanation.proof ? Wording{wording.message, wording.proof, wording.fix}
                               : Wording{wording.message, "", "", wording.hint};
   std::string& message = wording.message;

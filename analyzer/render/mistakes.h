@@ -48,6 +48,14 @@ Wording word(const mistake::OtherStatistics& it, Proof proof);
 Wording word(const mistake::Quantized& it, Proof proof);
 Wording word(const mistake::Quantizer& it, Proof proof);
 
+// onnx_mistakes.cpp
+Wording word(const mistake::OtherResize& it, Proof proof);
+Wording word(const mistake::FixedShape& it, Proof proof);
+Wording word(const mistake::WrongFusion& it, Proof proof);
+// With what the mistake means for an export.
+Wording for_export(const Finding& finding, Wording wording);
+std::string node_phrase(const GraphNode& node);
+
 // step_mistakes.cpp
 Wording word(const mistake::Rearranged& it, Proof proof);
 Wording word(const mistake::UnusedMask& it, Proof proof);

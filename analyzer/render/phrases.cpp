@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "analyzer/formats/lookup.h"
+#include "analyzer/render/mistakes.h"
 
 namespace layerdiff {
 namespace {
@@ -163,6 +164,7 @@ std::vector<std::pair<std::string, std::string>> facts_of(const Report& report, 
   std::ranges::replace(layers, std::string(), "<model>");
   if (layers.size() > 1) add("layers", listed(layers));
   if (finding.runs.size() > 1) add("runs", listed(finding.runs));
+  if (finding.node) add("node", node_phrase(*finding.node));
   add("yours", finding.candidate_source);
   add("theirs", finding.reference_source);
   return facts;

@@ -72,11 +72,7 @@ fs::path home_directory() {
 }
 
 std::optional<LibTorch> imported_libtorch(const std::string& python) {
-  const auto found = run_helper(
-      {python, "-c",
-       "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0], end='')"});
-  if (!found || !found->succeeded) return std::nullopt;
-  return if_present(found->output.substr(found->output.rfind('\n') + 1));
+  return if_present(package_directory(python, "torch").value_or(""));
 }
 
 std::optional<LibTorch> default_libtorch() {

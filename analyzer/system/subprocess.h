@@ -19,6 +19,9 @@ std::optional<Finished> run_helper(const Names& command);
 // Runs it in a copy of this process. The output is what it returns, or the message that it throws.
 Finished run_apart(const std::function<std::string()>& action);
 
+// Found without importing it.
+std::optional<fs::path> package_directory(const std::string& python, const std::string& package);
+
 bool is_executable(const fs::path& path);
 
 // Searches PATH as exec does.

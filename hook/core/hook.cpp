@@ -9,7 +9,6 @@
 #include "hook/core/backend_loader.h"
 #include "hook/core/identity.h"
 #include "hook/core/observer.h"
-#include "recorder/background_thread.h"
 
 namespace layerdiff {
 
@@ -19,18 +18,6 @@ constexpr const char* kCutShort = "the program ended in the middle of a model ca
 constexpr int kHastyLockAttempts = 1000;
 
 }  // namespace
-
-void say(const std::string& message) {
-  const std::string line = "layerdiff: " + message + "\n";
-  const SignalsBlocked blocked;
-  if (::write(STDERR_FILENO, line.data(), line.size()) >= 0 || (errno != EPIPE && errno != EFBIG)) return;
-  // The write has raised a signal that would end the host.
-  sigset_t raised;
-  sigemptyset(&raised);
-  sigaddset(&raised, errno == EPIPE ? SIGPIPE : SIGXFSZ);
-  const timespec at_once{};
-  sigtimedwait(&raised, nullptr, &at_once);
-}
 
 Hook& Hook::instance() {
   static Hook* const hook = new Hook;

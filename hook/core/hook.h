@@ -8,11 +8,9 @@
 #include <mutex>
 
 #include "hook/core/recording.h"
+#include "hook/core/say.h"
 
 namespace layerdiff {
-
-// Writes one line to stderr, past the host's buffers.
-void say(const std::string& message);
 
 struct RecordingRequest {
   std::filesystem::path trace;

@@ -63,6 +63,14 @@ std::string launcher_rank() {
   return {};
 }
 
+std::filesystem::path preloaded_trace() {
+  std::string trace = environment_variable("LAYERDIFF_OUT");
+  if (trace.empty()) {
+    trace = "layerdiff-" + std::string(program_invocation_short_name) + "-" + std::to_string(::getpid());
+  }
+  return std::filesystem::absolute(trace);
+}
+
 // With LD_PRELOAD alone, a recording is one launch, or the tree of processes that have this LAYERDIFF_OUT.
 std::string preloaded_recording_id() {
   if (std::string given = environment_variable("LAYERDIFF_RECORDING"); !given.empty()) return given;

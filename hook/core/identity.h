@@ -1,6 +1,7 @@
 // Which recording, and which rank of it, this process belongs to.
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 namespace layerdiff {
@@ -9,6 +10,7 @@ namespace layerdiff {
 std::string launcher_rank();
 
 // Under `layerdiff run` or LD_PRELOAD.
+std::filesystem::path preloaded_trace();
 std::string preloaded_recording_id();
 
 // For layerdiff.record(). It is new each time, but the ranks of one launch agree on it.

@@ -1,10 +1,7 @@
 // The core's entry point for the shim, and its side of the interposed calls.
-#include <unistd.h>
-
 #include <exception>
 #include <utility>
 
-#include "common/environment.h"
 #include "hook/core/compiled_model.h"
 #include "hook/core/hook.h"
 #include "hook/core/identity.h"
@@ -15,11 +12,7 @@ namespace layerdiff {
 namespace {
 
 RecordingRequest request_from_environment() {
-  std::string trace = environment_variable("LAYERDIFF_OUT");
-  if (trace.empty()) {
-    trace = "layerdiff-" + std::string(program_invocation_short_name) + "-" + std::to_string(::getpid());
-  }
-  return {std::filesystem::absolute(trace), preloaded_recording_id(), RecordingOptions::from_environment()};
+  return {preloaded_trace(), preloaded_recording_id(), RecordingOptions::from_environment()};
 }
 
 // A Tensor is the address of its TensorImpl.

@@ -19,23 +19,24 @@ std::atomic<bool> decided{false};
 std::atomic<Around> around{nullptr};
 std::atomic<uintptr_t> libtorch_begin{0}, libtorch_end{0};
 thread_local bool attaching = false;
-char core_path[PATH_MAX];
+char home[PATH_MAX];
+constexpr const char* kCore = "liblayerdiff_core.so";
 
 // Runs before main, while a relative LD_PRELOAD entry still means what the user meant.
-void locate_core() {
+void locate_home() {
   Dl_info self{};
   char shim_path[PATH_MAX];
-  if (core_path[0] != '\0' || dladdr(&decided, &self) == 0 ||
+  if (home[0] != '\0' || dladdr(&decided, &self) == 0 ||
       realpath(self.dli_fname, shim_path) == nullptr) {
     return;
   }
   const auto directory = static_cast<int>(std::strrchr(shim_path, '/') - shim_path);
-  std::snprintf(core_path, sizeof core_path, "%.*s/layerdiff/liblayerdiff_core.so", directory, shim_path);
+  std::snprintf(home, sizeof home, "%.*s/layerdiff", directory, shim_path);
 }
 
 [[gnu::constructor]] void on_load() {
   const int saved = errno;
-  locate_core();
+  locate_home();
   errno = saved;
 }
 
@@ -43,6 +44,8 @@ void locate_core() {
   if (decided) return;
   const LibTorchImage image = find_libtorch_image();
   if (image.path == nullptr || !binds_to_itself(image, kFirstCall)) return;
+  char core_path[PATH_MAX];
+  path_in_home(kCore, core_path);
   if (dlopen(core_path, RTLD_LAZY | RTLD_NOLOAD) != nullptr) return;  // Python attaches without the shim
   std::fputs(
       "layerdiff: not recorded: LibTorch was loaded with RTLD_DEEPBIND, which hides its operators from the "
@@ -58,6 +61,11 @@ void* symbol_in(const char* path, const char* symbol) {
 
 }  // namespace
 
+void path_in_home(const char* library, char (&path)[PATH_MAX]) {
+  locate_home();
+  if (std::snprintf(path, sizeof path, "%s/%s", home, library) < 0) path[0] = '\0';
+}
+
 // Threads may race through here: a lock held across dlopen deadlocks against a constructor that runs an
 // operator.
 Around attach() {
@@ -67,7 +75,8 @@ Around attach() {
   const LibTorchImage image = find_libtorch_image();
   libtorch_begin = image.begin;
   libtorch_end = image.end;
-  locate_core();
+  char core_path[PATH_MAX];
+  path_in_home(kCore, core_path);
   if (void* core = dlopen(core_path, RTLD_NOW | RTLD_LOCAL)) {
     around = reinterpret_cast<Attach>(dlsym(core, kAttachSymbol))();
   } else if (!decided.exchange(true)) {

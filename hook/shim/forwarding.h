@@ -5,6 +5,7 @@
 #pragma once
 
 #include <atomic>
+#include <climits>
 #include <new>
 
 #include "hook/interposition.h"
@@ -16,6 +17,9 @@ namespace layerdiff {
 #define LAYERDIFF_PARAMETERS \
   Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l
 #define LAYERDIFF_ARGUMENTS a, b, c, d, e, f, g, h, i, j, k, l
+
+// Of one of layerdiff's own libraries.
+void path_in_home(const char* library, char (&path)[PATH_MAX]);
 
 // Loads the core on first use. Null when this process is not recorded.
 Around attach();

@@ -25,8 +25,8 @@ def _listed(items: object) -> bytes:
 
 
 def _adapters_in_use() -> list[ModuleType]:
-    """A program that has imported no runtime yet may import PyTorch inside the block."""
-    if sys.modules.keys().isdisjoint(ADAPTERS) and importlib.util.find_spec("torch"):
+    """A program that has imported no framework yet may import PyTorch inside the block."""
+    if sys.modules.keys().isdisjoint(("torch", "mxnet")) and importlib.util.find_spec("torch"):
         importlib.import_module("torch")
     return [importlib.import_module(name) for runtime, name in ADAPTERS.items() if sys.modules.get(runtime)]
 
@@ -42,7 +42,7 @@ def record(
     sync: bool = False,
     force: bool = False,
 ) -> Iterator[Path]:
-    """Records the block's PyTorch or Gluon models, and the arrays given to `add`, into `directory`.
+    """Records the block's PyTorch, ONNX or Gluon models, and the arrays given to `add`, into `directory`.
 
     The options are those of `layerdiff run`. Raises RecordingError if the directory holds a trace
     and `force` is not set.

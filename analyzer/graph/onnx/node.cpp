@@ -1,0 +1,238 @@
+#include "analyzer/graph/onnx/node.h"
+
+#include <charconv>
+#include <cstring>
+
+namespace layerdiff::onnx {
+namespace {
+
+void add_step(Rewriting& rewriting, const Scope& scope, std::string_view spelling, Arguments arguments,
+              const std::vector<Value>& results) {
+  const auto parts = split(spelling, '.');
+  Schema schema{(spelling.find("::") == std::string_view::npos ? "aten::" : "") + std::string(parts[0]),
+                parts.size() > 1 ? std::string(parts[1]) : ""};
+  Operator op{.scope = scope, .results = results};
+  for (Given& given : arguments) {
+    schema.arguments.push_back({given.name, true, false});
+    op.arguments.push_back(std::move(given.value));
+  }
+  for (const Value& result : results) op.written.push_back(result.tensor);
+  op.schema = rewriting.schema_for(std::move(schema));
+  rewriting.made.events.emplace_back(std::move(op));
+}
+
+Shape broadcast(Shape a, Shape b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  for (size_t dim = 1; dim <= b.size(); ++dim) {
+    if (a.end()[-dim] == 1) a.end()[-dim] = b.end()[-dim];
+  }
+  return a;
+}
+
+}  // namespace
+
+Tensor open_as_recorded(Rewriting& rewriting, const Tensor& tensor, const Scope& scope) {
+  const Tensor opened = rewriting.open(tensor);
+  if (!rewriting.scalings.contains(tensor)) return opened;
+  const Tensor levels = rewriting.add_tensor(tensor.geometry.dtype, tensor.geometry.shape);
+  rewriting.take_values(levels.snapshot, tensor);
+  const bool is_one_grid = rewriting.scalings.at(tensor).axis < 0;
+  add_step(rewriting, scope, is_one_grid ? "int_repr" : "onnxruntime::levels", {{"self", tensor_value(opened)}}, {tensor_value(levels)});
+  return levels;
+}
+
+Node::Node(Rewriting& all, const Operator& recorded)
+    : rewriting(all),
+      op(recorded),
+      schema(all.recorded.schemas[op.schema]),
+      opset(std::strtoll(schema.overload.c_str(), nullptr, 10)),
+      is_read_(op.arguments.size()) {
+  while (input_count_ < op.arguments.size() && schema.arguments[input_count_].name == std::to_string(input_count_))
+    ++input_count_;
+}
+
+bool Node::has(size_t input) const {
+  if (replaced_) return input < replaced_->size() && is_tensor((*replaced_)[input]);
+  return input < input_count_ && op.arguments[input].kind != ValueKind::kNone;
+}
+
+const Tensor& Node::recorded(size_t input) {
+  require(input < input_count_ && is_tensor(op.arguments[input]));
+  is_read_[input] = true;
+  return op.arguments[input].tensor;
+}
+
+Value Node::in(size_t input) {
+  require(has(input));
+  return replaced_ ? (*replaced_)[input] : tensor_value(open_as_recorded(rewriting, recorded(input), op.scope));
+}
+
+bool Node::is_known(size_t input) const {
+  if (input >= input_count_ || !is_tensor(op.arguments[input])) return false;
+  const SnapshotId snapshot = op.arguments[input].tensor.snapshot;
+  return rewriting.constants.contains(snapshot) || rewriting.sizes.contains(snapshot);
+}
+
+Array Node::values(size_t input) {
+  auto array = rewriting.values(recorded(input));
+  if (!array || is_complex(array->dtype)) throw Unsupported();
+  return *array;
+}
+
+std::vector<double> Node::numbers(size_t input) {
+  const Array all = to_doubles(values(input));
+  return {doubles(all).begin(), doubles(all).end()};
+}
+
+// A slice that runs to the end has the largest int64 as its bound.
+Shape Node::integers(size_t input) {
+  Shape all;
+  for (const double value : numbers(input))
+    all.push_back(static_cast<int64_t>(std::fmax(-0x1p62, std::fmin(value, 0x1p62))));
+  return all;
+}
+
+Value Node::number(size_t input) {
+  const Array array = values(input);
+  require(numel(array) == 1);
+  Value value{ValueKind::kFloat};
+  value.real = doubles(to_doubles(array))[0];
+  if (array.dtype == DType::kFloat32) {
+    std::array<char, 32> digits{};
+    std::from_chars(digits.data(), std::to_chars(digits.begin(), digits.end(), static_cast<float>(value.real)).ptr, value.real);
+  }
+  if (is_inexact(array.dtype)) return value;
+  Value whole{array.dtype == DType::kBool ? ValueKind::kBool : ValueKind::kInt, integers(input)[0]};
+  if (array.dtype == DType::kInt64) std::memcpy(&whole.integer, array.data.get(), sizeof whole.integer);
+  return whole;
+}
+
+std::optional<Node> Node::producer(size_t input, std::string_view wanted) const {
+  if (input >= input_count_ || !is_tensor(op.arguments[input])) return std::nullopt;
+  const auto found = rewriting.producers.find(op.arguments[input].tensor.snapshot);
+  if (found == rewriting.producers.end()) return std::nullopt;
+  Node node(rewriting, *found->second);
+  return wanted.empty() || node.type() == wanted ? std::optional(std::move(node)) : std::nullopt;
+}
+
+void Node::replace_inputs(std::vector<Value> inputs) { replaced_ = std::move(inputs); }
+
+const Value* Node::attribute(std::string_view name) {
+  const auto found = std::ranges::find(schema.arguments, name, &SchemaArgument::name);
+  if (found == schema.arguments.end()) return nullptr;
+  is_read_[found - schema.arguments.begin()] = true;
+  return &op.arguments[found - schema.arguments.begin()];
+}
+
+int64_t Node::integer(std::string_view name, std::optional<int64_t> otherwise) {
+  const Value* value = attribute(name);
+  require(value != nullptr ? value->kind == ValueKind::kInt : otherwise.has_value());
+  return value != nullptr ? value->integer : otherwise.value_or(0);
+}
+
+double Node::real(std::string_view name, double otherwise) {
+  const Value* value = attribute(name);
+  require(value == nullptr || value->kind == ValueKind::kFloat);
+  return value != nullptr ? value->real : otherwise;
+}
+
+std::string Node::text(std::string_view name, const char* otherwise) {
+  const Value* value = attribute(name);
+  return value != nullptr ? value->text : otherwise;
+}
+
+Shape Node::integers(std::string_view name, Shape otherwise) {
+  const Value* value = attribute(name);
+  if (value == nullptr) return otherwise;
+  Shape all;
+  for (const Value& item : value->items) all.push_back(item.integer);
+  return all;
+}
+
+Shape Node::listed(std::string_view name, size_t input, Shape otherwise) {
+  const bool is_given = input < input_count_ && is_tensor(op.arguments[input]);
+  return is_given ? integers(input) : integers(name, std::move(otherwise));
+}
+
+void Node::ignore(std::initializer_list<std::string_view> attributes) {
+  for (const std::string_view name : attributes) attribute(name);
+}
+
+bool Node::has_read_all() const {
+  for (size_t index = 0; index < is_read_.size(); ++index) {
+    if (!is_read_[index] && op.arguments[index].kind != ValueKind::kNone) return false;
+  }
+  return true;
+}
+
+Geometry Node::out(size_t output) const {
+  require(wants(output));
+  const Geometry& recorded = op.results[output].tensor.geometry;
+  return Geometry::contiguous(replaced_ && output == 0 && !is_inexact(recorded.dtype) ? DType::kFloat32 : recorded.dtype,
+                              recorded.shape);
+}
+
+std::vector<Value> Node::call_for(std::string_view spelling, Arguments arguments, const std::vector<Geometry>& shapes) {
+  // ATen has hardly a kernel for the wider unsigned types.
+  for (const Given& given : arguments) {
+    const DType dtype = dtype_of(given.value);
+    require(spelling == "to.dtype" || (dtype != DType::kUInt16 && dtype != DType::kUInt32 && dtype != DType::kUInt64));
+  }
+  std::vector<Value> values;
+  for (const Geometry& like : shapes) {
+    require(Geometry::contiguous(like.dtype, like.shape).fits(UINT64_MAX >> 16));
+    values.push_back(tensor_value(rewriting.add_tensor(like.dtype, like.shape)));
+  }
+  add_step(rewriting, op.scope, spelling, std::move(arguments), values);
+  return values;
+}
+
+Value Node::call(std::string_view spelling, Arguments arguments, const Geometry& like) {
+  return call_for(spelling, std::move(arguments), {like})[0];
+}
+
+Value Node::call(std::string_view spelling, Arguments arguments, const Shape& shape) {
+  return call(spelling, std::move(arguments), Geometry{out().dtype, shape});
+}
+
+Value Node::alike(std::string_view spelling, Arguments arguments) {
+  const Geometry like = arguments[0].value.tensor.geometry;
+  return call(spelling, std::move(arguments), like);
+}
+
+Value Node::binary(std::string_view name, const Value& self, const Given& other) {
+  return call(std::string(name) + ".Tensor", {{"self", self}, {"other", other.value}},
+              Geometry{dtype_of(self), broadcast(shape_of(self), shape_of(other.value))});
+}
+
+Value Node::reshape(const Value& value, const Shape& shape) {
+  if (const auto view = view_as(value, shape)) return *view;
+  return call("reshape", {{"self", value}, {"shape", shape}}, Geometry{dtype_of(value), shape});
+}
+
+Value Node::cast(const Value& value, DType dtype) {
+  if (dtype_of(value) == dtype) return value;
+  return call("to.dtype", {{"self", value}, {"dtype", dtype}}, Geometry{dtype, shape_of(value)});
+}
+
+Value Node::join(const std::vector<Value>& parts, int64_t axis) {
+  require(!parts.empty());
+  int64_t size = 0;
+  for (const Value& part : parts) size += size_of(part, axis);
+  return call("cat", {{"tensors", parts}, {"dim", axis}}, Geometry{dtype_of(parts[0]), with_size(shape_of(parts[0]), axis, size)});
+}
+
+Value Node::constant(const std::vector<double>& numbers, Shape shape, DType dtype) {
+  require(std::ssize(numbers) == numel(shape));
+  const Array array = make_array(dtype == DType::kInt64 ? dtype : DType::kFloat64, std::move(shape));
+  if (dtype == DType::kInt64) {
+    std::ranges::copy(numbers, reinterpret_cast<int64_t*>(array.data.get()));
+  } else {
+    std::ranges::copy(numbers, doubles(array).begin());
+  }
+  const auto stored = dtype == DType::kBool ? as_flags(array) : narrowed(array, dtype);
+  if (!stored) throw Unsupported();
+  return tensor_value(rewriting.add_constant(*stored));
+}
+
+}  // namespace layerdiff::onnx
