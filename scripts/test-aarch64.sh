@@ -23,7 +23,7 @@ tree=$PWD/build/aarch64
 cmake -S . -B "$tree" -G Ninja -DLAYERDIFF_TESTS=ON -DLIBTORCH="$root/python/torch" --log-level=WARNING \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
   -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_PREFIX_PATH="$root/usr" -DCMAKE_CROSSCOMPILING_EMULATOR="$emulator" \
-  -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$libraries" >/dev/null
+  -DCMAKE_DISABLE_FIND_PACKAGE_Protobuf=ON -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$libraries" >/dev/null
 cmake --build "$tree" --target layerdiff layerdiff_shim layerdiff_core unit_tests scenarios
 cmake --build build --target layerdiff layerdiff_shim layerdiff_core scenarios
 LAYERDIFF_EMULATOR=$emulator LAYERDIFF_EMULATED_LIBTORCH=$root/python/torch python -m pytest -q -m slow tests/record/test_aarch64.py

@@ -1,4 +1,5 @@
 import itertools
+import os
 import sys
 import warnings
 
@@ -9,6 +10,7 @@ import torchscript  # noqa: F401
 from devices import DEVICES
 from product import BUILD, Product
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.insert(0, str(BUILD / "lib" / "layerdiff" / "python"))
 
 

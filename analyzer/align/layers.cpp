@@ -1,4 +1,5 @@
 #include "analyzer/align/passes.h"
+#include "analyzer/contract/entries.h"
 
 namespace layerdiff {
 namespace {
@@ -51,6 +52,7 @@ class LayerMatcher {
       }
       if (score > best_score) std::tie(best, best_score) = std::pair(other, score);
     }
+    if (best != kNone && is_folded_away(id, best)) return;
     // Equal contents that many layers share prove nothing without a place in the dataflow.
     if (best != kNone && (scores[best] > kSharedContents || ancestors.empty())) add(id, best);
   }
@@ -70,6 +72,16 @@ class LayerMatcher {
  private:
   bool is_free(StepId step) const {
     return matching_.reference_of(step) == kNone && admits(pair_.candidate, run_pair_, step);
+  }
+
+  // An optimiser computes a loop's first round in advance, if that starts from zeros.
+  bool is_folded_away(StepId id, StepId offer) const {
+    const Step& step = pair_.reference.steps[id];
+    const auto is_fill = [&](StepId parent) { return pair_.reference.steps[parent].operands.empty(); };
+    const auto is_computed = [&](StepId parent) { return pair_.candidate.steps[parent].follows_layer; };
+    return step.is(Op::kProduct | Op::kConvolution) && !step.parents.empty() && std::ranges::all_of(step.parents, is_fill) &&
+           std::ranges::any_of(pair_.candidate.steps[offer].parents, is_computed) &&
+           count_uses(pair_.reference, *run_pair_.run, id) > 1;
   }
 
   // A fused layer is open to all that read its input.

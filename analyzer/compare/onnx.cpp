@@ -5,6 +5,7 @@
 #include "analyzer/explain/blame.h"
 #include "analyzer/graph/arguments.h"
 #include "analyzer/graph/onnx/opening.h"
+#include "common/onnx_records.h"
 
 namespace layerdiff {
 namespace {
@@ -149,6 +150,13 @@ void blame_optimiser(const Assessment& assessment, const onnx::Calls& calls, Rep
   }
 }
 
+// The twin's dropout draws other numbers than the host's, which is no second mistake.
+void drop_other_draws(const Program& candidate, Report& report) {
+  const auto is_of_twin = [](const Finding& finding) { return finding.op == onnx::kHostOutput; };
+  if (!std::ranges::all_of(report.findings, is_of_twin) && std::ranges::any_of(candidate.steps, &Step::is_random))
+    std::erase_if(report.findings, is_of_twin);
+}
+
 }  // namespace
 
 void choose_runtimes(Programs& references, Programs& candidates, Report& report) {
@@ -165,6 +173,7 @@ void choose_runtimes(Programs& references, Programs& candidates, Report& report)
 void settle_onnx_calls(const Assessment& assessment, const RunPairing& runs, Report& report) {
   const onnx::Calls calls(assessment.candidate);
   blame_optimiser(assessment, calls, report);
+  drop_other_draws(assessment.candidate, report);
   for (const onnx::Failure& failure : calls.failures) settle_failure(assessment.pair, runs, failure, report);
   for (const auto& opaque : {onnx::Calls(assessment.reference).opaque, calls.opaque}) {
     for (const auto& [op, has_graphs] : opaque) report.notes.emplace_back(remark::OpaqueNode{op, has_graphs});

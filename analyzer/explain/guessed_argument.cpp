@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "analyzer/explain/hypotheses.h"
+#include "analyzer/graph/onnx/opening.h"
 #include "analyzer/graph/arguments.h"
 
 namespace layerdiff {
@@ -52,18 +53,30 @@ std::vector<Value> alternatives(const Program& program, const Step& step, size_t
   return values;
 }
 
-// The value of each step that fills a tensor with one, as for a first state.
-std::vector<std::pair<StepId, double>> fills_on(Suspect& suspect, Side side) {
-  std::vector<std::pair<StepId, double>> fills;
+struct Fill {
+  StepId step = kNone;  // that makes it, or reads it if an optimiser has made it in advance
+  NodeId node = kNone;
+  double value = 0;
+};
+
+// The tensors that hold one value, as a first state does.
+std::vector<Fill> fills_on(Suspect& suspect, Side side) {
+  const Program& program = suspect.program(side);
+  std::vector<Fill> fills;
+  const auto consider = [&](StepId id, NodeId node) {
+    const bool is_new = std::ranges::count(fills, node, &Fill::node) == 0 && fills.size() < kMaxOperandsTried;
+    const auto values = is_new && program.dtype(node) != DType::kBool ? suspect.value(side, node) : std::nullopt;
+    if (!values || values->dtype != DType::kFloat64 || numel(*values) == 0) return;
+    if (const auto [low, high] = std::ranges::minmax(doubles(*values)); low == high) fills.push_back({id, node, low});
+  };
   for (const StepId id : suspect.steps(side)) {
-    const Step& step = suspect.program(side).steps[id];
-    const bool fills_floats = step.operands.empty() && !step.is(Op::kUninitialised) &&
-                              suspect.program(side).dtype(step.result()) != DType::kBool;
-    const auto values =
-        fills_floats && fills.size() < kMaxOperandsTried ? suspect.value(side, step.result()) : std::nullopt;
-    if (!values || values->dtype != DType::kFloat64 || numel(*values) == 0) continue;
-    if (const auto [low, high] = std::ranges::minmax(doubles(*values)); low == high)
-      fills.emplace_back(id, low);
+    const Step& step = program.steps[id];
+    if (step.operands.empty() && !step.is(Op::kUninitialised)) consider(id, step.result());
+    for (const Operand& operand : onnx::is_runtimes(program.trace) ? step.operands : std::vector<Operand>()) {
+      if (program.writes(operand.node).empty() && program.shape(operand.node).size() > 1 &&
+          !step.has_role(operand.argument, Arg::kLearned | Arg::kRightFactor))
+        consider(id, operand.node);
+    }
   }
   return fills;
 }
@@ -75,13 +88,12 @@ std::optional<Explanation> other_fill(Suspect& suspect) {
   // A recurrent layer starts from zeros, if need be without a step for that.
   std::set<double> wanted{0};
   if (!offered.empty()) {
-    for (const auto& [step, value] : fills_on(suspect, Side::kReference)) wanted.insert(value);
+    for (const Fill& fill : fills_on(suspect, Side::kReference)) wanted.insert(fill.value);
   }
   const auto spelled = [](double value) {
     return to_string(Value{.kind = ValueKind::kFloat, .real = value});
   };
-  for (const auto& [id, got] : offered) {
-    const NodeId node = suspect.candidate.result(id);
+  for (const auto& [id, node, got] : offered) {
     for (const double value : wanted) {
       const Array refilled =
           mapped(make_zeros(DType::kFloat64, suspect.candidate.shape(node)), [&](double) { return value; });

@@ -81,7 +81,10 @@ std::optional<Explanation> longer_on(Suspect& suspect, Side side) {
   const bool in_reference = side == Side::kReference;
   const Array &longer = *(in_reference ? suspect.wanted() : suspect.got()),
               &shorter = *(in_reference ? suspect.got() : suspect.wanted());
-  const int64_t all = std::ssize(lines[0]), kept = other_rounds(suspect, side, lines[0]);
+  // An optimiser may have computed the first round in advance.
+  const bool skips_first = in_reference && suspect.counterpart(side, lines[0][0]) == kNone &&
+                           suspect.counterpart(side, lines[0][1]) != kNone;
+  const int64_t all = std::ssize(lines[0]), kept = other_rounds(suspect, side, lines[0]) + int{skips_first};
   if (kept == 0 || kept >= all) return std::nullopt;
   auto proof = suspect.agrees_after(side, ended_early(suspect, side, lines, all, kept));
   // Each round may add a part to the result.

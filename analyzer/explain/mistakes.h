@@ -270,7 +270,7 @@ struct OtherSteps {
 };
 
 // Of an ONNX model.
-struct OtherResize {
+struct OtherConvention {
   std::vector<Setting> settings;
   auto likeness() const { return std::tie(settings); }
 };
@@ -435,7 +435,7 @@ using Any =
                  OtherMask, MisreadMask, HeadGrouping, HeadWidth, BatchForSequence, CacheSlot, NoRotation,
                  RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, ExchangedOperands, Overwritten,
                  LoopCount, KeptState, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep,
-                 MissingSteps, OtherSteps, OtherResize, FixedShape, WrongFusion, TrainingMode, NonFinite, Kernel, Collective, OtherPrecision,
+                 MissingSteps, OtherSteps, OtherConvention, FixedShape, WrongFusion, TrainingMode, NonFinite, Kernel, Collective, OtherPrecision,
                  Chance, RawRead, OtherGradient, OtherLoss, OtherUpdate, OtherStatistics, Quantized,
                  Quantizer, Outside, FileLayout, ComplexOnOneSide>;
 

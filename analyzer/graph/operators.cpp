@@ -65,7 +65,7 @@ constexpr OperatorRow kOperators[]{
     {"", "gather", Op::kLookup | Op::kTakesRows},
     {"", "take take_along_dim", Op::kTakesRows},
     {"", "masked_select", Op::kNeedsMask | Op::kTakesRows},
-    {"", "item local_scalar_dense", Op::kGivesNumber},
+    {"", "is_nonzero item local_scalar_dense", Op::kGivesNumber},
     {"index_put", "index_put index_put_impl"},
     {"", "masked*", Op::kNeedsMask},
     {"cat", "cat concat concatenate", Op::kRearranges | Op::kJoins},

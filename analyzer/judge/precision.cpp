@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analyzer/graph/onnx/opening.h"
+
 namespace layerdiff {
 namespace {
 
@@ -40,6 +42,8 @@ Precision precision_of(DType dtype) {
 }
 
 Precision precision_of(const Program& program, const Step& step, Tf32 counted) {
+  if (step.settings != nullptr && program.dtype(step.result()) == DType::kFloat32 && is_on(step, onnx::kStandsForHalves) == true)
+    return precision_of(DType::kFloat16);
   return use_of_tf32(program, step) >= counted ? kTf32 : precision_of(program.dtype(step.result()));
 }
 

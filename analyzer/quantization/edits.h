@@ -27,6 +27,9 @@ struct Edits {
 // For the weights of `program` that are rounded forms of those of `other`.
 void restore_weights(const Program& program, const Program& other, LazyEngine& engine, Edits& edits);
 
+// The same for biases, gains and tables whose grid the trace states. It follows restore_weights().
+void restore_small_weights(const Program& program, const Program& other, Edits& edits);
+
 // For quantisers on plain tensors, and code that does the same by hand. It follows restore_weights().
 void unround_activations(const OpenedProgram& opened, const Program& other, Edits& edits);
 

@@ -144,7 +144,7 @@ Array joined_values(const std::vector<SourcePart>& parts) {
   return all;
 }
 
-WeightSources::WeightSources(const Program& other) {
+WeightSources::WeightSources(const Program& other) : other_(other) {
   std::set<Hash> seen;
   for (const Step& step : other.steps) {
     for (const Operand& operand : step.operands) {
@@ -158,6 +158,23 @@ WeightSources::WeightSources(const Program& other) {
       wholes_.push_back({&other, rows, &step, foldable_norm(other, step, rows.geometry.shape[0])});
     }
   }
+}
+
+std::vector<Array> WeightSources::of_size(int64_t count) const {
+  std::vector<Array> found;
+  std::set<NodeId> seen;
+  for (const Step& step : other_.steps) {
+    for (const Operand& operand : step.operands) {
+      const bool fits = operand.is_weight && other_.numel(operand.node) == count && seen.insert(operand.node).second;
+      if (const auto values = fits ? readable_values(other_, operand.node) : std::nullopt) found.push_back(to_doubles(*values));
+    }
+  }
+  for (SourcePart part : wholes_) {
+    if (part.norm == nullptr || part.rows.geometry.shape[0] != count) continue;
+    part.eps = part.norm->argument(Arg::kEpsilon)->real;
+    if (const auto bias = part.bias()) found.push_back(*bias);
+  }
+  return found;
 }
 
 const std::vector<double>& WeightSources::sample(const SourcePart& part) {

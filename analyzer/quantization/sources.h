@@ -35,10 +35,14 @@ class WeightSources {
   // nothing.
   std::vector<SourcePart> find(const Array& matrix);
 
+  // The stored tensors of this size, and the biases that folding a batch norm gives.
+  std::vector<Array> of_size(int64_t count) const;
+
  private:
   const std::vector<double>& sample(const SourcePart& part);
   std::vector<SourcePart> parts_for(int64_t rows, int64_t columns, bool is_whole) const;
 
+  const Program& other_;
   std::vector<SourcePart> wholes_;
   std::map<std::pair<Tensor, bool>, std::vector<double>> samples_;
 };

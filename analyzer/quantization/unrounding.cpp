@@ -169,6 +169,7 @@ void leave_out_float_runs(const OpenedProgram& opened, const Program& other, Edi
 Edits edits_for(const OpenedProgram& opened, const OpenedProgram& other, LazyEngine& engine) {
   Edits edits;
   restore_weights(*opened.program, *other.program, engine, edits);
+  restore_small_weights(*opened.program, *other.program, edits);
   unround_activations(opened, *other.program, edits);
   leave_out_float_runs(opened, *other.program, edits);
   return edits;

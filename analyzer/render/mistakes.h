@@ -49,7 +49,7 @@ Wording word(const mistake::Quantized& it, Proof proof);
 Wording word(const mistake::Quantizer& it, Proof proof);
 
 // onnx_mistakes.cpp
-Wording word(const mistake::OtherResize& it, Proof proof);
+Wording word(const mistake::OtherConvention& it, Proof proof);
 Wording word(const mistake::FixedShape& it, Proof proof);
 Wording word(const mistake::WrongFusion& it, Proof proof);
 // With what the mistake means for an export.

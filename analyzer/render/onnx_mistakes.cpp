@@ -3,14 +3,14 @@
 
 namespace layerdiff {
 
-Wording word(const mistake::OtherResize& it, Proof proof) {
+Wording word(const mistake::OtherConvention& it, Proof proof) {
   Names facts, changes;
   for (const mistake::Setting& setting : it.settings) {
-    facts.push_back(text("{} is {} here, and the reference resizes as {} does", setting.name, setting.candidate.value_or(""), setting.reference.value_or("")));
+    facts.push_back(text("{} is {} here, and the reference computes what {} gives", setting.name, setting.candidate.value_or(""), setting.reference.value_or("")));
     changes.push_back(text("{}={}", setting.name, setting.reference.value_or("")));
   }
   return {fmt::format("{}", fmt::join(facts, "; ")), replayed(proof, text("with {}", changes)),
-          text("give the node {}, or export with opset 11 or later, whose Resize can say so", changes), text("try {}", changes)};
+          text("give the node {}, as a current exporter and opset do", changes), text("try {}", changes)};
 }
 
 Wording word(const mistake::FixedShape& it, Proof) {
@@ -37,6 +37,7 @@ Wording for_export(const Finding& finding, Wording wording) {
   const auto advise = [&](const std::string& advice) { wording.fix = wording.hint = advice; };
   const auto* overflow = finding.explanation.sequel ? &*finding.explanation.sequel : std::get_if<NonFinite>(&what);
   const auto* weights = std::get_if<Weights>(&what);
+  const bool has_other_weights = weights != nullptr && (weights->likeness() == WeightRelation::kUnrelated || weights->likeness() == WeightRelation::kMisplaced);
   const bool is_constant = std::holds_alternative<Arguments>(what) && finding.node && finding.node->attributes.empty();
   if (const auto* mode = std::get_if<TrainingMode>(&what); mode != nullptr && !mode->in_reference) {
     advise("call eval() on the model, and export it again without training=TrainingMode.TRAINING");
@@ -47,12 +48,14 @@ Wording for_export(const Finding& finding, Wording wording) {
     advise("keep this node in float32 when you convert the model, as node_block_list does");
   } else if (std::holds_alternative<InputOrder>(what)) {
     advise("exchange them in the call, or in the export's input_names");
-  } else if (weights != nullptr && weights->likeness() <= WeightRelation::kStale && weights->likeness() != WeightRelation::kRounded) {
-    advise("export again from the weights that the reference has");
-  } else if (!finding.decided_at.empty() && (is_constant || finding.explanation.cause == Cause::kOperator || finding.explanation.cause == Cause::kUnknown)) {
+  } else if (!finding.decided_at.empty() && (is_constant || has_other_weights || finding.explanation.cause == Cause::kOperator ||
+                                             finding.explanation.cause == Cause::kUnknown)) {
     wording.message += text("; the reference takes a value out of a tensor at {}, and tracing fixes that value, and any branch on it, as it was for the example input",
                             finding.decided_at);
-    advise("keep the value in a tensor, and branch with torch.where or torch.cond");
+    wording.hint = "keep the value in a tensor, and branch with torch.where or torch.cond";
+    wording.fix += "; if tracing is the reason, " + wording.hint;
+  } else if (has_other_weights || (weights != nullptr && weights->likeness() == WeightRelation::kStale)) {
+    advise("export again from the weights that the reference has");
   }
   return wording;
 }

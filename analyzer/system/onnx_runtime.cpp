@@ -43,6 +43,7 @@ void* open_runtime() {
 }  // namespace
 
 ort::Api recording_onnx_runtime(const fs::path& trace) {
+  ::setenv("ORT_DISABLE_TELEMETRY", "1", 1);  // a comparison tells nobody of the user's model
   const auto entry = reinterpret_cast<const ort::ApiBase* (*)()>(dlsym(open_runtime(), ort::kEntrySymbol));
   if (entry == nullptr) throw Error(std::string("that library is no ONNX Runtime: ") + dlerror());
   const fs::path recorder = home_directory() / ort::kRecorderLibrary;

@@ -133,8 +133,12 @@ void Call::returned(const LiveValues& outputs) noexcept {
                       " are recorded: " + twin_error_.substr(0, twin_error_.find('\n')));
     }
     record_.outputs = store(outputs);
+    const auto is_twins_too = [&](const StoredValue& output) {
+      return std::ranges::any_of(record_.results, std::bind_front(&StoredValue::is_same_as, &output));
+    };
     const Runner on_same_inputs = [&](Role role, const Names& names) {
       if (!has_same_inputs()) throw Error("the call has written over its inputs");
+      if (twin_->is_late && !std::ranges::all_of(record_.outputs, is_twins_too)) throw Error("the file may have changed");
       return run_(role, names);
     };
     twin_->try_levels(on_same_inputs, outputs,

@@ -70,8 +70,8 @@ void layerdiff_onnx_start(const char* trace, const char* modules, const char* ru
 
 void layerdiff_onnx_stop() { record_to(std::nullopt); }
 
-TwinHandle* layerdiff_onnx_open_twin(Serve serve, const char* path) {
-  return new auto(std::make_shared<Twin>(std::make_unique<PythonSessions>(serve), path));
+TwinHandle* layerdiff_onnx_open_twin(Serve serve, const char* path, bool is_late) {
+  return new auto(std::make_shared<Twin>(std::make_unique<PythonSessions>(serve), path, is_late));
 }
 
 void layerdiff_onnx_close_twin(TwinHandle* twin) {

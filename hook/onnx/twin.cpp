@@ -35,8 +35,8 @@ bool is_nearly_same(const LiveValue& a, const LiveValue& b) {
 
 }  // namespace
 
-Twin::Twin(std::unique_ptr<Sessions> sessions, std::filesystem::path model)
-    : id(++twin_count), path(std::move(model)), sessions_(std::move(sessions)), written_(time_of(path)) {
+Twin::Twin(std::unique_ptr<Sessions> sessions, std::filesystem::path model, bool late)
+    : id(++twin_count), path(std::move(model)), is_late(late && !path.empty()), sessions_(std::move(sessions)), written_(time_of(path)) {
   try {
     graph = open_tapped(Role::kTwin);
   } catch (const std::exception& error) {

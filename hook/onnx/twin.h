@@ -11,10 +11,11 @@ namespace layerdiff::onnx {
 class Twin {
  public:
   // `path` is empty for a model in memory.
-  Twin(std::unique_ptr<Sessions> sessions, std::filesystem::path path);
+  Twin(std::unique_ptr<Sessions> sessions, std::filesystem::path path, bool is_late = false);
 
   const uint64_t id;
   const std::filesystem::path path;
+  const bool is_late;  // made after the host's session, so the file may be another by now
   std::optional<SavedGraph> graph;  // empty if there is an obstacle
   std::string obstacle;
   bool has_other_layout = false;  // than the host's session, whose own no other program can read

@@ -54,7 +54,8 @@ Wrap load_recorder() {
   char path[PATH_MAX];
   path_in_home("liblayerdiff_onnx.so", path);
   // The recorder must not bind to a host's other release of protobuf. A sanitizer forbids the way around that.
-  const bool has_protobuf = has_symbol("_ZN6google8protobuf8internal26fixed_address_empty_stringE");
+  const bool has_protobuf = has_symbol("_ZN6google8protobuf8internal26fixed_address_empty_stringB5cxx11E") ||
+ has_symbol("_ZN6google8protobuf23ShutdownProtobufLibraryEv");
   const bool is_barred = has_protobuf && has_symbol("__sanitizer_set_report_path");
   void* library = is_barred ? nullptr : dlopen(path, RTLD_NOW | RTLD_LOCAL | (has_protobuf ? RTLD_DEEPBIND : 0));
   if (library != nullptr) return loaded = reinterpret_cast<Wrap>(real_lookup()(library, "layerdiff_onnx_wrap"));

@@ -25,11 +25,11 @@ LABELS = {
     "decay": ("argument", r"is 0\.9 here"),
     "position-offset": ("argument", "positions start at 1|start is 1 here|slice starts"),
     "other-mask": ("argument operator", "mask|is_causal|attend"),
-    "ones-first": ("argument operator", "new_full"),
+    "ones-first": ("argument operator", "new_full|is 1 here and 0"),
     "other-activation": ("operator argument", r"\belu|approximate"),
     "no-activation": ("operator", "reference runs (relu|gelu|silu|tanh)"),
     "no-residual": ("operator", "reference runs add"),
-    "other-pool": ("operator", "avg_pool"),
+    "other-pool": ("operator", "avg_pool|AveragePool"),
     "worst": ("operator", "argmin"),
     "forgets": ("operator", "state"),
     "leaks": ("operator", "state"),
@@ -63,7 +63,7 @@ def explained(mistake, report):
     causes, words = LABELS.get(kind + colon) or LABELS[kind]
 
     def is_right(finding):
-        is_named = re.search(words.format(layer=layer), finding["message"])
+        is_named = re.search(words.format(layer=layer), finding["message"], re.IGNORECASE)
         return finding["cause"] in causes.split() and (is_named or not finding["proved"])
 
     findings = report["findings"]

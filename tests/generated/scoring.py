@@ -57,9 +57,14 @@ def main():
     parser.add_argument("--device", default="cpu", help="where the ports run, such as cuda")
     parser.add_argument("--sketch", action="store_true", help="score sketches against the whole traces")
     parser.add_argument("--training", action="store_true", help="train each pair for a few steps, on the CPU")
+    parser.add_argument("--onnx", choices=("torchscript", "dynamo"), help="export each port with this exporter")
     arguments = parser.parse_args()
     grader, attempt = (sketch_grades_of, try_sketch) if arguments.sketch else (grades_of, try_pair)
     prepare(device := arguments.device)
+    if arguments.onnx:
+        from .exported import exported_grades_of, try_exported  # which need ONNX Runtime
+
+        grader, attempt, device = exported_grades_of, try_exported, arguments.onnx
     seeds = range(arguments.first, arguments.first + arguments.count)
     grade_seed = training_grades_for if arguments.training else functools.partial(grades_for, grader, device)
     counts = collections.Counter()

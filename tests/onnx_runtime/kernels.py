@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 MICROSOFT = "com.microsoft"
 
@@ -18,6 +19,12 @@ class Case:
     outputs: dict
     constants: tuple = ()
     rounds: bool = False
+
+
+def fill_in(node, defaults):
+    """As the runtime does."""
+    given = {"", *(it.name for it in node.attribute)}
+    node.attribute.extend(it for it in defaults if it.name not in given)
 
 
 def case(op, *arrays, outputs=("y",), domain=MICROSOFT, since=17, variables=1, rounds=False, **attributes):
@@ -43,6 +50,9 @@ def case(op, *arrays, outputs=("y",), domain=MICROSOFT, since=17, variables=1, r
     model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
     results = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, fed)
     returned = dict(zip(filter(None, outputs), results, strict=True))
+    for schema in get_all_operator_schema() if domain else []:
+        if (schema.domain, schema.name) == (domain, op):
+            fill_in(node, (onnx.AttributeProto.FromString(it._default_value) for it in schema.attributes.values()))
     return Case(f"{op} {attributes}", node, 1 if domain else since, inputs, returned, constants, rounds)
 
 

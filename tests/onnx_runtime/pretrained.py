@@ -9,8 +9,10 @@ import torch
 import transformers
 
 from onnx_runtime.exporting import export
+from onnx_runtime.models import noise
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+PROMPT = [464, 3139, 286, 4881, 318]
 SENTENCES = ["An export should compute what its model does.", "Does it?"]
 
 
@@ -19,6 +21,20 @@ class Job:
     model: torch.nn.Module
     use: Callable  # runs the reference
     export: Callable  # takes a path, and whether to use the newer exporter
+    exported: bytes = b""
+
+    def plain(self, path):
+        """The older exporter's file, which is made once."""
+        self.exported = self.exported or self.export(path).read_bytes()
+        path.write_bytes(self.exported)
+        return path
+
+    def inputs(self):
+        """Of the reference's last call."""
+        calls = []
+        with self.model.register_forward_pre_hook(lambda _, *given: calls.append(given), with_kwargs=True):
+            self.use()
+        return dict(enumerate(calls[-1][0])) | calls[-1][1]
 
 
 class Positional(torch.nn.Module):
@@ -30,10 +46,6 @@ class Positional(torch.nn.Module):
 
     def forward(self, *tensors):
         return self.call(self.model, *tensors)
-
-
-def noise(*shape):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(0))
 
 
 def resnet():
@@ -49,7 +61,7 @@ def minilm():
     plain = Positional(model, lambda it, *tensors: it(**dict(zip(example, tensors, strict=True))).to_tuple())
     free = {name: [0, 1] for name in example}
     outputs = ["last_hidden_state", "pooler_output"]
-    return Job(model, lambda: model(**tokens), functools.partial(export, plain, example, free=free, outputs=outputs))
+    return Job(model, lambda: model(**tokens).last_hidden_state.mean(1), functools.partial(export, plain, example, free=free, outputs=outputs))
 
 
 def whisper_encoder():
@@ -69,7 +81,7 @@ def step_with_cache(model, ids, mask, positions, *past):
 
 def distilgpt2():
     model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
-    prompt = torch.tensor([[464, 3139, 286, 4881, 318]])
+    prompt = torch.tensor([PROMPT])
     parts = [f"{layer}.{kind}" for layer in range(model.config.n_layer) for kind in ("key", "value")]
     example = {"input_ids": prompt[:, :3], "attention_mask": torch.ones(1, 7, dtype=torch.long)}
     example |= {"position_ids": torch.arange(4, 7)[None]}

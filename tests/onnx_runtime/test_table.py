@@ -120,11 +120,12 @@ def node_tests(known):
             continue
         if len(graph.node) == 1 and name_of(graph.node[0]) in known and is_plain:
             named = [(port.name, np.asarray(it)) for port, it in zip((*graph.input, *graph.output), arrays, strict=True)]
-            node = graph.node[0]
+            node, opset = graph.node[0], test.model.opset_import[0].version
+            kernels.fill_in(node, (it.default_value for it in onnx.defs.get_schema(node.op_type, opset).attributes.values()))
             yield kernels.Case(
                 test.name,
                 node,
-                test.model.opset_import[0].version,
+                opset,
                 dict(named[: len(inputs)]),
                 dict(named[len(inputs) :]),
                 rounds=node.op_type.startswith(("QLinear", "Quantize", "DynamicQuantize")),
@@ -143,7 +144,7 @@ def test_every_standard_operator_agrees_with_onnxs_node_tests(tmp_path):
 def test_the_runtimes_own_operators_agree_with_its_kernels(tmp_path):
     onnxruntime.set_default_logger_severity(3)
     agree, opaque = outcomes(kernels.cases(), tmp_path)
-    assert opaque == {}
+    assert not opaque, dict(opaque)
     assert {name for name in operators() if not onnx.defs.has(name)} - agree.keys() == set()
 
 

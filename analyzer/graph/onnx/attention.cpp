@@ -81,7 +81,7 @@ void require_hiding_fill(Node& node) { require(node.real("mask_filter_value", kM
 
 Value attention(Node& node) {
   node.ignore({"softmax_precision", "qk_matmul_output_mode"});
-  require(node.real("softcap", 0) == 0);
+  require(node.real("softcap", 0) == 0 && node.integer("left_window_size", -1) < 0 && node.integer("right_window_size", -1) < 0);
   const int64_t heads = node.integer("q_num_heads", 0), shared = node.integer("kv_num_heads", 0);
   Attending it{by_head(node, node.in(0), heads), by_head(node, node.in(1), shared), by_head(node, node.in(2), shared), node.optional(3)};
   const int64_t own = size_of(it.keys, 2);

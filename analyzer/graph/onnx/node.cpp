@@ -3,6 +3,8 @@
 #include <charconv>
 #include <cstring>
 
+#include "analyzer/tensor/metrics.h"
+
 namespace layerdiff::onnx {
 namespace {
 
@@ -19,6 +21,20 @@ void add_step(Rewriting& rewriting, const Scope& scope, std::string_view spellin
   for (const Value& result : results) op.written.push_back(result.tensor);
   op.schema = rewriting.schema_for(std::move(schema));
   rewriting.made.events.emplace_back(std::move(op));
+}
+
+// A weight as the model has it, which the runtime has widened.
+Tensor as_halves(Node& node, size_t input) {
+  Rewriting& rewriting = node.rewriting;
+  const Tensor& recorded = node.recorded(input);
+  const auto [known, is_new] = rewriting.derived.try_emplace({recorded, Scaling(), "halves"}, rewriting.open(recorded));
+  const auto values = is_new ? rewriting.values(recorded) : std::nullopt;
+  const auto halves = values ? narrowed(*values, DType::kFloat16) : std::nullopt;
+  if (values && halves && deviation(*values, *halves) == 0) {
+    known->second = rewriting.add_constant(*halves);
+    rewriting.declare_weight(known->second, rewriting.names[recorded.snapshot], node.op.scope.module);
+  }
+  return known->second;
 }
 
 Shape broadcast(Shape a, Shape b) {
@@ -64,7 +80,18 @@ const Tensor& Node::recorded(size_t input) {
 
 Value Node::in(size_t input) {
   require(has(input));
-  return replaced_ ? (*replaced_)[input] : tensor_value(open_as_recorded(rewriting, recorded(input), op.scope));
+  if (replaced_) return (*replaced_)[input];
+  const Tensor& tensor = recorded(input);
+  const bool may_be_weight = rewriting.constants.contains(tensor.snapshot) && tensor.geometry.dtype == DType::kFloat32 &&
+                             (input > 0 || type() == "Add" || type() == "Mul");
+  return tensor_value(may_be_weight && computes_halves() ? as_halves(*this, input) : open_as_recorded(rewriting, tensor, op.scope));
+}
+
+bool Node::computes_halves() const {
+  if (type() == "Cast" && wants(0)) {
+    return rewriting.recorded.sites[op.scope.site].function.starts_with("InsertedPrecisionFreeCast") && out().dtype == DType::kFloat32;
+  }
+  return std::ranges::any_of(op.arguments, [&](const Value& it) { return is_tensor(it) && rewriting.halves.contains(it.tensor.snapshot); });
 }
 
 bool Node::is_known(size_t input) const {

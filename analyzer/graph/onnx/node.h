@@ -38,6 +38,8 @@ class Node {
 
   std::string_view type() const { return std::string_view(schema.name).substr(schema.name.rfind(':') + 1); }
 
+  bool computes_halves() const;
+
   // Inputs. What a meaning never asks for, be it an input or an attribute, makes it invalid.
   size_t input_count() const { return input_count_; }
   bool has(size_t input) const;

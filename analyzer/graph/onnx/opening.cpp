@@ -1,6 +1,7 @@
 #include "analyzer/graph/onnx/opening.h"
 
 #include <ranges>
+#include <utility>
 
 #include "analyzer/graph/onnx/table.h"
 #include "analyzer/tensor/metrics.h"
@@ -57,6 +58,7 @@ class Opener {
     Node node(all_, op);
     if (node.schema.name == kHostOutput && open_host_output(node)) return;
     const Row* row = op.threw ? nullptr : row_for(node.schema);
+    note_precision(node);
     const bool is_done = row != nullptr && (fold(node, *row) || open(node, *row));
     for (const Tensor& result : op.written) all_.producers[result.snapshot] = &op;
     // What has no meaning is left to the node itself.
@@ -78,6 +80,14 @@ class Opener {
       std::erase_if(op.results, [&](const Value& it) { return is_tensor(it) && std::ranges::count(op.written, it.tensor) == 0; });
     TensorVisitor{[&](Tensor& tensor) { tensor = all_.open(tensor); }}(op.results, op.written);
     events_.emplace_back(std::move(op));
+  }
+
+  void note_precision(const Node& node) {
+    const bool in_halves = node.computes_halves();
+    for (const Tensor& result : node.op.written) {
+      if (in_halves && result.geometry.dtype == DType::kFloat32) all_.halves.insert(result.snapshot);
+    }
+    if (std::exchange(in_halves_, in_halves) != in_halves) events_.emplace_back(Settings{{{kStandsForHalves, in_halves ? "on" : "off"}}});
   }
 
   // The host's result where the twin's is another. If that is rounding it is a copy, which says by how much.
@@ -102,10 +112,7 @@ class Opener {
       is_constant &= !node.has(input) || all_.constants.contains(op.arguments[input].tensor.snapshot);
     }
     const auto is_small = [](const Tensor& it) { return it.geometry.numel() <= kMostSizes && it.geometry.shape.size() <= 1; };
-    // A narrower weight shows the model's precision.
-    const bool widens = row.meaning == converted && node.has(0) && is_inexact(dtype_of(op.arguments[0])) &&
-                        !std::ranges::all_of(op.written, is_small);
-    if (!is_known || widens || (!is_constant && row.traits != Row::kGivesSizes && !std::ranges::all_of(op.written, is_small))) return false;
+    if (!is_known || (!is_constant && row.traits != Row::kGivesSizes && !std::ranges::all_of(op.written, is_small))) return false;
     for (size_t index = 0; index < op.written.size(); ++index) {
       const Tensor& result = op.written[index];
       (is_constant ? all_.constants : all_.sizes).insert(result.snapshot);
@@ -115,7 +122,7 @@ class Opener {
       if (first->second.geometry == opened.geometry) all_.opened[result] = first->second;
       const Module& module = all_.recorded.modules[op.scope.module];
       const std::string& name = all_.names[result.snapshot] = node.has(0) ? all_.names[op.arguments[0].tensor.snapshot] : module.name;
-      if (is_new && module.parent != 0) all_.declare_weight(opened, name, module.parent);
+      if (is_new) all_.declare_weight(opened, name, op.scope.module);
     }
     return true;
   }
@@ -220,6 +227,7 @@ class Opener {
   std::map<std::tuple<SiteId, size_t, std::map<int64_t, Hash>>, Tensor> folded_;  // so that all calls share them
   Scope scope_;  // of the call
   size_t first_event_ = 0;
+  bool in_halves_ = false;
 };
 
 const Operator* operator_at(const ProcessTrace& trace, size_t event, SiteId site) {
@@ -254,6 +262,12 @@ const Operator* whole_node_at(const ProcessTrace& trace, size_t event) {
   return node != nullptr && operator_at(trace, event + 1, node->scope.site) == node && operator_at(trace, event - 1, node->scope.site) == nullptr
              ? node
              : nullptr;
+}
+
+size_t start_of_node(const ProcessTrace& trace, size_t event) {
+  const auto* step = is_runtimes(trace) ? std::get_if<Operator>(&trace.events[event]) : nullptr;
+  while (step != nullptr && operator_at(trace, event - 1, step->scope.site) != nullptr) --event;
+  return event;
 }
 
 bool states_scale(const ProcessTrace& trace, size_t event) {

@@ -5,6 +5,9 @@
 
 namespace layerdiff::onnx {
 
+// A setting that is on while float32 stands in for the model's float16.
+constexpr const char* kStandsForHalves = "onnx.float16";
+
 bool is_runtimes(const ProcessTrace& trace);
 
 // Changes no other trace, nor one that is open already. A node that the table cannot express stays as it is. Any
@@ -15,6 +18,9 @@ ProcessTrace with_nodes_opened(ProcessTrace trace);
 const Operator* node_at(const ProcessTrace& trace, size_t event);
 // The same if the step is all of the node's meaning.
 const Operator* whole_node_at(const ProcessTrace& trace, size_t event);
+
+// The event of the first step of the same node. In any other trace it is the one given.
+size_t start_of_node(const ProcessTrace& trace, size_t event);
 
 // Whether the node that the step belongs to states its result's scale.
 bool states_scale(const ProcessTrace& trace, size_t event);

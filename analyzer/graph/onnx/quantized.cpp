@@ -48,11 +48,6 @@ void note_grid(Rewriting& rewriting, const Tensor& tensor, DType levels, const S
   rewriting.made.quantized[tensor.snapshot] = {tensor, lowest, lowest + count - 1, scaling.axis, scaling.scales, scaling.zero_points};
 }
 
-ModuleId model_of(const Node& node) {
-  const ModuleId parent = node.rewriting.recorded.modules[node.op.scope.module].parent;
-  return parent != 0 ? parent : node.op.scope.module;
-}
-
 // Made once. `make` gives the values, and may change the scaling to suit them.
 Value stored_weight(Node& node, size_t input, Scaling scaling, const char* purpose, const std::function<Array(Scaling&)>& make) {
   Rewriting& rewriting = node.rewriting;
@@ -61,7 +56,7 @@ Value stored_weight(Node& node, size_t input, Scaling scaling, const char* purpo
   if (const auto known = rewriting.derived.find(key); known != rewriting.derived.end()) return tensor_value(known->second);
   const Tensor tensor = rewriting.derived[key] = rewriting.add_constant(make(scaling));
   note_grid(rewriting, tensor, levels.geometry.dtype, scaling);
-  if (model_of(node) != 0) rewriting.declare_weight(tensor, rewriting.names[levels.snapshot], model_of(node));
+  rewriting.declare_weight(tensor, rewriting.names[levels.snapshot], node.op.scope.module);
   return tensor_value(tensor);
 }
 
@@ -100,11 +95,23 @@ Value real_input(Node& node, size_t levels, size_t scale, size_t zero_point, int
   return node.binary("mul", numbers, {"", beside(node, scale, numbers, axis)});
 }
 
+// The quantiser removes a ReLU or a ReLU6 after a layer, since levels that start at zero cut off the same.
+Value rectified(Node& node, const Value& value, std::string_view layer) {
+  const Scaling scaling = node.result_scaling.value_or(Scaling());
+  const DType levels = node.op.results[0].tensor.geometry.dtype;
+  const bool follows_layer = std::ranges::any_of(split("Add BatchNormalization Conv Gemm MatMul", ' '),
+                                                 [&](std::string_view name) { return layer.find(name) != std::string_view::npos; });
+  if (!follows_layer || scaling.axis >= 0 || info(levels).size != 1 || scaling.zero_points[0] != (levels == DType::kInt8 ? INT8_MIN : 0))
+    return value;
+  if (std::abs(scaling.scales[0] * UINT8_MAX - 6) > 6 * kSameScale) return node.alike("relu", {{"self", value}});
+  return node.alike("clamp", {{"self", value}, {"min", 0.0}, {"max", 6.0}});
+}
+
 Value giving_levels(Node& node, size_t scale, Meaning* meaning, std::vector<Value> inputs) {
   node.result_scaling = scaling_of(node, scale, scale + 1, 0);
   require(node.result_scaling->axis < 0 && !is_inexact(node.out().dtype));
   node.replace_inputs(std::move(inputs));
-  return meaning(node);
+  return rectified(node, meaning(node), node.type());
 }
 
 // A bias of integers has the scale of the products that it is added to.
@@ -144,14 +151,15 @@ void hold_as_numbers(Rewriting& rewriting, const Tensor& levels, const Scaling& 
 }
 
 Value quantize(Node& node) {
-  node.ignore({"output_dtype", "saturate"});
+  node.ignore({"output_dtype", "precision", "saturate"});
   const Value input = node.in(0);
   const int64_t axis = node.integer("axis", 1);
   const Scaling scaling = scaling_of(node, 1, 2, numel(node.recorded(1).geometry.shape) > 1 ? axis_in(rank_of(input), axis) : 0);
   require(node.integer("block_size", 0) == 0 && !is_inexact(node.out().dtype));
   node.result_scaling = scaling;
+  const auto layer = node.producer(0);
   return node.call(scaling.axis < 0 ? "quantize_per_tensor" : "quantize_per_channel",
-                   {{"self", input}, {"scales", scaling.scales}, {"zero_points", scaling.zero_points}}, Geometry{DType::kFloat32, shape_of(input)});
+                   {{"self", rectified(node, input, layer ? layer->type() : "")}, {"scales", scaling.scales}, {"zero_points", scaling.zero_points}}, Geometry{DType::kFloat32, shape_of(input)});
 }
 
 Value dequantize(Node& node) {
@@ -233,7 +241,7 @@ Value dynamic_product(Node& node) {
 // Each row is packed in blocks, with the low bits of a byte first.
 Value narrow_product(Node& node) {
   const int64_t rows = node.integer("N"), inputs = node.integer("K"), bits = node.integer("bits", 4), block = node.integer("block_size");
-  require(node.is_known(1) && (bits == 2 || bits == 4 || bits == 8) && rows > 0 && inputs > 0 && block > 0);
+  require(node.is_known(1) && !node.flag("weight_prepacked") && (bits == 2 || bits == 4 || bits == 8) && rows > 0 && inputs > 0 && block > 0);
   const auto unpacked = [&](size_t input, int64_t columns) {
     const Array packed = node.values(input);
     const int64_t row_bytes = numel(packed) / rows;

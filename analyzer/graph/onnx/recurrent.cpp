@@ -12,7 +12,8 @@ Value in_torch_order(Node& node, size_t input, int64_t direction, const Shape& g
   require((node.is_known(input) || !node.producer(input)) && whole.size() >= 2 && direction < whole[0] && whole[1] >= (first_gate + count) * width);
   const auto key = std::tuple(recorded, Scaling(), std::to_string(direction) + " " + std::to_string(first_gate));
   if (const auto known = node.rewriting.derived.find(key); known != node.rewriting.derived.end()) return tensor_value(known->second);
-  const Array all = node.values(input);
+  const Array all = narrowed(node.values(input), dtype_of(node.in(input))).value_or(Array());
+  require(all.data != nullptr);
   const Array part = make_array(all.dtype, with_size(Shape(whole.begin() + 1, whole.end()), 0, count * width));
   const size_t gate_bytes = bytes_of(part).size() / count, direction_bytes = bytes_of(all).size() / whole[0];
   for (int64_t gate = 0; gate < count; ++gate) {

@@ -1,15 +1,10 @@
-#include "analyzer/graph/onnx/resize.h"
-
-#include <fmt/format.h>
-
 #include <cmath>
 
+#include "analyzer/graph/onnx/conventions.h"
 #include "analyzer/graph/onnx/meanings.h"
 
 namespace layerdiff::onnx {
 namespace {
-
-constexpr double kTorchCubic = -0.75, kTorchSmoothCubic = -0.5;
 
 struct Axis {
   int64_t from = 0, to = 0;
@@ -77,40 +72,6 @@ std::string torch_spelling(const ResizeConvention& how, size_t count) {
 }
 
 }  // namespace
-
-std::vector<std::pair<std::string, std::string>> ResizeConvention::attributes() const {
-  return {{"mode", '"' + mode + '"'},
-          {"coordinate_transformation_mode", '"' + coordinates + '"'},
-          {"nearest_mode", rounding.empty() ? "" : '"' + rounding + '"'},
-          {"cubic_coeff_a", mode == "cubic" ? fmt::format("{}", cubic_coefficient) : ""},
-          {"antialias", antialias ? "1" : "0"}};
-}
-
-std::optional<ResizeConvention> resize_convention(const Schema& schema, const Operator& op) {
-  const auto get = [&](const char* name) {
-    const Value* value = find_argument(schema, op, name);
-    return value != nullptr ? *value : Value();
-  };
-  const auto text = [&](const char* name, const char* otherwise) { return get(name).text.empty() ? otherwise : get(name).text; };
-  const auto is_named = [&](const char* part) { return schema.name.find(part) != std::string::npos; };
-  ResizeConvention how;
-  if (schema.name == "onnx::Resize" || schema.name == "onnx::Upsample") {
-    const bool is_old = schema.name == "onnx::Upsample" || schema.overload == "10";
-    how = {text("mode", "nearest"), text("coordinate_transformation_mode", is_old ? "asymmetric" : "half_pixel"),
-           text("nearest_mode", is_old ? "floor" : "round_prefer_floor"),
-           get("cubic_coeff_a").kind == ValueKind::kFloat ? get("cubic_coeff_a").real : kTorchCubic, get("antialias").integer != 0};
-  } else if (!schema.name.starts_with("aten::") || !is_named("upsample")) {
-    return std::nullopt;
-  } else if (is_named("nearest")) {
-    how = {"nearest", is_named("exact") ? "half_pixel" : "asymmetric", is_named("exact") ? "round_prefer_ceil" : "floor"};
-  } else {
-    how = {is_named("cubic") ? "cubic" : "linear", get("align_corners").integer != 0 ? "align_corners" : "half_pixel", "",
-           is_named("_aa") ? kTorchSmoothCubic : kTorchCubic, is_named("_aa")};
-  }
-  if (how.mode != "nearest") how.rounding.clear();
-  if (how.mode != "cubic") how.cubic_coefficient = 0;
-  return how;
-}
 
 Value resize(Node& node) {
   node.ignore({"mode", "coordinate_transformation_mode", "nearest_mode", "cubic_coeff_a", "antialias", "extrapolation_value"});

@@ -49,9 +49,10 @@ void Rewriting::put_values(SnapshotId into, const Array& values) {
 }
 
 // A lone number is a constant of the code, and integers are shapes and indices.
-void Rewriting::declare_weight(const Tensor& tensor, const std::string& name, ModuleId model) {
+void Rewriting::declare_weight(const Tensor& tensor, const std::string& name, ModuleId module) {
+  const ModuleId model = recorded.modules[module].parent != 0 ? recorded.modules[module].parent : module;
   const Geometry& geometry = tensor.geometry;
-  if (geometry.numel() > 1 && (is_inexact(geometry.dtype) || geometry.dtype == DType::kInt8 || geometry.dtype == DType::kUInt8))
+  if (model != 0 && geometry.numel() > 1 && (is_inexact(geometry.dtype) || geometry.dtype == DType::kInt8 || geometry.dtype == DType::kUInt8))
     made.events.emplace_back(Parameter{model, name, false, tensor});
 }
 

@@ -28,6 +28,7 @@ class Rewriting {
   std::map<Tensor, Scaling> scalings;  // of recorded levels that are opened as the numbers that they stand for
   std::map<SnapshotId, const Operator*> producers;
   std::set<SnapshotId> constants, sizes;  // the second are computed from shapes alone
+  std::set<SnapshotId> halves;  // float16 in the model, and float32 only since the runtime lacks a kernel
   std::map<SnapshotId, std::string> names;  // of constants
   std::map<std::tuple<Tensor, Scaling, std::string>, Tensor> derived;  // from a constant, for some purpose
 
@@ -40,7 +41,8 @@ class Rewriting {
   Tensor add_constant(const Array& values);
   void take_values(SnapshotId into, const Tensor& tensor);
   void put_values(SnapshotId into, const Array& values);
-  void declare_weight(const Tensor& tensor, const std::string& name, ModuleId model);
+  // For the model that this module or node is of.
+  void declare_weight(const Tensor& tensor, const std::string& name, ModuleId module);
   SchemaId schema_for(Schema schema);
   void move_into(ProcessTrace& trace) &&;
 

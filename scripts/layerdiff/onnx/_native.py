@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from ctypes import c_char_p, c_void_p
+from ctypes import c_bool, c_char_p, c_void_p
 
 from layerdiff._paths import core_library
 
@@ -16,7 +16,7 @@ def library() -> ctypes.CDLL:
     for function, result, arguments in (
         (native.layerdiff_onnx_start, None, [c_char_p] * 7),
         (native.layerdiff_onnx_stop, None, []),
-        (native.layerdiff_onnx_open_twin, c_void_p, [Serve, c_char_p]),
+        (native.layerdiff_onnx_open_twin, c_void_p, [Serve, c_char_p, c_bool]),
         (native.layerdiff_onnx_close_twin, None, [c_void_p]),
         (native.layerdiff_onnx_pass_over, None, [c_char_p]),
         (native.layerdiff_onnx_begin_call, c_void_p, [c_void_p, Serve, c_char_p]),

@@ -116,10 +116,10 @@ class _Sessions:
 class Twin:
     """It does not keep the program's session alive."""
 
-    def __init__(self, session: Any, libraries: list[str], disabled_optimizers: object = None) -> None:
+    def __init__(self, session: Any, libraries: list[str], disabled_optimizers: object = None, *, is_late: bool = False) -> None:
         sessions = _Sessions(session, libraries, disabled_optimizers)
         self._serve = Serve(sessions.serve)
-        self._handle = library().layerdiff_onnx_open_twin(self._serve, os.fsencode(sessions.path))
+        self._handle = library().layerdiff_onnx_open_twin(self._serve, os.fsencode(sessions.path), is_late)
         weakref.finalize(self, library().layerdiff_onnx_close_twin, self._handle).atexit = False
         _pass_on_interruption()
 

@@ -41,7 +41,7 @@ def _record(session: Any, feed: _Proceed, proceed: _Proceed, outputs: Callable[[
     try:
         inputs = feed()
         if session not in _twins:  # it is older than the recording
-            _twins[session] = Twin(session, _libraries_of(session))
+            _twins[session] = Twin(session, _libraries_of(session), is_late=True)
     except Exception as error:
         library().layerdiff_onnx_pass_over(str(error).encode(errors="replace"))
     else:
