@@ -46,6 +46,7 @@ constexpr int kWarmUpSearchDepth = 8;  // steps back from an input to the zeros 
 constexpr int kTrustedName = 32;  // outweighs all else, since the weights may be the mistake
 constexpr int kUniqueContents = 10;
 constexpr int kFollowsInDataflow = 8;
+constexpr int kRescaledRows = 5;
 constexpr int kSameFamily = 4;
 constexpr int kSharedContents = 3;  // an all-ones norm is equal to many
 constexpr int kSimilarResult = 2;   // only breaks ties
@@ -67,8 +68,10 @@ constexpr double kEqualInput = 1e-4;      // so that two inputs are not taken fo
 constexpr double kSameInRewrite = 1e-5;   // among rewritten steps, only equal values make a match
 constexpr double kSameElement = 1e-3;     // against the tensor's root mean square, in a search for a view
 constexpr double kSameElementEpsilons = 16;  // in its place, for a narrow dtype
+constexpr double kSameFilter = 0.99;         // a cosine, which float16 and a stale checkpoint keep
 
 // align/: bounds on its searches
+constexpr int64_t kFiltersTried = 4;         // a norm may have set some to zero
 constexpr size_t kSharedReadersTried = 8;   // next uses of contents that many layers have
 constexpr int kNextLayerDistance = 32;      // steps from one layer to the next
 constexpr int kNextProductDistance = 64;    // steps to a layer that could undo an order of rows

@@ -172,6 +172,9 @@ void choose_runtimes(Programs& references, Programs& candidates, Report& report)
 
 void settle_onnx_calls(const Assessment& assessment, const RunPairing& runs, Report& report) {
   const onnx::Calls calls(assessment.candidate);
+  // Whoever converts a model to float16 knows that, and looks for what else there is.
+  if (onnx::is_runtimes(assessment.candidate.trace))
+    std::ranges::stable_partition(report.findings, [](const Finding& it) { return it.explanation.cause != Cause::kPrecision; });
   blame_optimiser(assessment, calls, report);
   drop_other_draws(assessment.candidate, report);
   for (const onnx::Failure& failure : calls.failures) settle_failure(assessment.pair, runs, failure, report);

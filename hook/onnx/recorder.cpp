@@ -121,6 +121,7 @@ const Recorder::Declared& Recorder::declared(const Twin& twin) {
     const Value value = add_value(store(initializer), SnapshotOrigin::kFirstSeen);
     if (value.kind == ValueKind::kTensor) writer_.add(Parameter{it.model, initializer.name, false, value.tensor});
     it.initializers[initializer.name] = value;
+    twin.graph->drop_pages();
   }
   for (const Node& node : twin.graph->nodes) {
     writer_.add(Module{it.model, node.name, node.op});

@@ -172,6 +172,7 @@ SavedGraph::SavedGraph(const fs::path& path) {
   file::Model model = parse(path);
   const file::Graph& graph = model.graph();
   const Mapped weights = map_file(path.parent_path() / kWeightsFile);
+  std::tie(weights_, mapping_) = std::pair(weights.bytes, weights.owner);
   std::map<std::string, int64_t> opsets;
   const auto domain_of = [](const auto& it) {
     return it.domain().empty() || it.domain() == "ai.onnx" ? "onnx" : it.domain();
@@ -241,6 +242,10 @@ Names SavedGraph::results() const {
   for (const Node& node : nodes)
     std::ranges::copy_if(node.outputs, std::back_inserter(names), std::not_fn(&std::string::empty));
   return names;
+}
+
+void SavedGraph::drop_pages() const {
+  if (mapping_) ::madvise(mapping_.get(), weights_.size(), MADV_DONTNEED);
 }
 
 void SavedGraph::tap(const fs::path& path) const {

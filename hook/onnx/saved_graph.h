@@ -40,8 +40,12 @@ class SavedGraph {
   Names results() const;
   // Rewrites the file, so that it gives the result of every node.
   void tap(const std::filesystem::path& file) const;
+  // Gives back the memory that reading the initializers has taken. They stay readable.
+  void drop_pages() const;
 
  private:
+  Bytes weights_;
+  std::shared_ptr<void> mapping_;
   std::vector<int> places_;  // of the nodes in the file
 };
 

@@ -40,4 +40,4 @@ def test_a_fault(tool, reference_for, tmp_path, fault):
     right = {"module": first["module"] in fault.module.split(" "), "cause": first["cause"] in fault.cause.split() and is_named}
     assert [what for what, holds in right.items() if not holds] == MISSED.get(fault.name, []), first
     assert right["cause"] or not first["proved"]
-    assert len(report["findings"]) == 1
+    assert {it["cause"] for it in report["findings"][1:]} <= {"precision"}
