@@ -71,7 +71,7 @@ constexpr double kSameElementEpsilons = 16;  // in its place, for a narrow dtype
 constexpr double kSameFilter = 0.99;         // a cosine, which float16 and a stale checkpoint keep
 
 // align/: bounds on its searches
-constexpr int64_t kFiltersTried = 4;         // a norm may have set some to zero
+constexpr int64_t kFiltersTried = 4;        // a norm may have set some to zero
 constexpr size_t kSharedReadersTried = 8;   // next uses of contents that many layers have
 constexpr int kNextLayerDistance = 32;      // steps from one layer to the next
 constexpr int kNextProductDistance = 64;    // steps to a layer that could undo an order of rows

@@ -38,7 +38,15 @@ def run(scratch: Path, full: bool) -> Iterator[Table]:
         with layerdiff.record(work / "reference"):
             model(x)
         save_json([{"x": x.numpy()}], str(work / "inputs.json"))
-        peer = [Path(sys.executable).with_name("polygraphy"), "run", path, "--onnxrt", "--onnx-outputs", "mark", "all"]
+        peer = [
+            Path(sys.executable).with_name("polygraphy"),
+            "run",
+            path,
+            "--onnxrt",
+            "--onnx-outputs",
+            "mark",
+            "all",
+        ]
         peer += ["--load-inputs", work / "inputs.json"]
         peak_memory(*peer, "--save-outputs", work / "outputs.json")
         commands = [
@@ -51,10 +59,15 @@ def run(scratch: Path, full: bool) -> Iterator[Table]:
         ours = medians[0]
         row = [title, f"{ours[0]:.1f} s, {ours[1] / 1e6:.0f} MB"]
         row += [
-            f"{seconds:.1f} s, {memory / 1e6:.0f} MB (we take {ours[0] / seconds:.2f} and {ours[1] / memory:.2f})"
+            f"{seconds:.1f} s, {memory / 1e6:.0f} MB ({ours[0] / seconds:.2f}, {ours[1] / memory:.2f})"
             for seconds, memory in medians[1:]
         ]
         rows.append(row)
         shutil.rmtree(work)
     header = ["One call of", "layerdiff", "Polygraphy, with saved outputs", "Polygraphy, with two runners"]
-    yield Table("An ONNX file", header, rows, "Each runs the file and compares all its tensors. The reference is made beforehand.")
+    yield Table(
+        "An ONNX file",
+        header,
+        rows,
+        "Each runs the file and compares all its tensors. In brackets is layerdiff's share of each figure.",
+    )

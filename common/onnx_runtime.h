@@ -83,11 +83,26 @@ constexpr int kOnlyFatalErrors = 4;  // a level of logging
 // For a number of ONNX's TensorProto.DataType.
 inline std::optional<DType> dtype_of(int64_t element_type) {
   using enum DType;
-  constexpr std::pair<int, DType> kTypes[]{
-      {1, kFloat32},     {2, kUInt8},          {3, kInt8},          {4, kUInt16},        {5, kInt16},
-      {6, kInt32},       {7, kInt64},          {9, kBool},          {10, kFloat16},      {11, kFloat64},
-      {12, kUInt32},     {13, kUInt64},        {14, kComplex64},    {15, kComplex128},   {16, kBFloat16},
-      {17, kFloat8E4M3FN}, {18, kFloat8E4M3FNUZ}, {19, kFloat8E5M2}, {20, kFloat8E5M2FNUZ}, {24, kFloat8E8M0FNU}};
+  constexpr std::pair<int, DType> kTypes[]{{1, kFloat32},
+                                           {2, kUInt8},
+                                           {3, kInt8},
+                                           {4, kUInt16},
+                                           {5, kInt16},
+                                           {6, kInt32},
+                                           {7, kInt64},
+                                           {9, kBool},
+                                           {10, kFloat16},
+                                           {11, kFloat64},
+                                           {12, kUInt32},
+                                           {13, kUInt64},
+                                           {14, kComplex64},
+                                           {15, kComplex128},
+                                           {16, kBFloat16},
+                                           {17, kFloat8E4M3FN},
+                                           {18, kFloat8E4M3FNUZ},
+                                           {19, kFloat8E5M2},
+                                           {20, kFloat8E5M2FNUZ},
+                                           {24, kFloat8E8M0FNU}};
   for (const auto& [number, dtype] : kTypes) {
     if (number == element_type) return dtype;
   }

@@ -3,12 +3,12 @@
 set -euo pipefail
 output=$(realpath -m "${1:-dist}")
 cd "$(dirname "$0")/.."
-tools=${XDG_CACHE_HOME:-$HOME/.cache}/layerdiff-dev/manylinux
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/layerdiff-dev/manylinux-2
 if [ ! -x "$tools/new/bin/auditwheel" ]; then
   create=(micromamba create --quiet --yes --override-channels --channel conda-forge --prefix)
   "${create[@]}" "$tools/old" --no-deps libstdcxx-ng=7.5
   "${create[@]}" "$tools/new" gxx_impl_linux-64=12 sysroot_linux-64=2.28 cmake ninja patchelf python=3.12 pip \
-    cli11 fmt=9 libzip nlohmann_json xxhash zstd-static
+    cli11 fmt=9 libprotobuf-static=3.21 libzip nlohmann_json xxhash zstd-static
   # This compiler would have every library search its own directory.
   sed -i 's/%{!static:-rpath [^}]*}//' "$tools"/new/lib/gcc/*/*/specs
   "$tools/new/bin/python" -m pip install --quiet auditwheel
@@ -23,5 +23,6 @@ echo "INPUT($tools/old/lib/libstdc++.so.6 $("$compiler" -print-file-name=libstdc
 export PATH=$tools/new/bin:$PATH
 CXX=$compiler LDFLAGS="-L$work" python -m pip wheel --quiet --wheel-dir "$work" . \
   --config-settings cmake.define.CMAKE_PREFIX_PATH="$tools/new" \
+  --config-settings cmake.define.Protobuf_USE_STATIC_LIBS=ON \
   --config-settings cmake.define.ZSTD_LIBRARY="$tools/new/lib/libzstd.a"
 LD_LIBRARY_PATH=$tools/new/lib auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir "$output" "$work"/*.whl

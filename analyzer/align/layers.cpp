@@ -39,15 +39,16 @@ class LayerMatcher {
       credit_successors(id, weight, ancestors, scores);
     }
 
-    const bool has_computed_weight =
-        std::ranges::any_of(step.operands, [&](const Operand& in) { return is_computed_weight(pair_.reference, step, in); });
+    const bool has_computed_weight = std::ranges::any_of(
+        step.operands, [&](const Operand& in) { return is_computed_weight(pair_.reference, step, in); });
     StepId best = kNone;
     int best_score = 0;
     for (auto [other, score] : scores) {
       const Step& offered = pair_.candidate.steps[other];
       // Neither adding a table of positions nor multiplying by a tied embedding looks anything up.
       if (step.is(Op::kEmbedding) && !offered.is(Op::kLookup)) continue;
-      if (!is_same_family(offered, step) && (computes_weight(pair_.reference, id) || has_computed_weight)) continue;
+      if (!is_same_family(offered, step) && (computes_weight(pair_.reference, id) || has_computed_weight))
+        continue;
       if (scores.size() > 1 && is_rescaled(step, offered)) score += kRescaledRows;
       score += kSameFamily * int{is_same_family(offered, step)};
       if (scores.size() > 1 && pair_.dissimilarity(step.result(), offered.result()) < kSimilarMoments) {
@@ -80,8 +81,9 @@ class LayerMatcher {
   // Folding a batch norm leaves each filter its direction. The first ones tell two kernels apart.
   bool is_rescaled(const Step& step, const Step& offered) const {
     const Operand *wanted = step.operand(Arg::kWeight), *got = offered.operand(Arg::kWeight);
-    if (!step.is(Op::kConvolution) || wanted == nullptr || got == nullptr || pair_.reference.numel(wanted->node) == 0 ||
-        pair_.reference.shape(wanted->node).empty() || pair_.reference.shape(wanted->node) != pair_.candidate.shape(got->node))
+    if (!step.is(Op::kConvolution) || wanted == nullptr || got == nullptr ||
+        pair_.reference.numel(wanted->node) == 0 || pair_.reference.shape(wanted->node).empty() ||
+        pair_.reference.shape(wanted->node) != pair_.candidate.shape(got->node))
       return false;
     const auto filter = [](const Program& program, NodeId node, int64_t index) {
       Tensor one = program.tensor(node);
@@ -89,10 +91,12 @@ class LayerMatcher {
       one.geometry.shape[0] = 1;
       return readable_values(program, one);
     };
-    for (int64_t index = 0; index < std::min(kFiltersTried, pair_.reference.shape(wanted->node)[0]); ++index) {
-      const auto a = filter(pair_.reference, wanted->node, index), b = filter(pair_.candidate, got->node, index);
-      if (a && b && numel(*a) >= kFewestPoints && comparable(*a, *b) && std::abs(measure(*a, *b).cosine) > kSameFilter &&
-          measure(*a, *b).tally.all.product != 0)
+    for (int64_t index = 0; index < std::min(kFiltersTried, pair_.reference.shape(wanted->node)[0]);
+         ++index) {
+      const auto a = filter(pair_.reference, wanted->node, index),
+                 b = filter(pair_.candidate, got->node, index);
+      if (a && b && numel(*a) >= kFewestPoints && comparable(*a, *b) &&
+          std::abs(measure(*a, *b).cosine) > kSameFilter && measure(*a, *b).tally.all.product != 0)
         return true;
     }
     return false;
@@ -103,7 +107,8 @@ class LayerMatcher {
     const Step& step = pair_.reference.steps[id];
     const auto is_fill = [&](StepId parent) { return pair_.reference.steps[parent].operands.empty(); };
     const auto is_computed = [&](StepId parent) { return pair_.candidate.steps[parent].follows_layer; };
-    return step.is(Op::kProduct | Op::kConvolution) && !step.parents.empty() && std::ranges::all_of(step.parents, is_fill) &&
+    return step.is(Op::kProduct | Op::kConvolution) && !step.parents.empty() &&
+           std::ranges::all_of(step.parents, is_fill) &&
            std::ranges::any_of(pair_.candidate.steps[offer].parents, is_computed) &&
            count_uses(pair_.reference, *run_pair_.run, id) > 1;
   }

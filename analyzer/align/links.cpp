@@ -1,6 +1,7 @@
 #include "analyzer/align/links.h"
 
 #include "analyzer/contract/generation.h"
+#include "analyzer/graph/onnx/opening.h"
 
 namespace layerdiff {
 
@@ -130,6 +131,18 @@ bool LinkBuilder::is_midway(StepId id) const {
          (!step.is(Op::kMultiply) || is_in_rewrite(pair_, alignment_.matching, id));
 }
 
+// The candidate's convolution then gives what the reference's batch norm does.
+bool LinkBuilder::has_folded_norm(StepId id) const {
+  const Program &reference = pair_.reference, &candidate = pair_.candidate;
+  const Step &step = reference.steps[id], &other = candidate.steps[alignment_.matching.candidate_of(id)];
+  const Operand *wanted = step.operand(Arg::kWeight), *got = other.operand(Arg::kWeight);
+  return onnx::is_runtimes(candidate.trace) && step.is(Op::kConvolution) && wanted != nullptr &&
+         got != nullptr && step.children.size() == 1 &&
+         reference.steps[step.children[0]].is(Op::kBatchNorm) &&
+         alignment_.matching.candidate_of(step.children[0]) == kNone &&
+         !pair_.same_weight(wanted->node, got->node);
+}
+
 void LinkBuilder::link_step(StepId id, LinkRole role) {
   const Matching& matching = alignment_.matching;
   const StepId counterpart = matching.candidate_of(id);
@@ -155,6 +168,7 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
     return link_recurrence(id, role);
   }
   link_operands(id, counterpart, role);
+  if (has_folded_norm(id)) return;
   const Step &step = pair_.reference.steps[id], &last = pair_.candidate.steps[matching.result_of(id)];
   const bool same_operator = step.schema->name == pair_.candidate.steps[counterpart].schema->name;
   for (size_t i = 0; i < (same_operator ? std::min(step.outputs.size(), last.outputs.size()) : 1); ++i) {

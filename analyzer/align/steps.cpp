@@ -153,8 +153,11 @@ class StepMatcher {
   // Tells apart the readers of different chunks of one tensor.
   bool same_view(const Step& step, const Step& other) const {
     if (step.operands.empty() || other.operands.empty()) return true;
-    const Geometry& a = pair_.reference.geometry(step.operands[0].node);
-    const Geometry& b = pair_.candidate.geometry(other.operands[0].node);
+    // What is appended to a cache comes last.
+    const auto chunk = [](const Step& of) {
+      return (of.is(Op::kJoins) ? of.operands.back() : of.operands[0]).node;
+    };
+    const Geometry &a = pair_.reference.geometry(chunk(step)), &b = pair_.candidate.geometry(chunk(other));
     return a.offset == b.offset && a.numel() == b.numel();
   }
 

@@ -130,7 +130,8 @@ struct CompareCommand : Command {
       };
     }
     std::optional<ScratchDirectory> recorded;
-    const Names filled = is_onnx_file(candidate) ? record_onnx_file(reference, candidate, recorded.emplace().path()) : Names();
+    const Names filled =
+        is_onnx_file(candidate) ? record_onnx_file(reference, candidate, recorded.emplace().path()) : Names();
     Report report = compare_paths(reference, recorded ? recorded->path() : fs::path(candidate), options,
                                   html ? std::bind_front(&HtmlReport::observe, &drawn) : PairObserver());
     if (!filled.empty()) report.notes.emplace_back(remark::FilledInputs{filled});

@@ -4,6 +4,7 @@
 #include "analyzer/system/host_program.h"
 #include "analyzer/system/terminal.h"
 #include "common/installation.h"
+#include "common/onnx_runtime.h"
 
 namespace layerdiff {
 namespace {
@@ -92,6 +93,13 @@ struct DoctorCommand : Command {
       return conclude(1, kCannotRecord);
     }
     if (const auto found = named ? named : host->libtorch) return examine(*found, include);
+    if (host->links_onnx_runtime) {
+      return fs::exists(home_directory() / ort::kRecorderLibrary)
+                 ? conclude(0,
+                            "It can be recorded. `layerdiff doctor` alone checks the PyTorch that `compare` "
+                            "replays with.")
+                 : conclude(1, "It will not be recorded, since this layerdiff was built without protobuf.");
+    }
     return conclude(
         1,
         "Whether it can be recorded is unknown. If it loads LibTorch later or starts a program that does,\n"

@@ -25,6 +25,7 @@ struct HookPathCommand : Command {
     const fs::path include = named_headers(headers);
     std::optional<LibTorch> found;
     std::string obstacle;
+    bool needs_backend = true;
     if (!libtorch.empty()) {
       found = LibTorch::at(libtorch);
     } else if (binary.empty()) {
@@ -33,11 +34,12 @@ struct HookPathCommand : Command {
       const HostProgram host = inspect_program(named_program(binary));
       found = host.libtorch;
       obstacle = host.obstacle;
+      needs_backend = !host.links_onnx_runtime;
     }
     if (!obstacle.empty()) tell(obstacle);
     if (found) {
       ensure_backend(*found, include);
-    } else if (obstacle.empty()) {
+    } else if (obstacle.empty() && needs_backend) {
       tell((binary.empty() ? std::string("found no LibTorch")
                            : binary + " is not linked to a LibTorch that can be found") +
            ", so no backend was built; name one with --libtorch DIR, or use `layerdiff run`");

@@ -86,7 +86,8 @@ void note_runs(const Pair& pair, const std::vector<Alignment>& alignments, const
     if (side.runs.size() + side.unnumbered > 0 && !runs.first.empty()) report.notes.emplace_back(side);
   }
   const auto is_input = [](const Finding& finding) {
-    return finding.place.module == kInputModule && !std::holds_alternative<mistake::FixedShape>(finding.explanation.what);
+    return finding.place.module == kInputModule &&
+           !std::holds_alternative<mistake::FixedShape>(finding.explanation.what);
   };
   if (!report.findings.empty() && std::ranges::all_of(report.findings, is_input))
     report.notes.emplace_back(remark::ModelIsSound{});

@@ -111,7 +111,8 @@ Report compare(const fs::path& reference, const fs::path& candidate, const Compa
   for (const auto& [wanted, offered] : pair_processes(references, candidates, report)) {
     // A twin that is not the host's equal may have mistakes of its own.
     const auto outputs = without_unequal_twins(*offered);
-    if (Report part = outputs ? compare_programs(*wanted, *outputs, engine, options) : Report(); part.verdict() == Verdict::kMatch) {
+    if (Report part = outputs ? compare_programs(*wanted, *outputs, engine, options) : Report();
+        part.verdict() == Verdict::kMatch) {
       merge(std::move(part), report);
       continue;
     }

@@ -24,7 +24,9 @@ bool may_be_export_of(const Program& reference, const Program& candidate) {
       for (const NamedNode& it : *nodes) shapes.insert(squeezed(reference.shape(it.node)));
     }
   }
-  const auto is_known = [&](const NamedNode& it) { return shapes.contains(squeezed(candidate.shape(it.node))); };
+  const auto is_known = [&](const NamedNode& it) {
+    return shapes.contains(squeezed(candidate.shape(it.node)));
+  };
   return std::ranges::any_of(candidate.runs | std::views::values, [&](const Run& run) {
     return std::ranges::any_of(run.outputs, is_known) || std::ranges::any_of(run.inputs, is_known);
   });
@@ -49,7 +51,9 @@ const Operator* failed_operator(const Pair& pair, const Run& run, const onnx::Fa
         const auto* op = std::get_if<Operator>(&event);
         if (op == nullptr || op->scope.run != run.number) continue;
         for (const Value& argument : op->arguments)
-          for_each_tensor(argument, [&](const Tensor& it) { reader = it.snapshot == reference.snapshot_id(result) ? op : reader; });
+          for_each_tensor(argument, [&](const Tensor& it) {
+            reader = it.snapshot == reference.snapshot_id(result) ? op : reader;
+          });
         if (reader != nullptr) return reader;
       }
     }
@@ -62,11 +66,13 @@ Finding fixed_shape(const Pair& pair, const Run& run, NodeId input, const onnx::
   const bool is_declared = !failure.declared.empty() && !failure.before.empty();
   const Tensor& given = is_declared ? failure.before[0] : pair.reference.tensor(input);
   const Operator* op = is_declared ? nullptr : failed_operator(pair, run, failure);
-  Finding finding{place_of(pair.reference, op != nullptr ? op->scope.module : run.module, run.number),
-                  {Cause::kInputShape, mistake::FixedShape{given.geometry.shape, failure.declared, failure.error}}};
+  Finding finding{
+      place_of(pair.reference, op != nullptr ? op->scope.module : run.module, run.number),
+      {Cause::kInputShape, mistake::FixedShape{given.geometry.shape, failure.declared, failure.error}}};
   if (is_declared) std::tie(finding.place.module, finding.place.type) = std::pair(kInputModule, "");
   finding.layers = {finding.place.module};
-  finding.difference = {{given.geometry.dtype, given.geometry.shape}, {given.geometry.dtype, failure.declared}};
+  finding.difference = {{given.geometry.dtype, given.geometry.shape},
+                        {given.geometry.dtype, failure.declared}};
   finding.node.emplace();
   if (is_declared) return finding;
   const Site& site = trace.sites[failure.op->scope.site];
@@ -76,7 +82,8 @@ Finding fixed_shape(const Pair& pair, const Run& run, NodeId input, const onnx::
   finding.difference.steps = {{std::nullopt, ShownStep{failure.node_op}}};
   finding.difference.candidate = finding.difference.reference;
   for (const Value& read : failure.op->arguments[1].items)
-    finding.difference.steps[0].candidate->arguments.push_back({std::to_string(&read - failure.op->arguments[1].items.data()), to_string(read)});
+    finding.difference.steps[0].candidate->arguments.push_back(
+        {std::to_string(&read - failure.op->arguments[1].items.data()), to_string(read)});
   if (op == nullptr) return finding;
   finding.reference_operators = {finding.op = pair.reference.trace.schemas[op->schema].name};
   finding.reference_source = source_location(pair.reference.trace, op->scope.site);
@@ -87,9 +94,12 @@ void settle_failure(const Pair& pair, const RunPairing& runs, const onnx::Failur
   const auto call = pair.candidate.runs.find(failure.op->scope.run);
   bool is_wanted = false;
   for (const LoneRun& lone : runs.lone) {
-    if (call == pair.candidate.runs.end() || lone.run->inputs.empty() || lone.reason == LoneRun::kExcused) continue;
+    if (call == pair.candidate.runs.end() || lone.run->inputs.empty() || lone.reason == LoneRun::kExcused)
+      continue;
     const NodeId input = lone.run->inputs[0].node;
-    if (std::ranges::none_of(call->second.inputs, [&](const NamedNode& it) { return have_same_values(pair, input, it.node, kSameInput); }))
+    if (std::ranges::none_of(call->second.inputs, [&](const NamedNode& it) {
+          return have_same_values(pair, input, it.node, kSameInput);
+        }))
       continue;
     is_wanted = true;
     if (!failure.is_of_shapes) break;
@@ -108,22 +118,28 @@ void settle_failure(const Pair& pair, const RunPairing& runs, const onnx::Failur
 }
 
 // The largest error among the outputs, be they the host's or those at some level.
-double error_of_outputs(const Assessment& assessment, size_t run_pair, const Run& call, const Operator* at_level) {
+double error_of_outputs(const Assessment& assessment, size_t run_pair, const Run& call,
+                        const Operator* at_level) {
   const Program& candidate = assessment.candidate;
   double worst = 0;
   for (const Obligation& obligation : assessment.alignment.obligations) {
-    if (obligation.run_pair != run_pair || obligation.kind != Obligation::kReturned || obligation.is_waived) continue;
+    if (obligation.run_pair != run_pair || obligation.kind != Obligation::kReturned || obligation.is_waived)
+      continue;
     if (!obligation.link) return INFINITY;
     const Link& link = assessment.links[*obligation.link];
-    std::optional<Tensor> got = at_level == nullptr ? std::optional(candidate.tensor(link.candidate)) : std::nullopt;
-    for (size_t index = 0; !got && at_level->results.size() == call.outputs.size() && index < call.outputs.size(); ++index) {
+    std::optional<Tensor> got =
+        at_level == nullptr ? std::optional(candidate.tensor(link.candidate)) : std::nullopt;
+    for (size_t index = 0;
+         !got && at_level->results.size() == call.outputs.size() && index < call.outputs.size(); ++index) {
       const NodeId output = call.outputs[index].node;
       if (candidate.snapshot_id(output) == candidate.snapshot_id(link.candidate))
-        got = same_view(candidate.geometry(output), candidate.geometry(link.candidate), at_level->results[index].tensor);
+        got = same_view(candidate.geometry(output), candidate.geometry(link.candidate),
+                        at_level->results[index].tensor);
     }
-    const auto error = got && got->geometry.numel() == assessment.reference.numel(link.reference)
-                           ? recorded_deviation(assessment.reference, link.reference, candidate, candidate.view(*got))
-                           : std::nullopt;
+    const auto error =
+        got && got->geometry.numel() == assessment.reference.numel(link.reference)
+            ? recorded_deviation(assessment.reference, link.reference, candidate, candidate.view(*got))
+            : std::nullopt;
     worst = std::max(worst, error.value_or(INFINITY));
   }
   return worst;
@@ -135,7 +151,8 @@ void blame_optimiser(const Assessment& assessment, const onnx::Calls& calls, Rep
     const Run* call = assessment.candidate.run_of(run_pairs[index].candidate_entry);
     const auto levels = call != nullptr ? calls.at_levels.find(call->number) : calls.at_levels.end();
     if (levels == calls.at_levels.end() || report.findings.empty()) continue;
-    const double allowed = std::min(kTwinDrift, error_of_outputs(assessment, index, *call, nullptr) / kSharpDrop);
+    const double allowed =
+        std::min(kTwinDrift, error_of_outputs(assessment, index, *call, nullptr) / kSharpDrop);
     std::optional<std::pair<int64_t, double>> best;
     for (const auto& [level, op] : levels->second) {
       const double error = error_of_outputs(assessment, index, *call, op);
@@ -144,7 +161,8 @@ void blame_optimiser(const Assessment& assessment, const onnx::Calls& calls, Rep
     }
     for (Finding& finding : report.findings) {
       if (!best || std::ranges::count(finding.runs, run_pairs[index].run->number) == 0) continue;
-      finding.explanation = {Cause::kKernel, mistake::WrongFusion{best->first}, Proof{Proof::kObserved, best->second}};
+      finding.explanation = {Cause::kKernel, mistake::WrongFusion{best->first},
+                             Proof{Proof::kObserved, best->second}};
       finding.span.clear();
     }
   }
@@ -153,7 +171,8 @@ void blame_optimiser(const Assessment& assessment, const onnx::Calls& calls, Rep
 // The twin's dropout draws other numbers than the host's, which is no second mistake.
 void drop_other_draws(const Program& candidate, Report& report) {
   const auto is_of_twin = [](const Finding& finding) { return finding.op == onnx::kHostOutput; };
-  if (!std::ranges::all_of(report.findings, is_of_twin) && std::ranges::any_of(candidate.steps, &Step::is_random))
+  if (!std::ranges::all_of(report.findings, is_of_twin) &&
+      std::ranges::any_of(candidate.steps, &Step::is_random))
     std::erase_if(report.findings, is_of_twin);
 }
 
@@ -165,7 +184,8 @@ void choose_runtimes(Programs& references, Programs& candidates, Report& report)
     report.notes.emplace_back(remark::OtherRuntime{Side::kReference, true});
   }
   if (!has_both(candidates)) return;
-  const bool is_export = std::ranges::any_of(candidates, [&](const auto& it) { return is_onnx(it) && may_be_export_of(*references[0], *it); });
+  const bool is_export = std::ranges::any_of(
+      candidates, [&](const auto& it) { return is_onnx(it) && may_be_export_of(*references[0], *it); });
   std::erase_if(candidates, [&](const auto& it) { return is_onnx(it) != is_export; });
   report.notes.emplace_back(remark::OtherRuntime{Side::kCandidate, !is_export});
 }
@@ -174,7 +194,8 @@ void settle_onnx_calls(const Assessment& assessment, const RunPairing& runs, Rep
   const onnx::Calls calls(assessment.candidate);
   // Whoever converts a model to float16 knows that, and looks for what else there is.
   if (onnx::is_runtimes(assessment.candidate.trace))
-    std::ranges::stable_partition(report.findings, [](const Finding& it) { return it.explanation.cause != Cause::kPrecision; });
+    std::ranges::stable_partition(
+        report.findings, [](const Finding& it) { return it.explanation.cause != Cause::kPrecision; });
   blame_optimiser(assessment, calls, report);
   drop_other_draws(assessment.candidate, report);
   for (const onnx::Failure& failure : calls.failures) settle_failure(assessment.pair, runs, failure, report);
@@ -182,7 +203,8 @@ void settle_onnx_calls(const Assessment& assessment, const RunPairing& runs, Rep
     for (const auto& [op, has_graphs] : opaque) report.notes.emplace_back(remark::OpaqueNode{op, has_graphs});
   }
   if (calls.disagreements.empty()) return;
-  const onnx::Disagreement worst = std::ranges::max(calls.disagreements, {}, [](const auto& it) { return it.drift.value_or(INFINITY); });
+  const onnx::Disagreement worst =
+      std::ranges::max(calls.disagreements, {}, [](const auto& it) { return it.drift.value_or(INFINITY); });
   report.notes.emplace_back(remark::OtherTwin{worst.drift, worst.has_other_layout});
 }
 

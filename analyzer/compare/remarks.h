@@ -203,12 +203,12 @@ struct More {
   size_t remarks = 0;
 };
 
-using Any =
-    std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
-                 UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator,
-                 NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated, Unrounded, StillRounded,
-                 RoundedRepeat, RoundedWithoutValues, NoSensitivity, FilledInputs, OpaqueNode, OtherTwin, FailedCall, OtherRuntime, NoOutput, OpenValue, ModelIsSound,
-                 OpenStep, FurtherSteps, OnTensor, Lacking, WhichOutput, Renamed, RestOfTrace, HeldTo,
-                 PrintError, OneSidedArrays, More, FileNote>;
+using Any = std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork,
+                         LargerRun, UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns,
+                         ImpureOperator, NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated,
+                         Unrounded, StillRounded, RoundedRepeat, RoundedWithoutValues, NoSensitivity,
+                         FilledInputs, OpaqueNode, OtherTwin, FailedCall, OtherRuntime, NoOutput, OpenValue,
+                         ModelIsSound, OpenStep, FurtherSteps, OnTensor, Lacking, WhichOutput, Renamed,
+                         RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
 
 }  // namespace layerdiff::remark

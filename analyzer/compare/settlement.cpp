@@ -166,7 +166,8 @@ void settle_runs(const std::deque<Assessment>& assessments, const RunPairing& ru
   for (const LoneRun& lone : runs.lone) {
     const auto says_why = [&](const Finding& finding) {
       const mistake::Any& what = finding.explanation.what;
-      return (std::holds_alternative<mistake::FixedBatch>(what) || std::holds_alternative<mistake::FixedShape>(what)) &&
+      return (std::holds_alternative<mistake::FixedBatch>(what) ||
+              std::holds_alternative<mistake::FixedShape>(what)) &&
              std::ranges::count(finding.runs, lone.run->number) > 0;
     };
     if (lone.reason == LoneRun::kExcused || std::ranges::any_of(report.findings, says_why)) continue;

@@ -191,7 +191,8 @@ std::optional<Report> compare_in_windows(const Indexes& references, const fs::pa
     return std::nullopt;
   const Indexes candidates = index_processes(candidate);
   const TraceIndex* offered = candidates.size() == 1 ? candidates[0].get() : nullptr;
-  auto report = offered != nullptr && !offered->is_quantized() && !onnx::is_runtimes(offered->outline()) && !onnx::is_runtimes(wanted->outline())
+  auto report = offered != nullptr && !offered->is_quantized() && !onnx::is_runtimes(offered->outline()) &&
+                        !onnx::is_runtimes(wanted->outline())
                     ? WindowedComparison(*wanted, *offered, names, options).run()
                     : std::nullopt;
   if (!report) return std::nullopt;

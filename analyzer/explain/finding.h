@@ -74,7 +74,8 @@ struct Finding {
   bool is_harmless = false;    // a difference that reaches no obligation
   std::optional<size_t> link;  // where it first shows, in its process's first alignment
   std::optional<GraphNode> node;
-  std::string decided_at;  // where the reference takes a number out of a tensor, which tracing makes a constant
+  std::string
+      decided_at;  // where the reference takes a number out of a tensor, which tracing makes a constant
 };
 
 struct Findings {

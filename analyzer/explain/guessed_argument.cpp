@@ -3,8 +3,8 @@
 #include <ranges>
 
 #include "analyzer/explain/hypotheses.h"
-#include "analyzer/graph/onnx/opening.h"
 #include "analyzer/graph/arguments.h"
+#include "analyzer/graph/onnx/opening.h"
 
 namespace layerdiff {
 namespace {
@@ -65,9 +65,11 @@ std::vector<Fill> fills_on(Suspect& suspect, Side side) {
   std::vector<Fill> fills;
   const auto consider = [&](StepId id, NodeId node) {
     const bool is_new = std::ranges::count(fills, node, &Fill::node) == 0 && fills.size() < kMaxOperandsTried;
-    const auto values = is_new && program.dtype(node) != DType::kBool ? suspect.value(side, node) : std::nullopt;
+    const auto values =
+        is_new && program.dtype(node) != DType::kBool ? suspect.value(side, node) : std::nullopt;
     if (!values || values->dtype != DType::kFloat64 || numel(*values) == 0) return;
-    if (const auto [low, high] = std::ranges::minmax(doubles(*values)); low == high) fills.push_back({id, node, low});
+    if (const auto [low, high] = std::ranges::minmax(doubles(*values)); low == high)
+      fills.push_back({id, node, low});
   };
   for (const StepId id : suspect.steps(side)) {
     const Step& step = program.steps[id];

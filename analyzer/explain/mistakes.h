@@ -435,9 +435,9 @@ using Any =
                  OtherMask, MisreadMask, HeadGrouping, HeadWidth, BatchForSequence, CacheSlot, NoRotation,
                  RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, ExchangedOperands, Overwritten,
                  LoopCount, KeptState, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep,
-                 MissingSteps, OtherSteps, OtherConvention, FixedShape, WrongFusion, TrainingMode, NonFinite, Kernel, Collective, OtherPrecision,
-                 Chance, RawRead, OtherGradient, OtherLoss, OtherUpdate, OtherStatistics, Quantized,
-                 Quantizer, Outside, FileLayout, ComplexOnOneSide>;
+                 MissingSteps, OtherSteps, OtherConvention, FixedShape, WrongFusion, TrainingMode, NonFinite,
+                 Kernel, Collective, OtherPrecision, Chance, RawRead, OtherGradient, OtherLoss, OtherUpdate,
+                 OtherStatistics, Quantized, Quantizer, Outside, FileLayout, ComplexOnOneSide>;
 
 }  // namespace mistake
 }  // namespace layerdiff

@@ -94,12 +94,12 @@ std::optional<Explanation> non_finite(Suspect& suspect) {
   if (!found) return std::nullopt;
   const DType dtype = program.dtype(program.result(found->step));
   // A runtime may compute a node in float32, and cast its result to the model's float16.
-  if (const StepId node = program.origin(program.result(found->step)); node != kNone && onnx::is_runtimes(program.trace))
+  if (const StepId node = program.origin(program.result(found->step));
+      node != kNone && onnx::is_runtimes(program.trace))
     found->step = node;
   const Side side = in_candidate ? Side::kCandidate : Side::kReference;
   mistake::NonFinite first = describe(program, *found, side, tally.non_finite_mismatches);
-  const bool is_narrower =
-      in_candidate && epsilon(dtype) > epsilon(reference->dtype);
+  const bool is_narrower = in_candidate && epsilon(dtype) > epsilon(reference->dtype);
   const auto proof = is_narrower && suspect.wanted() != nullptr && suspect.said() != nullptr &&
                              deviation(*suspect.wanted(), *suspect.said()) <= suspect.allowance()
                          ? std::optional(Proof())

@@ -8,13 +8,17 @@ namespace layerdiff {
 namespace {
 
 // transformers makes these itself when a call leaves them out, and an export of it asks for them.
-constexpr std::string_view kMask = "attention_mask", kSegments = "token_type_ids", kPositions = "position_ids";
+constexpr std::string_view kMask = "attention_mask", kSegments = "token_type_ids",
+                           kPositions = "position_ids";
 
-bool is_about_tokens(std::string_view name) { return name == kMask || name == kSegments || name == kPositions; }
+bool is_about_tokens(std::string_view name) {
+  return name == kMask || name == kSegments || name == kPositions;
+}
 bool is_cache(const OnnxPort& port) { return port.name.starts_with("past") && port.shape.size() > 2; }
 
 bool has_shape(const OnnxPort& port, const Shape& shape) {
-  return std::ranges::equal(port.shape, shape, [](int64_t own, int64_t size) { return own < 0 || own == size; });
+  return std::ranges::equal(port.shape, shape,
+                            [](int64_t own, int64_t size) { return own < 0 || own == size; });
 }
 
 // What a call reads that an object holds for it, such as a cache. In the order in which it is first read.
@@ -26,8 +30,9 @@ std::vector<NamedNode> state_of(const Program& reference, const Run& run) {
     for (const Operand& operand : reference.steps[id].operands) {
       const auto writes = reference.writes(operand.node);
       const bool is_earlier = writes.empty() || writes.back().step < run.steps.front();
-      if (is_earlier && !operand.is_weight && reference.parameter(operand.node) == nullptr && reference.is_float(operand.node) &&
-          reference.shape(operand.node).size() > 1 && seen.insert(reference.snapshot_id(operand.node)).second)
+      if (is_earlier && !operand.is_weight && reference.parameter(operand.node) == nullptr &&
+          reference.is_float(operand.node) && reference.shape(operand.node).size() > 1 &&
+          seen.insert(reference.snapshot_id(operand.node)).second)
         state.push_back({"", operand.node});
     }
   }
@@ -49,7 +54,8 @@ Array in_dtype(const Array& array, DType dtype, const std::string& name) {
       read_doubles(dtype, whole.data.get() + at * size, 1, &held);
     }
     if (held != wanted)
-      throw Error("the model takes " + name + " as " + std::string(info(dtype).name) + ", which cannot hold the reference's values");
+      throw Error("the model takes " + name + " as " + std::string(info(dtype).name) +
+                  ", which cannot hold the reference's values");
   }
   return whole;
 }
@@ -64,19 +70,26 @@ OnnxFeed feed_for(const Program& reference, const Run& run, const std::vector<On
       const auto found = std::ranges::find_if(left, std::bind_front(fits, ports[index]));
       if (feed.sources[index] != kNone || found == left.end()) continue;
       feed.sources[index] = found->node;
-      feed.fit += int{found->name == ports[index].name} + int{has_shape(ports[index], reference.shape(found->node))};
+      feed.fit +=
+          int{found->name == ports[index].name} + int{has_shape(ports[index], reference.shape(found->node))};
       left.erase(found);
     }
   };
   const auto is_alike = [&](const OnnxPort& port, const NamedNode& given) {
     const auto dtype = ort::dtype_of(port.element_type);
-    return dtype && is_inexact(*dtype) == reference.is_float(given.node) && !(is_about_tokens(port.name) && is_about_tokens(given.name));
+    return dtype && is_inexact(*dtype) == reference.is_float(given.node) &&
+           !(is_about_tokens(port.name) && is_about_tokens(given.name));
   };
-  take([](const OnnxPort& port, const NamedNode& given) { return port.element_type != 0 && port.name == given.name; });
-  const auto is_of_shape = [&](const OnnxPort& port, const NamedNode& given) { return is_alike(port, given) && has_shape(port, reference.shape(given.node)); };
+  take([](const OnnxPort& port, const NamedNode& given) {
+    return port.element_type != 0 && port.name == given.name;
+  });
+  const auto is_of_shape = [&](const OnnxPort& port, const NamedNode& given) {
+    return is_alike(port, given) && has_shape(port, reference.shape(given.node));
+  };
   take(is_of_shape);
   take([&](const OnnxPort& port, const NamedNode& given) {
-    return is_alike(port, given) && (port.shape.empty() || port.shape.size() == reference.shape(given.node).size());
+    return is_alike(port, given) &&
+           (port.shape.empty() || port.shape.size() == reference.shape(given.node).size());
   });
   left = state_of(reference, run);
   take(is_of_shape);
@@ -85,20 +98,23 @@ OnnxFeed feed_for(const Program& reference, const Run& run, const std::vector<On
   });
   for (size_t index = 0; index < ports.size(); ++index) {
     const OnnxPort& port = ports[index];
-    if (feed.sources[index] == kNone && !(has_tokens && port.element_type != 0 && (is_about_tokens(port.name) || is_cache(port))))
+    if (feed.sources[index] == kNone &&
+        !(has_tokens && port.element_type != 0 && (is_about_tokens(port.name) || is_cache(port))))
       feed.missing.push_back(port.name);
   }
   return feed;
 }
 
-std::vector<Array> values_of(const OnnxFeed& feed, const Program& reference, const std::vector<OnnxPort>& ports) {
+std::vector<Array> values_of(const OnnxFeed& feed, const Program& reference,
+                             const std::vector<OnnxPort>& ports) {
   std::vector<Array> values(ports.size());
   Shape tokens;
   int64_t cached = 0;
   for (size_t index = 0; index < ports.size(); ++index) {
     const NodeId node = feed.sources[index];
     if (node == kNone) continue;
-    if (!reference.has_values(node)) throw Error("the reference's trace lacks the values of its input " + ports[index].name);
+    if (!reference.has_values(node))
+      throw Error("the reference's trace lacks the values of its input " + ports[index].name);
     const Shape& shape = (values[index] = reference.values(node)).shape;
     if (tokens.empty() && !reference.is_float(node) && shape.size() == 2) tokens = shape;
     if (cached == 0 && is_cache(ports[index]) && shape.size() > 2) cached = shape.end()[-2];
@@ -106,12 +122,15 @@ std::vector<Array> values_of(const OnnxFeed& feed, const Program& reference, con
   for (size_t index = 0; index < ports.size(); ++index) {
     const OnnxPort& port = ports[index];
     if (feed.sources[index] == kNone) {
-      Shape shape = is_cache(port) ? port.shape : Shape{tokens[0], tokens[1] + (port.name == kMask ? cached : 0)};
+      Shape shape =
+          is_cache(port) ? port.shape : Shape{tokens[0], tokens[1] + (port.name == kMask ? cached : 0)};
       if (shape[0] < 0) shape[0] = tokens[0];
       std::ranges::replace(shape, -1, 0);
       values[index] = make_zeros(DType::kFloat64, shape);
       for (int64_t at = 0; double& number : doubles(values[index]))
-        number = port.name == kPositions ? static_cast<double>(cached + at++ % tokens[1]) : port.name == kMask ? 1 : 0;
+        number = port.name == kPositions ? static_cast<double>(cached + at++ % tokens[1])
+                 : port.name == kMask    ? 1
+                                         : 0;
     }
     const auto dtype = ort::dtype_of(port.element_type);
     if (!dtype) throw Error("the model's input " + port.name + " has a type that no trace holds");

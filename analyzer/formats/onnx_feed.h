@@ -14,13 +14,14 @@ struct OnnxPort {
 struct OnnxFeed {
   std::vector<NodeId> sources;  // for each port; kNone if the call has nothing for it
   Names missing;                // of those, the ones that have no usual value either
-  int fit = 0;                  // how many of the ports agree with their tensors in name, and how many in shape
+  int fit = 0;  // how many of the ports agree with their tensors in name, and how many in shape
 };
 
 // By name, and then in order.
 OnnxFeed feed_for(const Program& reference, const Run& run, const std::vector<OnnxPort>& ports);
 
 // In the ports' dtypes. Throws Error.
-std::vector<Array> values_of(const OnnxFeed& feed, const Program& reference, const std::vector<OnnxPort>& ports);
+std::vector<Array> values_of(const OnnxFeed& feed, const Program& reference,
+                             const std::vector<OnnxPort>& ports);
 
 }  // namespace layerdiff

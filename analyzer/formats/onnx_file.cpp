@@ -16,7 +16,8 @@ class OnnxSession {
  public:
   OnnxSession(ort::Api api, const fs::path& model) : api_(api) {
     using namespace ort;
-    Handle environment = api.get(kCreateEnv, kOnlyFatalErrors, "layerdiff"), options = api.get(kCreateSessionOptions);
+    Handle environment = api.get(kCreateEnv, kOnlyFatalErrors, "layerdiff"),
+           options = api.get(kCreateSessionOptions);
     Handle allocator = api.get(kGetAllocatorWithDefaultOptions);
     api.check(kDisableTelemetryEvents, environment);
     api.check(kDisableCpuMemArena, options);
@@ -24,12 +25,15 @@ class OnnxSession {
     try {
       session_ = api.get(kCreateSession, environment, model.c_str(), options);
     } catch (const Error& error) {
-      throw Error(fmt::format("ONNX Runtime cannot load {}: {}", model.string(), trimmed(error.what(), " \n")));
+      throw Error(
+          fmt::format("ONNX Runtime cannot load {}: {}", model.string(), trimmed(error.what(), " \n")));
     }
     for (size_t index = 0; index < api.get<size_t>(kSessionGetInputCount, session_); ++index) {
-      OnnxPort& port = ports.emplace_back(OnnxPort{api.get<const char*>(kSessionGetInputName, session_, index, allocator)});
+      OnnxPort& port = ports.emplace_back(
+          OnnxPort{api.get<const char*>(kSessionGetInputName, session_, index, allocator)});
       Handle tensor = api.get(kCastTypeInfoToTensorInfo, api.get(kSessionGetInputTypeInfo, session_, index));
-      if (tensor != nullptr) port = {port.name, api.get<int>(kGetTensorElementType, tensor), api.dimensions(tensor)};
+      if (tensor != nullptr)
+        port = {port.name, api.get<int>(kGetTensorElementType, tensor), api.dimensions(tensor)};
     }
     for (size_t index = 0; index < api.get<size_t>(kSessionGetOutputCount, session_); ++index)
       outputs_.push_back(api.get<const char*>(kSessionGetOutputName, session_, index, allocator));
@@ -43,11 +47,12 @@ class OnnxSession {
     for (size_t index = 0; index < ports.size(); ++index) {
       const Array& array = values[index];
       names.push_back(ports[index].name.c_str());
-      inputs.push_back(api_.get(kCreateTensorWithDataAsOrtValue, memory_, array.data.get(), bytes_of(array).size(), array.shape.data(),
-                                array.shape.size(), ports[index].element_type));
+      inputs.push_back(api_.get(kCreateTensorWithDataAsOrtValue, memory_, array.data.get(),
+                                bytes_of(array).size(), array.shape.data(), array.shape.size(),
+                                ports[index].element_type));
     }
-    api_.owned(kReleaseStatus, api_.call(kRun, session_, nullptr, names.data(), inputs.data(), inputs.size(), outputs_.data(),
-                                         outputs_.size(), results.data()));
+    api_.owned(kReleaseStatus, api_.call(kRun, session_, nullptr, names.data(), inputs.data(), inputs.size(),
+                                         outputs_.data(), outputs_.size(), results.data()));
     for (const auto* handles : {&inputs, &results}) {
       for (Handle value : *handles) api_.owned(kReleaseValue, value);
     }
@@ -62,7 +67,8 @@ class OnnxSession {
 };
 
 // Those of the reference's model that suits the file best.
-std::vector<OnnxFeed> feeds_from(const Program& reference, const std::vector<OnnxPort>& ports, const fs::path& model) {
+std::vector<OnnxFeed> feeds_from(const Program& reference, const std::vector<OnnxPort>& ports,
+                                 const fs::path& model) {
   std::map<ModuleId, std::vector<OnnxFeed>> by_model;
   std::optional<std::pair<int, ModuleId>> best;
   std::string lack = "it records no call of a model";
@@ -72,7 +78,8 @@ std::vector<OnnxFeed> feeds_from(const Program& reference, const std::vector<Onn
     if (!feed.missing.empty()) {
       Names given;
       for (const auto& [name, node] : run.inputs)
-        given.push_back(fmt::format("{} ({}{})", name, info(reference.dtype(node)).name, to_string(reference.shape(node))));
+        given.push_back(fmt::format("{} ({}{})", name, info(reference.dtype(node)).name,
+                                    to_string(reference.shape(node))));
       lack = fmt::format("the model takes {}, and run {} was given {}", fmt::join(feed.missing, ", "), number,
                          given.empty() ? "no tensor" : fmt::format("{}", fmt::join(given, ", ")));
       continue;
@@ -81,8 +88,10 @@ std::vector<OnnxFeed> feeds_from(const Program& reference, const std::vector<Onn
     by_model[run.module].push_back(std::move(feed));
   }
   if (!best)
-    throw Error(fmt::format("the reference has no inputs for {}: {}. Give the reference the same inputs, or record the program "
-                            "that runs the file with `layerdiff run`", model.string(), lack));
+    throw Error(fmt::format(
+        "the reference has no inputs for {}: {}. Give the reference the same inputs, or record the program "
+        "that runs the file with `layerdiff run`",
+        model.string(), lack));
   return by_model[best->second];
 }
 
@@ -90,7 +99,8 @@ std::vector<OnnxFeed> feeds_from(const Program& reference, const std::vector<Onn
 
 bool is_onnx_file(const fs::path& path) {
   std::string extension = path.extension();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  std::ranges::transform(extension, extension.begin(),
+                         [](unsigned char letter) { return std::tolower(letter); });
   return (extension == ".onnx" || extension == ".ort") && fs::exists(path) && !fs::is_directory(path);
 }
 
@@ -107,7 +117,8 @@ Names record_onnx_file(const fs::path& reference, const fs::path& model, const f
     }
     return fmt::format("{}", fmt::join(filled, "\n"));
   });
-  if (!finished.succeeded) throw Error(finished.output.empty() ? "ONNX Runtime crashed on " + model.string() : finished.output);
+  if (!finished.succeeded)
+    throw Error(finished.output.empty() ? "ONNX Runtime crashed on " + model.string() : finished.output);
   const auto names = split(finished.output, '\n');
   return finished.output.empty() ? Names() : Names(names.begin(), names.end());
 }

@@ -42,7 +42,8 @@ Precision precision_of(DType dtype) {
 }
 
 Precision precision_of(const Program& program, const Step& step, Tf32 counted) {
-  if (step.settings != nullptr && program.dtype(step.result()) == DType::kFloat32 && is_on(step, onnx::kStandsForHalves) == true)
+  if (step.settings != nullptr && program.dtype(step.result()) == DType::kFloat32 &&
+      is_on(step, onnx::kStandsForHalves) == true)
     return precision_of(DType::kFloat16);
   return use_of_tf32(program, step) >= counted ? kTf32 : precision_of(program.dtype(step.result()));
 }
@@ -78,7 +79,8 @@ double kernel_allowance(const Program& program, const Region& region, const Prec
   const double least = precision.is_reduced() ? kReducedKernelEpsilons : kKernelEpsilons;
   double drift = 0;
   for (const StepId step : region.steps) {
-    if (const Value* given = program.steps[step].argument(Arg::kDrift)) drift += std::min(given->real, kOutputDrift);
+    if (const Value* given = program.steps[step].argument(Arg::kDrift))
+      drift += std::min(given->real, kOutputDrift);
   }
   return std::min(std::max(std::sqrt(squares), least) * precision.epsilon + drift, kLargestAllowance);
 }

@@ -142,8 +142,9 @@ OpenedProgram open_quantized(const std::shared_ptr<Program>& program) {
       before.resize(trace.snapshots.size() - program->trace.snapshots.size(),
                     std::ranges::min(op->written, {}, &Tensor::snapshot).snapshot);
     }
-    opened.kernels.push_back({onnx::start_of_node(trace, first), trace.events.size(), is_given_scale(trace.schemas[op->schema]) ||
- onnx::states_scale(program->trace, &event - program->trace.events.data()),
+    opened.kernels.push_back({onnx::start_of_node(trace, first), trace.events.size(),
+                              is_given_scale(trace.schemas[op->schema]) ||
+                                  onnx::states_scale(program->trace, &event - program->trace.events.data()),
                               meaning.rounds_input, meaning.gives_levels});
   }
   if (opened.kernels.empty()) return opened;

@@ -1,4 +1,5 @@
-// An ONNX quantiser rounds biases and gains too. They are found by being within half a step of the other side's.
+// An ONNX quantiser rounds biases and gains too. They are found by being within half a step of the other
+// side's.
 #include "analyzer/quantization/edits.h"
 #include "analyzer/quantization/sources.h"
 #include "analyzer/tensor/metrics.h"
@@ -11,7 +12,9 @@ bool is_within_half_a_step(const Grid& grid, const Array& exact, const Array& ro
   bool holds = true;
   for (int64_t block = 0; block < grid.blocks.count() && holds; ++block) {
     const double allowed = grid.levels[block].step * (1 + 2 * kRoundingSlack) / 2;
-    grid.blocks.for_each_in(block, [&](int64_t at) { holds &= std::abs(wanted[at] - got[at]) <= allowed + kFoldingError * std::abs(wanted[at]); });
+    grid.blocks.for_each_in(block, [&](int64_t at) {
+      holds &= std::abs(wanted[at] - got[at]) <= allowed + kFoldingError * std::abs(wanted[at]);
+    });
   }
   return holds;
 }
@@ -24,7 +27,8 @@ void restore_small_weights(const Program& program, const Program& other, Edits& 
     const Tensor& tensor = quantization.tensor;
     const auto given = edits.values.lower_bound({snapshot, {DType::kUInt8}});
     const NodeId node = program.view(tensor);
-    if (!program.writes(node).empty() || program.parameter(node) == nullptr || (given != edits.values.end() && given->first.snapshot == snapshot))
+    if (!program.writes(node).empty() || program.parameter(node) == nullptr ||
+        (given != edits.values.end() && given->first.snapshot == snapshot))
       continue;
     const auto grid = recorded_grid(program, tensor);
     const auto rounded = grid ? readable_values(program, tensor) : std::nullopt;

@@ -165,8 +165,10 @@ std::vector<Array> WeightSources::of_size(int64_t count) const {
   std::set<NodeId> seen;
   for (const Step& step : other_.steps) {
     for (const Operand& operand : step.operands) {
-      const bool fits = operand.is_weight && other_.numel(operand.node) == count && seen.insert(operand.node).second;
-      if (const auto values = fits ? readable_values(other_, operand.node) : std::nullopt) found.push_back(to_doubles(*values));
+      const bool fits =
+          operand.is_weight && other_.numel(operand.node) == count && seen.insert(operand.node).second;
+      if (const auto values = fits ? readable_values(other_, operand.node) : std::nullopt)
+        found.push_back(to_doubles(*values));
     }
   }
   for (SourcePart part : wholes_) {

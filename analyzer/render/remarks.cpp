@@ -133,21 +133,30 @@ std::string say(const NoSensitivity& it) {
 }
 
 std::string say(const FilledInputs& it) {
-  return text("the model takes {}, which the reference was not given; each got its usual value", listed(it.inputs, 4));
+  return text("the model takes {}, which the reference was not given; each got its usual value",
+              listed(it.inputs, 4));
 }
 std::string say(const OpaqueNode& it) {
-  return text("{} {}, so its results are judged by their values alone", it.has_graphs ? "layerdiff does not see inside" : "layerdiff has no meaning for this", it.op);
+  return text("{} {}, so its results are judged by their values alone",
+              it.has_graphs ? "layerdiff does not see inside" : "layerdiff has no meaning for this", it.op);
 }
 std::string say(const OtherTwin& it) {
-  const char* reason = it.has_other_layout ? ", since it does without the runtime's own layout for convolutions" : "";
+  const char* reason =
+      it.has_other_layout ? ", since it does without the runtime's own layout for convolutions" : "";
   if (!it.drift)
-    return "the twin that shows the model's nodes gives other outputs than your program's session; those of your program are judged";
-  return text("the twin that shows the model's nodes differs from your program's session by rel {:.0e}{}; the outputs of your program are judged",
-              *it.drift, reason);
+    return "the twin that shows the model's nodes gives other outputs than your program's session; those of "
+           "your program are judged";
+  return text(
+      "the twin that shows the model's nodes differs from your program's session by rel {:.0e}{}; the "
+      "outputs of your program are judged",
+      *it.drift, reason);
 }
-std::string say(const FailedCall& it) { return text("ONNX Runtime failed in the candidate's run {}: {}", it.run, it.error); }
+std::string say(const FailedCall& it) {
+  return text("ONNX Runtime failed in the candidate's run {}: {}", it.run, it.error);
+}
 std::string say(const OtherRuntime& it) {
-  return text("the {} also runs {}, which is not compared", it.side, it.is_onnx ? "an ONNX model" : "a model outside ONNX Runtime");
+  return text("the {} also runs {}, which is not compared", it.side,
+              it.is_onnx ? "an ONNX model" : "a model outside ONNX Runtime");
 }
 
 std::string say(NoOutput) { return "no output of the reference could be compared"; }

@@ -5,7 +5,9 @@
 #include <cmath>
 #include <utility>
 
+#include "analyzer/graph/onnx/opening.h"
 #include "analyzer/render/phrases.h"
+#include "common/onnx_records.h"
 
 namespace layerdiff {
 namespace {
@@ -135,10 +137,13 @@ std::string describe_in_words(const ShownPairs& shown, const SideBySide& pair, b
 std::string heading(const Program& program) {
   const ProcessTrace& trace = program.trace;
   const std::string rank = trace.property("rank");
-  std::string text = printable(fmt::format("{}{}, LibTorch {}, runs: {}", trace.property("program"),
-                                           rank.empty() ? "" : ", rank " + rank, trace.property("libtorch"),
-                                           program.runs.size())) +
-                     "\n";
+  std::string text =
+      printable(
+          fmt::format("{}{}, {}, runs: {}", trace.property("program"), rank.empty() ? "" : ", rank " + rank,
+                      onnx::is_runtimes(trace) ? "ONNX Runtime " + trace.property(onnx::kRuntimeProperty)
+                                               : "LibTorch " + trace.property("libtorch"),
+                      program.runs.size())) +
+      "\n";
   if (!trace.incomplete.empty()) text += "Unfinished: " + printable(trace.incomplete) + "\n";
   for (const std::string& note : trace.notes) text += "Note: " + printable(note) + "\n";
   return text + "\n";

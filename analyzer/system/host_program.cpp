@@ -110,6 +110,9 @@ HostProgram inspect_program(const fs::path& path) {
     const Libraries libraries = needed_libraries(path);
     host.libtorch = libtorch_among(libraries);
     host.obstacle = obstacle_in(path, libraries);
+    host.links_onnx_runtime = std::ranges::any_of(
+        libraries, [](const auto& it) { return it.first.starts_with("libonnxruntime.so"); });
+    if (host.links_onnx_runtime) host.relation = "is linked to ONNX Runtime";
     if (libraries.contains(kLibTorchFile)) host.relation = "is linked to LibTorch";
   } else {
     host.relation = start_of(path).starts_with("#!") ? "is a script" : "is neither a binary nor a script";

@@ -25,7 +25,8 @@ fs::path runtime_below(const fs::path& root) {
 void* open_runtime() {
   if (const fs::path chosen = environment_variable("LAYERDIFF_ONNXRUNTIME"); !chosen.empty()) {
     const fs::path file = fs::is_directory(chosen) ? runtime_below(chosen) : fs::absolute(chosen);
-    if (file.empty()) throw Error("LAYERDIFF_ONNXRUNTIME names " + chosen.string() + ", which has no libonnxruntime.so");
+    if (file.empty())
+      throw Error("LAYERDIFF_ONNXRUNTIME names " + chosen.string() + ", which has no libonnxruntime.so");
     if (void* library = dlopen(file.c_str(), RTLD_NOW)) return library;
     throw Error(std::string("cannot load LAYERDIFF_ONNXRUNTIME: ") + dlerror());
   }
@@ -36,7 +37,8 @@ void* open_runtime() {
     if (void* library = name.empty() ? nullptr : dlopen(name.c_str(), RTLD_NOW)) return library;
   }
   throw Error(
-      "running an ONNX file needs ONNX Runtime, and none was found. Install it with `pip install --upgrade onnxruntime`, "
+      "running an ONNX file needs ONNX Runtime, and none was found. Install it with `pip install --upgrade "
+      "onnxruntime`, "
       "or name its libonnxruntime.so in LAYERDIFF_ONNXRUNTIME");
 }
 
@@ -47,7 +49,8 @@ ort::Api recording_onnx_runtime(const fs::path& trace) {
   const auto entry = reinterpret_cast<const ort::ApiBase* (*)()>(dlsym(open_runtime(), ort::kEntrySymbol));
   if (entry == nullptr) throw Error(std::string("that library is no ONNX Runtime: ") + dlerror());
   const fs::path recorder = home_directory() / ort::kRecorderLibrary;
-  if (!fs::exists(recorder)) throw Error("this layerdiff was built without protobuf, which it needs for ONNX");
+  if (!fs::exists(recorder))
+    throw Error("this layerdiff was built without protobuf, which it needs for ONNX");
   void* library = dlopen(recorder.c_str(), RTLD_NOW);
   if (library == nullptr) throw Error(dlerror());
   for (const char* selection : {"LAYERDIFF_MODULES", "LAYERDIFF_RUNS"}) ::unsetenv(selection);

@@ -83,9 +83,10 @@ std::optional<Finished> run_helper(const Names& command) {
 }
 
 std::optional<fs::path> package_directory(const std::string& python, const std::string& package) {
-  const auto found = run_helper(
-      {python, "-c",
-       "import importlib.util as u, sys; print(u.find_spec(sys.argv[1]).submodule_search_locations[0], end='')", package});
+  const auto found = run_helper({python, "-c",
+                                 "import importlib.util as u, sys; "
+                                 "print(u.find_spec(sys.argv[1]).submodule_search_locations[0], end='')",
+                                 package});
   if (!found || !found->succeeded) return std::nullopt;
   return found->output.substr(found->output.rfind('\n') + 1);
 }

@@ -23,8 +23,13 @@ LiveValue live_value(std::string name, Handle value, std::shared_ptr<void> owner
   const auto dtype = dtype_of(element);
   if (!dtype) return {std::move(name), "a tensor of ONNX type " + std::to_string(element)};
   const std::string memory = api.get<const char*>(kMemoryInfoGetName, api.get(kGetTensorMemoryInfo, value));
-  if (!memory.starts_with("Cpu") && !memory.ends_with("Pinned")) return {std::move(name), "a tensor in " + memory + " memory"};
-  return {std::move(name), "", *dtype, api.dimensions(type.get()), api.get<const std::byte*>(kGetTensorMutableData, value),
+  if (!memory.starts_with("Cpu") && !memory.ends_with("Pinned"))
+    return {std::move(name), "a tensor in " + memory + " memory"};
+  return {std::move(name),
+          "",
+          *dtype,
+          api.dimensions(type.get()),
+          api.get<const std::byte*>(kGetTensorMutableData, value),
           std::move(owner)};
 }
 
@@ -44,15 +49,16 @@ class NativeSessions final : public Sessions {
  public:
   NativeSessions(Handle environment, Handle options, std::filesystem::path path, Bytes model)
       : environment_(environment),
-        options_(api.owned(kReleaseSessionOptions,
-                           options != nullptr ? api.get(kCloneSessionOptions, options) : api.get(kCreateSessionOptions))),
+        options_(api.owned(kReleaseSessionOptions, options != nullptr ? api.get(kCloneSessionOptions, options)
+                                                                      : api.get(kCreateSessionOptions))),
         path_(std::move(path)),
         model_(model.begin(), model.end()) {}
 
   void open(const SessionRequest& request) override {
     const auto options = api.owned(kReleaseSessionOptions, api.get(kCloneSessionOptions, options_.get()));
     Handle it = options.get();
-    for (const Function turn_off : {kDisableProfiling, kDisableMemPattern, kDisableCpuMemArena}) api.check(turn_off, it);
+    for (const Function turn_off : {kDisableProfiling, kDisableMemPattern, kDisableCpuMemArena})
+      api.check(turn_off, it);
     api.check(kSetSessionLogSeverityLevel, it, kOnlyFatalErrors);
     api.check(kSetOptimizedModelFilePath, it, request.save_to.c_str());
     if (request.level) api.check(kSetSessionGraphOptimizationLevel, it, static_cast<int>(*request.level));
@@ -60,15 +66,16 @@ class NativeSessions final : public Sessions {
     const std::filesystem::path& path = request.model.empty() ? path_ : request.model;
     session(request.role).reset();
     session(request.role) = api.owned(
-        kReleaseSession, path.empty() ? api.get(kCreateSessionFromArray, environment_, model_.data(), model_.size(), it)
-                                      : api.get(kCreateSession, environment_, path.c_str(), it));
+        kReleaseSession,
+        path.empty() ? api.get(kCreateSessionFromArray, environment_, model_.data(), model_.size(), it)
+                     : api.get(kCreateSession, environment_, path.c_str(), it));
   }
   void close_spare() override { session(Role::kSpare).reset(); }
 
   LiveValues run(const Names& input_names, const std::vector<Handle>& inputs, Role role, const Names& names) {
     std::vector<Handle> results(names.size());
-    api.check(kRun, session(role).get(), nullptr, pointers_to(input_names).data(), inputs.data(), inputs.size(),
-              pointers_to(names).data(), names.size(), results.data());
+    api.check(kRun, session(role).get(), nullptr, pointers_to(input_names).data(), inputs.data(),
+              inputs.size(), pointers_to(names).data(), names.size(), results.data());
     LiveValues values;
     for (size_t index = 0; index < names.size(); ++index)
       values.push_back(live_value(names[index], results[index], api.owned(kReleaseValue, results[index])));
@@ -116,7 +123,8 @@ void aside(const std::function<void()>& action) noexcept {
   errno = saved;
 }
 
-Handle watch(Handle status, const Handle* session, Handle environment, Handle options, const char* path, Bytes model) {
+Handle watch(Handle status, const Handle* session, Handle environment, Handle options, const char* path,
+             Bytes model) {
   aside([&] {
     if (status != nullptr) return;
     const auto file = path != nullptr ? std::filesystem::absolute(path) : std::filesystem::path();
@@ -130,15 +138,17 @@ Handle watch(Handle status, const Handle* session, Handle environment, Handle op
 }
 
 template <Function kCreate, typename... Container>
-Handle create_from_file(Handle environment, const char* path, Handle options, Container... container, Handle* session) {
-  return watch(api.call(kCreate, environment, path, options, container..., session), session, environment, options, path, {});
+Handle create_from_file(Handle environment, const char* path, Handle options, Container... container,
+                        Handle* session) {
+  return watch(api.call(kCreate, environment, path, options, container..., session), session, environment,
+               options, path, {});
 }
 
 template <Function kCreate, typename... Container>
-Handle create_from_memory(Handle environment, const std::byte* model, size_t size, Handle options, Container... container,
-                          Handle* session) {
-  return watch(api.call(kCreate, environment, model, size, options, container..., session), session, environment, options,
-               nullptr, {model, size});
+Handle create_from_memory(Handle environment, const std::byte* model, size_t size, Handle options,
+                          Container... container, Handle* session) {
+  return watch(api.call(kCreate, environment, model, size, options, container..., session), session,
+               environment, options, nullptr, {model, size});
 }
 
 void release_session(Handle session) {
@@ -151,8 +161,8 @@ void release_session(Handle session) {
 }
 
 // Runs `proceed`, which is the host's own call.
-Handle record(Handle session, const std::function<std::pair<Names, std::vector<Handle>>()>& inputs, const auto& proceed,
-              const std::function<LiveValues()>& outputs) {
+Handle record(Handle session, const std::function<std::pair<Names, std::vector<Handle>>()>& inputs,
+              const auto& proceed, const std::function<LiveValues()>& outputs) {
   std::optional<Call> call;
   aside([&] {
     std::unique_lock lock(objects().mutex);
@@ -167,31 +177,39 @@ Handle record(Handle session, const std::function<std::pair<Names, std::vector<H
   Handle status = proceed();
   aside([&] {
     if (!call) return;
-    status == nullptr ? call->returned(outputs()) : call->failed(api.call<const char*>(kGetErrorMessage, status));
+    status == nullptr ? call->returned(outputs())
+                      : call->failed(api.call<const char*>(kGetErrorMessage, status));
   });
   return status;
 }
 
-Handle run(Handle session, Handle options, const char* const* input_names, const Handle* inputs, size_t input_count,
-           const char* const* output_names, size_t output_count, Handle* outputs) {
+Handle run(Handle session, Handle options, const char* const* input_names, const Handle* inputs,
+           size_t input_count, const char* const* output_names, size_t output_count, Handle* outputs) {
   return record(
       session,
       [&] {
-        if (std::count(input_names, input_names + input_count, nullptr) > 0) throw Error("an input has no name");
-        return std::pair(Names(input_names, input_names + input_count), std::vector(inputs, inputs + input_count));
+        if (std::count(input_names, input_names + input_count, nullptr) > 0)
+          throw Error("an input has no name");
+        return std::pair(Names(input_names, input_names + input_count),
+                         std::vector(inputs, inputs + input_count));
       },
-      [&] { return api.call(kRun, session, options, input_names, inputs, input_count, output_names, output_count, outputs); },
+      [&] {
+        return api.call(kRun, session, options, input_names, inputs, input_count, output_names, output_count,
+                        outputs);
+      },
       [&] { return live_values(output_names, outputs, output_count); });
 }
 
-// A binding gives no input back, and the host may release its handle at once. The memory stays while it is bound.
+// A binding gives no input back, and the host may release its handle at once. The memory stays while it is
+// bound.
 std::shared_ptr<void> second_handle(Handle value) {
   const auto type = api.owned(kReleaseTensorTypeAndShapeInfo, api.get(kGetTensorTypeAndShape, value));
   const LiveValue live = live_value("", value);
   if (!live.unreadable.empty()) return nullptr;
-  return api.owned(kReleaseValue, api.get(kCreateTensorWithDataAsOrtValue, api.get(kGetTensorMemoryInfo, value), live.data,
-                                          live.bytes().size(), live.shape.data(), live.shape.size(),
-                                          api.get<int>(kGetTensorElementType, type.get())));
+  return api.owned(kReleaseValue,
+                   api.get(kCreateTensorWithDataAsOrtValue, api.get(kGetTensorMemoryInfo, value), live.data,
+                           live.bytes().size(), live.shape.data(), live.shape.size(),
+                           api.get<int>(kGetTensorElementType, type.get())));
 }
 
 Handle bind_input(Handle binding, const char* name, Handle value) {
@@ -225,7 +243,8 @@ LiveValues bound_outputs(Handle binding) {
   const auto list = api.allocated(values);
   LiveValues outputs;
   for (size_t index = 0; index < count; text += lengths[index++])
-    outputs.push_back(live_value({text, lengths[index]}, values[index], api.owned(kReleaseValue, values[index])));
+    outputs.push_back(
+        live_value({text, lengths[index]}, values[index], api.owned(kReleaseValue, values[index])));
   return outputs;
 }
 
@@ -234,14 +253,16 @@ Handle run_with_binding(Handle session, Handle options, Handle binding) {
     const std::scoped_lock lock(objects().mutex);
     std::pair<Names, std::vector<Handle>> bound;
     for (const auto& [name, value] : objects().bindings[binding]) {
-      if (!value) throw Error("its input " + name + " is bound to something other than numbers in main memory");
+      if (!value)
+        throw Error("its input " + name + " is bound to something other than numbers in main memory");
       bound.first.push_back(name);
       bound.second.push_back(value.get());
     }
     return bound;
   };
-  return record(session, inputs, [&] { return api.call(kRunWithBinding, session, options, binding); },
-                [&] { return bound_outputs(binding); });
+  return record(
+      session, inputs, [&] { return api.call(kRunWithBinding, session, options, binding); },
+      [&] { return bound_outputs(binding); });
 }
 
 // The table's length is stated nowhere, so the copy takes what may follow it in its segment too.
@@ -259,7 +280,8 @@ std::vector<void*> copy_of(Table table) {
         return 0;
       },
       &range);
-  if (range.second - range.first <= kGetTensorMemoryInfo) throw Error("its table of functions is in no library");
+  if (range.second - range.first <= kGetTensorMemoryInfo)
+    throw Error("its table of functions is in no library");
   return {range.first, range.second};
 }
 
@@ -268,7 +290,8 @@ Table recording_table() {
   const auto put = [&](Function place, auto* function) { table[place] = reinterpret_cast<void*>(function); };
   put(kCreateSession, &create_from_file<kCreateSession>);
   put(kCreateSessionFromArray, &create_from_memory<kCreateSessionFromArray>);
-  put(kCreateSessionWithPrepackedWeightsContainer, &create_from_file<kCreateSessionWithPrepackedWeightsContainer, Handle>);
+  put(kCreateSessionWithPrepackedWeightsContainer,
+      &create_from_file<kCreateSessionWithPrepackedWeightsContainer, Handle>);
   put(kCreateSessionFromArrayWithPrepackedWeightsContainer,
       &create_from_memory<kCreateSessionFromArrayWithPrepackedWeightsContainer, Handle>);
   put(kReleaseSession, &release_session);
@@ -292,7 +315,8 @@ const ApiBase* wrap(const ApiBase* base) try {
   real_base = base;
   const std::string release = base->version();
   if (!release.starts_with("1.") || std::strtoul(&release[2], nullptr, 10) < kOldestVersion)
-    throw Error("this is ONNX Runtime " + release + ", and layerdiff needs 1." + std::to_string(kOldestVersion) + " or later");
+    throw Error("this is ONNX Runtime " + release + ", and layerdiff needs 1." +
+                std::to_string(kOldestVersion) + " or later");
   api.table = base->get_api(kOldestVersion);
   patched = recording_table();
   record_to(request_from_environment(release));

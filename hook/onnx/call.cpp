@@ -61,7 +61,8 @@ void record_to(std::optional<TraceRequest> request) noexcept {
 }
 
 TraceRequest request_from_environment(std::string release) {
-  return {preloaded_trace(), preloaded_recording_id(), RecordingOptions::from_environment(), std::move(release)};
+  return {preloaded_trace(), preloaded_recording_id(), RecordingOptions::from_environment(),
+          std::move(release)};
 }
 
 bool is_recording() noexcept {
@@ -80,7 +81,10 @@ void pass_over(const std::string& reason) noexcept {
 }
 
 Call::Call(std::shared_ptr<Twin> twin, LiveValues inputs, Runner run) noexcept
-    : recorder_(current_recorder()), twin_(std::move(twin)), inputs_(std::move(inputs)), run_(std::move(run)) {
+    : recorder_(current_recorder()),
+      twin_(std::move(twin)),
+      inputs_(std::move(inputs)),
+      run_(std::move(run)) {
   const auto number = recorder_ ? recorder_->next_run() : std::nullopt;
   if (!number) recorder_.reset();
   record_.run = number.value_or(0);
@@ -112,10 +116,12 @@ StoredValues Call::store(const LiveValues& values) {
 void Call::store_results(const SavedGraph& graph, LiveValues results) {
   std::set<std::string_view> left_out;
   for (const Node& node : graph.nodes) {
-    if (!recorder_->options().selects_module(node.name)) left_out.insert(node.outputs.begin(), node.outputs.end());
+    if (!recorder_->options().selects_module(node.name))
+      left_out.insert(node.outputs.begin(), node.outputs.end());
   }
   for (LiveValue& result : results) {
-    if (left_out.contains(result.name) && numel(result.shape) > kAlwaysKept && !graph.returned.contains(result.name))
+    if (left_out.contains(result.name) && numel(result.shape) > kAlwaysKept &&
+        !graph.returned.contains(result.name))
       result.data = nullptr;
   }
   record_.results = store(results);
@@ -129,7 +135,8 @@ bool Call::has_same_inputs() {
 void Call::returned(const LiveValues& outputs) noexcept {
   guarded([&] {
     if (!record_.has_nodes) {
-      recorder_->note("only the inputs and outputs of " + (twin_->path.empty() ? "a model" : twin_->path.string()) +
+      recorder_->note("only the inputs and outputs of " +
+                      (twin_->path.empty() ? "a model" : twin_->path.string()) +
                       " are recorded: " + twin_error_.substr(0, twin_error_.find('\n')));
     }
     record_.outputs = store(outputs);
@@ -138,11 +145,13 @@ void Call::returned(const LiveValues& outputs) noexcept {
     };
     const Runner on_same_inputs = [&](Role role, const Names& names) {
       if (!has_same_inputs()) throw Error("the call has written over its inputs");
-      if (twin_->is_late && !std::ranges::all_of(record_.outputs, is_twins_too)) throw Error("the file may have changed");
+      if (twin_->is_late && !std::ranges::all_of(record_.outputs, is_twins_too))
+        throw Error("the file may have changed");
       return run_(role, names);
     };
-    twin_->try_levels(on_same_inputs, outputs,
-                      [&](Level level, const LiveValues& others) { record_.at_levels.emplace_back(level, store(others)); });
+    twin_->try_levels(on_same_inputs, outputs, [&](Level level, const LiveValues& others) {
+      record_.at_levels.emplace_back(level, store(others));
+    });
     recorder_->write(*twin_, record_);
   });
 }

@@ -1,5 +1,5 @@
-// Python's module has its own copy of the runtime, with no C API. So Python opens and runs the sessions that the
-// recorder asks for. Requests, replies and lists of values are JSON.
+// Python's module has its own copy of the runtime, with no C API. So Python opens and runs the sessions that
+// the recorder asks for. Requests, replies and lists of values are JSON.
 #include <nlohmann/json.hpp>
 
 #include "hook/core/say.h"

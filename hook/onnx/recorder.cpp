@@ -27,7 +27,8 @@ Operator writing(const Scope& scope, std::vector<Value> results) {
 }
 
 bool fits(const Shape& given, const Shape& declared) {
-  return std::ranges::equal(given, declared, [](int64_t size, int64_t own) { return own < 0 || own == size; });
+  return std::ranges::equal(given, declared,
+                            [](int64_t size, int64_t own) { return own < 0 || own == size; });
 }
 
 }  // namespace
@@ -119,7 +120,8 @@ const Recorder::Declared& Recorder::declared(const Twin& twin) {
   if (!twin.graph) return it;
   for (const LiveValue& initializer : twin.graph->initializers) {
     const Value value = add_value(store(initializer), SnapshotOrigin::kFirstSeen);
-    if (value.kind == ValueKind::kTensor) writer_.add(Parameter{it.model, initializer.name, false, value.tensor});
+    if (value.kind == ValueKind::kTensor)
+      writer_.add(Parameter{it.model, initializer.name, false, value.tensor});
     it.initializers[initializer.name] = value;
     twin.graph->drop_pages();
   }
@@ -128,8 +130,9 @@ const Recorder::Declared& Recorder::declared(const Twin& twin) {
     writer_.add(Site{0, twin.path.string(), node.name});
     Declared::Place& place = it.nodes.emplace_back(Declared::Place{++module_count_, ++site_count_});
     for (const Attribute& attribute : node.attributes)
-      place.attributes.push_back(attribute.tensor ? add_value(store(*attribute.tensor), SnapshotOrigin::kFirstSeen)
-                                                  : attribute.value);
+      place.attributes.push_back(attribute.tensor
+                                     ? add_value(store(*attribute.tensor), SnapshotOrigin::kFirstSeen)
+                                     : attribute.value);
   }
   return it;
 }
@@ -144,15 +147,18 @@ void Recorder::add_nodes(const Twin& twin, const CallRecord& call, const Scope& 
     if (std::ranges::none_of(node.outputs, has_run)) continue;
     Arguments arguments;
     for (const std::string& input : node.inputs) {
-      arguments.emplace_back(std::to_string(arguments.size()),
-                             input.empty() ? Value() : values.try_emplace(input, opaque("a sparse tensor")).first->second);
+      arguments.emplace_back(
+          std::to_string(arguments.size()),
+          input.empty() ? Value() : values.try_emplace(input, opaque("a sparse tensor")).first->second);
     }
     for (size_t index = 0; index < attributes.size(); ++index)
       arguments.emplace_back(node.attributes[index].name, attributes[index]);
     std::vector<Value> outputs;
     outputs.reserve(node.outputs.size());
     for (const std::string& output : node.outputs)
-      outputs.push_back(has_run(output) ? values[output] = add_value(*results[output], SnapshotOrigin::kOperator) : Value());
+      outputs.push_back(has_run(output)
+                            ? values[output] = add_value(*results[output], SnapshotOrigin::kOperator)
+                            : Value());
     add_operator(node.domain + "::" + node.op, std::to_string(node.opset), arguments,
                  writing({scope.thread, scope.run, module, 0, site}, std::move(outputs)));
   }
@@ -180,21 +186,24 @@ void Recorder::add_failure(const Twin& twin, const CallRecord& call, Scope scope
                {.scope = scope, .threw = true});
 }
 
-std::vector<Value> Recorder::add_outputs(const Twin& twin, const CallRecord& call, const Scope& scope, Values& values) {
+std::vector<Value> Recorder::add_outputs(const Twin& twin, const CallRecord& call, const Scope& scope,
+                                         Values& values) {
   std::vector<Value> outputs, inputs;
   for (const StoredValue& output : call.outputs) {
     const auto is_its = [&](const StoredValue& it) { return it.name == output.name; };
     const auto own = std::ranges::find_if(call.results, is_its);
     // One that no node computes is an input or a constant.
-    if (call.has_nodes && values.contains(output.name) && (own == call.results.end() || own->is_same_as(output))) {
+    if (call.has_nodes && values.contains(output.name) &&
+        (own == call.results.end() || own->is_same_as(output))) {
       outputs.push_back(values[output.name]);
       continue;
     }
     outputs.push_back(add_value(output, SnapshotOrigin::kOperator));
     if (!call.has_nodes) continue;
-    add_operator(std::string(kHostOutput), "",
-                 {{"0", values[output.name]}, {"has_other_layout", {ValueKind::kBool, twin.has_other_layout ? 1 : 0}}},
-                 writing(scope, {outputs.back()}));
+    add_operator(
+        std::string(kHostOutput), "",
+        {{"0", values[output.name]}, {"has_other_layout", {ValueKind::kBool, twin.has_other_layout ? 1 : 0}}},
+        writing(scope, {outputs.back()}));
   }
   if (call.has_nodes) return outputs;
   inputs.reserve(call.inputs.size());
@@ -219,7 +228,8 @@ void Recorder::write(const Twin& twin, const CallRecord& call) {
   if (call.error) add_failure(twin, call, scope, values);
 
   Leave leave{scope.call, call.error ? Outcome::kThrew : Outcome::kReturned};
-  const std::vector<Value> outputs = call.error ? std::vector<Value>() : add_outputs(twin, call, scope, values);
+  const std::vector<Value> outputs =
+      call.error ? std::vector<Value>() : add_outputs(twin, call, scope, values);
   for (size_t index = 0; index < outputs.size(); ++index) {
     const StoredValue& output = call.outputs[index];
     if (outputs[index].kind != ValueKind::kTensor) {
@@ -236,7 +246,8 @@ void Recorder::write(const Twin& twin, const CallRecord& call) {
     for (const StoredValue& other : others) {
       if (other.unreadable.empty()) op.results.push_back(add_value(other, SnapshotOrigin::kFirstSeen));
     }
-    add_operator(std::string(kAtLevel), "", {{"level", {ValueKind::kInt, static_cast<int64_t>(level)}}}, std::move(op));
+    add_operator(std::string(kAtLevel), "", {{"level", {ValueKind::kInt, static_cast<int64_t>(level)}}},
+                 std::move(op));
   }
   writer_.add(leave);
   writer_.rest();

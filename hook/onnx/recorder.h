@@ -71,11 +71,12 @@ class Recorder {
   const Declared& declared(const Twin& twin);
   Value add_value(const StoredValue& value, SnapshotOrigin origin);
   Value add_input(const StoredValue& value);
-  void add_operator(std::string name, std::string overload, const std::vector<std::pair<std::string, Value>>& arguments,
-                    Operator op);
+  void add_operator(std::string name, std::string overload,
+                    const std::vector<std::pair<std::string, Value>>& arguments, Operator op);
   void add_nodes(const Twin& twin, const CallRecord& call, const Scope& scope, Values& values);
   void add_failure(const Twin& twin, const CallRecord& call, Scope scope, const Values& values);
-  std::vector<Value> add_outputs(const Twin& twin, const CallRecord& call, const Scope& scope, Values& values);
+  std::vector<Value> add_outputs(const Twin& twin, const CallRecord& call, const Scope& scope,
+                                 Values& values);
 
   TraceRequest request_;
   TraceWriter writer_;

@@ -38,7 +38,8 @@ Mapped map_file(const fs::path& path) {
 file::Model parse(const fs::path& path) {
   const Mapped mapped = map_file(path);
   file::Model model;
-  if (mapped.bytes.empty() || !model.ParseFromArray(mapped.bytes.data(), static_cast<int>(mapped.bytes.size())))
+  if (mapped.bytes.empty() ||
+      !model.ParseFromArray(mapped.bytes.data(), static_cast<int>(mapped.bytes.size())))
     throw Error("the runtime saved no ONNX graph of it");
   return model;
 }
@@ -84,7 +85,7 @@ Mapped unpacked(Bytes halves, size_t count, bool is_signed) {
 
 LiveValue value_of(const file::Tensor& tensor, const Mapped& weights) {
   const bool is_halved = tensor.type() == kUInt4 || tensor.type() == kInt4;
-  const auto dtype = !is_halved                ? ort::dtype_of(tensor.type())
+  const auto dtype = !is_halved               ? ort::dtype_of(tensor.type())
                      : tensor.type() == kInt4 ? DType::kInt8
                                               : DType::kUInt8;
   if (!dtype) return {tensor.name(), "a tensor of ONNX type " + std::to_string(tensor.type())};

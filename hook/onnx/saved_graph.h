@@ -31,7 +31,7 @@ class SavedGraph {
   LiveValues initializers;
   std::map<std::string, Shape> input_shapes;  // with -1 for a size that is free
   std::set<std::string> returned;
-  bool draws = false;                         // from a generator that the whole process shares
+  bool draws = false;  // from a generator that the whole process shares
 
   // Whether it keeps tensors in an order that only its own kernels know.
   bool has_private_layout() const;

@@ -24,7 +24,8 @@ bool is_nearly_same(const LiveValue& a, const LiveValue& b) {
   if (!a.unreadable.empty() || !b.unreadable.empty()) return true;
   if (a.shape != b.shape || a.dtype != b.dtype) return false;
   if (a.dtype != DType::kFloat32) return std::ranges::equal(a.bytes(), b.bytes());
-  const auto *first = reinterpret_cast<const float*>(a.data), *second = reinterpret_cast<const float*>(b.data);
+  const auto *first = reinterpret_cast<const float*>(a.data),
+             *second = reinterpret_cast<const float*>(b.data);
   double error = 0, size = 0;
   for (int64_t at = 0, count = numel(a.shape); at < count; ++at) {
     if (first[at] != second[at]) error += std::pow(double{first[at]} - second[at], 2);
@@ -36,7 +37,11 @@ bool is_nearly_same(const LiveValue& a, const LiveValue& b) {
 }  // namespace
 
 Twin::Twin(std::unique_ptr<Sessions> sessions, std::filesystem::path model, bool late)
-    : id(++twin_count), path(std::move(model)), is_late(late && !path.empty()), sessions_(std::move(sessions)), written_(time_of(path)) {
+    : id(++twin_count),
+      path(std::move(model)),
+      is_late(late && !path.empty()),
+      sessions_(std::move(sessions)),
+      written_(time_of(path)) {
   try {
     graph = open_tapped(Role::kTwin);
   } catch (const std::exception& error) {

@@ -15,7 +15,7 @@ class Twin {
 
   const uint64_t id;
   const std::filesystem::path path;
-  const bool is_late;  // made after the host's session, so the file may be another by now
+  const bool is_late;               // made after the host's session, so the file may be another by now
   std::optional<SavedGraph> graph;  // empty if there is an obstacle
   std::string obstacle;
   bool has_other_layout = false;  // than the host's session, whose own no other program can read

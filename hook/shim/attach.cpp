@@ -26,8 +26,7 @@ constexpr const char* kCore = "liblayerdiff_core.so";
 void locate_home() {
   Dl_info self{};
   char shim_path[PATH_MAX];
-  if (home[0] != '\0' || dladdr(&decided, &self) == 0 ||
-      realpath(self.dli_fname, shim_path) == nullptr) {
+  if (home[0] != '\0' || dladdr(&decided, &self) == 0 || realpath(self.dli_fname, shim_path) == nullptr) {
     return;
   }
   const auto directory = static_cast<int>(std::strrchr(shim_path, '/') - shim_path);

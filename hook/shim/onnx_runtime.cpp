@@ -53,12 +53,15 @@ Wrap load_recorder() {
   if (has_failed || loaded != nullptr) return loaded;
   char path[PATH_MAX];
   path_in_home("liblayerdiff_onnx.so", path);
-  // The recorder must not bind to a host's other release of protobuf. A sanitizer forbids the way around that.
+  // The recorder must not bind to a host's other release of protobuf. A sanitizer forbids the way around
+  // that.
   const bool has_protobuf = has_symbol("_ZN6google8protobuf8internal26fixed_address_empty_stringB5cxx11E") ||
- has_symbol("_ZN6google8protobuf23ShutdownProtobufLibraryEv");
+                            has_symbol("_ZN6google8protobuf23ShutdownProtobufLibraryEv");
   const bool is_barred = has_protobuf && has_symbol("__sanitizer_set_report_path");
-  void* library = is_barred ? nullptr : dlopen(path, RTLD_NOW | RTLD_LOCAL | (has_protobuf ? RTLD_DEEPBIND : 0));
-  if (library != nullptr) return loaded = reinterpret_cast<Wrap>(real_lookup()(library, "layerdiff_onnx_wrap"));
+  void* library =
+      is_barred ? nullptr : dlopen(path, RTLD_NOW | RTLD_LOCAL | (has_protobuf ? RTLD_DEEPBIND : 0));
+  if (library != nullptr)
+    return loaded = reinterpret_cast<Wrap>(real_lookup()(library, "layerdiff_onnx_wrap"));
   if (!has_failed.exchange(true)) {
     std::fprintf(stderr, "layerdiff: not recording ONNX Runtime: %s\n",
                  is_barred ? "the program has both a sanitizer and protobuf" : dlerror());
@@ -106,6 +109,7 @@ const void* OrtGetApiBase() {
 // It has to end in a jump, since what RTLD_NEXT and RTLD_DEFAULT mean depends on the return address.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" [[gnu::visibility("default")]] void* dlsym(void* library, const char* name) noexcept {
-  const layerdiff::Lookup lookup = layerdiff::names_entry(name) ? layerdiff::look_up_entry : layerdiff::real_lookup();
+  const layerdiff::Lookup lookup =
+      layerdiff::names_entry(name) ? layerdiff::look_up_entry : layerdiff::real_lookup();
   return lookup(library, name);
 }

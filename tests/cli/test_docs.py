@@ -39,6 +39,14 @@ def pattern(line):
         ("walkthrough", ["report.html", "bn1.npy", "repro/repro.py"]),
         ("training", ["report.html"]),
         ("quantization", ["report.html"]),
+        pytest.param(
+            "onnx",
+            ["report.html"],
+            marks=pytest.mark.skipif(
+                not (BUILD / "examples/onnx/infer").exists(),
+                reason="the build found no headers of ONNX Runtime",
+            ),
+        ),
     ],
 )
 def test_a_walk_through_runs_and_prints_what_it_shows(tmp_path, page, files):

@@ -28,7 +28,9 @@ def record_exported(recipe, folder, exporter):
     example = programs.further[: programs.rows]
     returned = programs.ported(example)
     keys = list(returned) if isinstance(returned, dict) else None
-    model = export(programs.ported, {"x": example}, Path(folder, "port.onnx"), exporter == "dynamo", outputs=keys)
+    model = export(
+        programs.ported, {"x": example}, Path(folder, "port.onnx"), exporter == "dynamo", outputs=keys
+    )
     with layerdiff.record(Path(folder, "reference"), force=True):
         programs.reference()
     with layerdiff.record(Path(folder, "port"), force=True):
@@ -55,4 +57,8 @@ def try_exported(recipe, exporter):
 def exported_grades_of(recipe, exporter):
     outcome, report = try_exported(recipe, exporter)
     mistake = exportable(recipe).mistake()
-    return (outcome, explained(mistake.name, report)) if mistake and outcome is not Outcome.NEITHER else (outcome,)
+    return (
+        (outcome, explained(mistake.name, report))
+        if mistake and outcome is not Outcome.NEITHER
+        else (outcome,)
+    )

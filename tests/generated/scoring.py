@@ -57,7 +57,9 @@ def main():
     parser.add_argument("--device", default="cpu", help="where the ports run, such as cuda")
     parser.add_argument("--sketch", action="store_true", help="score sketches against the whole traces")
     parser.add_argument("--training", action="store_true", help="train each pair for a few steps, on the CPU")
-    parser.add_argument("--onnx", choices=("torchscript", "dynamo"), help="export each port with this exporter")
+    parser.add_argument(
+        "--onnx", choices=("torchscript", "dynamo"), help="export each port with this exporter"
+    )
     arguments = parser.parse_args()
     grader, attempt = (sketch_grades_of, try_sketch) if arguments.sketch else (grades_of, try_pair)
     prepare(device := arguments.device)

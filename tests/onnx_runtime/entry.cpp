@@ -4,7 +4,8 @@
 
 const OrtApiBase* api_base() {
 #ifdef OPENS
-  return reinterpret_cast<const OrtApiBase* (*)()>(dlsym(dlopen(OPENS, RTLD_NOW | RTLD_LOCAL), "OrtGetApiBase"))();
+  return reinterpret_cast<const OrtApiBase* (*)()>(
+      dlsym(dlopen(OPENS, RTLD_NOW | RTLD_LOCAL), "OrtGetApiBase"))();
 #else
   return OrtGetApiBase();
 #endif

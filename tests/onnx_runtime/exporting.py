@@ -14,7 +14,9 @@ def export(model, inputs, path, dynamo=False, *, free=None, outputs=None, **opti
         takes_any = "tensors" in inspect.signature(model.forward).parameters
         options["dynamic_shapes"] = (shapes,) if takes_any else shapes
     elif free:
-        options["dynamic_axes"] = {name: {axis: f"{name}_{axis}" for axis in axes} for name, axes in free.items()}
+        options["dynamic_axes"] = {
+            name: {axis: f"{name}_{axis}" for axis in axes} for name, axes in free.items()
+        }
     # The older exporter gives every module the mode of the outermost one afterwards.
     if "training" not in options:
         model.eval()

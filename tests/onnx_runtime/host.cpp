@@ -1,4 +1,5 @@
-// host MODEL [WAY...] runs a model on sines of the shapes [2,3,8] to [2,6,8], and prints every bit of the results.
+// host MODEL [WAY...] runs a model on sines of the shapes [2,3,8] to [2,6,8], and prints every bit of the
+// results.
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 #include <sys/wait.h>
@@ -18,7 +19,9 @@ constexpr int kCalls = 4;
 std::set<std::string, std::less<>> ways;
 
 Ort::Session open_session(const Ort::Env& environment, const char* path) {
-  if (!ways.contains("memory")) return {environment, path, ways.contains("no-options") ? Ort::SessionOptions(nullptr) : Ort::SessionOptions()};
+  if (!ways.contains("memory"))
+    return {environment, path,
+            ways.contains("no-options") ? Ort::SessionOptions(nullptr) : Ort::SessionOptions()};
   std::ifstream file(path, std::ios::binary);
   const std::string bytes(std::istreambuf_iterator<char>(file), {});
   return {environment, bytes.data(), bytes.size(), Ort::SessionOptions()};
@@ -27,9 +30,12 @@ Ort::Session open_session(const Ort::Env& environment, const char* path) {
 std::vector<float> call(Ort::Session& session, int number) {
   const std::vector<int64_t> shape{2, 3 + number, 8};
   std::vector<float> values(shape[0] * shape[1] * shape[2]);
-  for (size_t at = 0; at < values.size(); ++at) values[at] = static_cast<float>(std::sin(static_cast<double>(at + number)));
+  for (size_t at = 0; at < values.size(); ++at)
+    values[at] = static_cast<float>(std::sin(static_cast<double>(at + number)));
   const auto memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
-  const auto wrapped = [&] { return Ort::Value::CreateTensor(memory, values.data(), values.size(), shape.data(), shape.size()); };
+  const auto wrapped = [&] {
+    return Ort::Value::CreateTensor(memory, values.data(), values.size(), shape.data(), shape.size());
+  };
   const char *input = "x", *output = "y";
   std::vector<Ort::Value> results;
   if (ways.contains("binding") || ways.contains("in-place")) {
@@ -61,7 +67,8 @@ int main(int count, char** words) try {
   std::vector<std::jthread> threads;
   for (int number = 0; number < kCalls; ++number) {
     const auto work = [&, number] {
-      Ort::Session own = ways.contains("sessions") ? open_session(environment, words[1]) : Ort::Session(nullptr);
+      Ort::Session own =
+          ways.contains("sessions") ? open_session(environment, words[1]) : Ort::Session(nullptr);
       results[number] = call(own ? own : shared, number);
     };
     ways.contains("threads") ? void(threads.emplace_back(work)) : work();
@@ -78,4 +85,5 @@ int main(int count, char** words) try {
 }
 
 // For a program that has this as its plugin.
-extern "C" [[gnu::visibility("default")]] int host_main(int count, char** words) __attribute__((alias("main")));
+extern "C" [[gnu::visibility("default")]] int host_main(int count, char** words)
+    __attribute__((alias("main")));

@@ -18,7 +18,9 @@ def open_session(path, ways):
 
 def call(session, x, ways):
     if "values" in ways:
-        return session.run_with_ort_values(["y"], {"x": onnxruntime.OrtValue.ortvalue_from_numpy(x)})[0].numpy()
+        return session.run_with_ort_values(["y"], {"x": onnxruntime.OrtValue.ortvalue_from_numpy(x)})[
+            0
+        ].numpy()
     if not ways & {"binding", "in-place"}:
         return session.run(None, input_feed={"x": x.tolist() if "lists" in ways else np.asfortranarray(x)})[0]
     binding = session.io_binding()

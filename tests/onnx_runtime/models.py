@@ -42,6 +42,21 @@ class Segmenter(nn.Module):
         return self.classes(self.head(self.shuffle(self.late_norm(self.cubic_up(x)))))
 
 
+class Bottleneck(nn.Module):
+    """Its two branches have kernels of one size, and an optimiser folds each norm and changes their order."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.stem_norm = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8)
+        self.left, self.left_norm = nn.Conv2d(8, 8, 1, bias=False), nn.BatchNorm2d(8)
+        self.right, self.right_norm = nn.Conv2d(8, 8, 1, 2, bias=False), nn.BatchNorm2d(8)
+        self.down = nn.Conv2d(8, 8, 3, 2, 1)
+
+    def forward(self, image):
+        x = self.stem_norm(self.stem(image))
+        return self.down(self.left_norm(self.left(x)).relu() + x) + self.right_norm(self.right(x))
+
+
 class Refiner(nn.Module):
     def __init__(self):
         super().__init__()
@@ -57,7 +72,9 @@ class Refiner(nn.Module):
 class Switch(nn.Module):
     def __init__(self, has_layers):
         super().__init__()
-        self.above, self.below = (nn.Linear(8, 8), nn.Linear(8, 8)) if has_layers else (torch.tanh, torch.relu)
+        self.above, self.below = (
+            (nn.Linear(8, 8), nn.Linear(8, 8)) if has_layers else (torch.tanh, torch.relu)
+        )
 
     def forward(self, x, sign):
         return self.above(x) if sign.sum() > 0 else self.below(x)

@@ -61,7 +61,11 @@ def minilm():
     plain = Positional(model, lambda it, *tensors: it(**dict(zip(example, tensors, strict=True))).to_tuple())
     free = {name: [0, 1] for name in example}
     outputs = ["last_hidden_state", "pooler_output"]
-    return Job(model, lambda: model(**tokens).last_hidden_state.mean(1), functools.partial(export, plain, example, free=free, outputs=outputs))
+    return Job(
+        model,
+        lambda: model(**tokens).last_hidden_state.mean(1),
+        functools.partial(export, plain, example, free=free, outputs=outputs),
+    )
 
 
 def whisper_encoder():
@@ -76,7 +80,9 @@ def step_with_cache(model, ids, mask, positions, *past):
     for layer in range(len(past) // 2):
         cache.update(past[2 * layer], past[2 * layer + 1], layer)
     result = model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True)
-    return result.logits, *(it for layer in result.past_key_values.layers for it in (layer.keys, layer.values))
+    return result.logits, *(
+        it for layer in result.past_key_values.layers for it in (layer.keys, layer.values)
+    )
 
 
 def distilgpt2():

@@ -1,5 +1,5 @@
-// replay_nodes TRACE DIRECTORY writes what the table makes of each run's inputs, as float64 in the file RUN-OUTPUT, and
-// prints the runs that it cannot replay. With no arguments it prints the table's operators.
+// replay_nodes TRACE DIRECTORY writes what the table makes of each run's inputs, as float64 in the file
+// RUN-OUTPUT, and prints the runs that it cannot replay. With no arguments it prints the table's operators.
 #include <fmt/format.h>
 
 #include <fstream>
@@ -20,8 +20,10 @@ std::string replay(const Program& program, const Run& run, const fs::path& direc
       continue;  // a norm's statistics, or dropout's mask
     }
     StepResults results;
-    const auto outcome = steps.empty() ? program.values(output) : RecordedReplay(program, steps, engine).run(output, {}, results);
-    if (const auto* obstacle = std::get_if<Obstacle>(&outcome)) return obstacle->op + " fails: " + obstacle->detail;
+    const auto outcome = steps.empty() ? program.values(output)
+                                       : RecordedReplay(program, steps, engine).run(output, {}, results);
+    if (const auto* obstacle = std::get_if<Obstacle>(&outcome))
+      return obstacle->op + " fails: " + obstacle->detail;
     const Array numbers = to_doubles(std::get<Array>(outcome));
     std::ofstream(directory / fmt::format("{}-{}", run.number, index), std::ios::binary)
         .write(reinterpret_cast<const char*>(numbers.data.get()), std::ssize(bytes_of(numbers)));
@@ -41,7 +43,8 @@ int main(int count, char** words) try {
   const auto program = open_quantized(load_programs(words[1])[0]).program;
   LazyEngine engine("cpu", {});
   for (const auto& [number, run] : program->runs) {
-    if (const std::string obstacle = replay(*program, run, words[2], engine); !obstacle.empty()) fmt::print("{} {}\n", number, obstacle);
+    if (const std::string obstacle = replay(*program, run, words[2], engine); !obstacle.empty())
+      fmt::print("{} {}\n", number, obstacle);
   }
   return 0;
 } catch (const std::exception& error) {

@@ -37,7 +37,10 @@ def test_a_fault(tool, reference_for, tmp_path, fault):
     assert report["verdict"] == "diverged"
     first = report["findings"][0]
     is_named = re.search(fault.says, f"{first['message']} {first.get('node', {}).get('attributes')}")
-    right = {"module": first["module"] in fault.module.split(" "), "cause": first["cause"] in fault.cause.split() and is_named}
+    right = {
+        "module": first["module"] in fault.module.split(" "),
+        "cause": first["cause"] in fault.cause.split() and is_named,
+    }
     assert [what for what, holds in right.items() if not holds] == MISSED.get(fault.name, []), first
     assert right["cause"] or not first["proved"]
     assert {it["cause"] for it in report["findings"][1:]} <= {"precision"}

@@ -47,7 +47,14 @@ def test_a_damaged_model_gets_a_clear_error(tool, pair, damage, cause):
 
 def test_missing_external_data_is_named(tool, pair):
     reference, model = pair
-    onnx.save(onnx.load(model), model, "protobuf", save_as_external_data=True, location="gone.data", size_threshold=200)
+    onnx.save(
+        onnx.load(model),
+        model,
+        "protobuf",
+        save_as_external_data=True,
+        location="gone.data",
+        size_threshold=200,
+    )
     assert tool.compare(reference, model)["verdict"] == "match"
     (model.parent / "gone.data").unlink()
     assert "gone.data" in error_of(tool, reference, model)
@@ -64,7 +71,9 @@ def test_seeded_damage_never_crashes_it(tool, pair):
 
 
 def test_without_a_runtime_it_says_what_to_install(tool, pair, tmp_path):
-    assert "pip install --upgrade onnxruntime" in error_of(tool, *pair, env={"PATH": tmp_path, "LD_LIBRARY_PATH": ""})
+    assert "pip install --upgrade onnxruntime" in error_of(
+        tool, *pair, env={"PATH": tmp_path, "LD_LIBRARY_PATH": ""}
+    )
     assert "has no libonnxruntime.so" in error_of(tool, *pair, env={"LAYERDIFF_ONNXRUNTIME": tmp_path})
 
 
@@ -76,7 +85,9 @@ def test_it_is_only_ever_the_candidate_of_a_trace(tool, pair, tmp_path):
 
 def test_an_input_that_the_reference_lacks_is_named(tool, pair, tmp_path):
     model = export(seeded(models.TwoTowers), {"query": X, "document": X + 1}, tmp_path / "two.onnx")
-    assert re.search(r"takes document, and run 0 was given \w+ \(float32\[2,4,8\]\)", error_of(tool, pair[0], model))
+    assert re.search(
+        r"takes document, and run 0 was given \w+ \(float32\[2,4,8\]\)", error_of(tool, pair[0], model)
+    )
 
 
 def test_a_sketch_the_page_and_python_take_a_model_too(tool, pair, tmp_path):
@@ -84,12 +95,21 @@ def test_a_sketch_the_page_and_python_take_a_model_too(tool, pair, tmp_path):
 
     reference, model = pair
     (scratch := tmp_path / "scratch").mkdir()
-    assert tool.compare(layerdiff.sketch(reference, tmp_path / "sketch"), model, env={"TMPDIR": scratch})["verdict"] == "match"
+    assert (
+        tool.compare(layerdiff.sketch(reference, tmp_path / "sketch"), model, env={"TMPDIR": scratch})[
+            "verdict"
+        ]
+        == "match"
+    )
     assert list(scratch.iterdir()) == []
     other = export(seeded(Around, torch.nn.LeakyReLU), {"x": X}, tmp_path / "other.onnx")
-    (finding,) = layerdiff.compare(reference, other, html=tmp_path / "page.html", repro=tmp_path / "repro").findings
+    (finding,) = layerdiff.compare(
+        reference, other, html=tmp_path / "page.html", repro=tmp_path / "repro"
+    ).findings
     assert (finding.module, finding.node["op"]) == ("block", "onnx::LeakyRelu")
-    assert re.search(r"models\.py:\d+", finding.source["reference"]) and finding.source["candidate"] == str(other)
+    assert re.search(r"models\.py:\d+", finding.source["reference"]) and finding.source["candidate"] == str(
+        other
+    )
     assert finding.node["name"] in json.dumps((tmp_path / "page.html").read_text()).replace("\\\\", "")
 
 
@@ -130,7 +150,10 @@ def with_loop(size, path):
 
 @pytest.mark.parametrize(
     ("block_class", "make", "note"),
-    [(Unusual, with_unknown_operator, "no meaning for this onnx::Shrink"), (Looping, with_loop, "not see inside onnx::Loop")],
+    [
+        (Unusual, with_unknown_operator, "no meaning for this onnx::Shrink"),
+        (Looping, with_loop, "not see inside onnx::Loop"),
+    ],
 )
 def test_an_opaque_node_is_named_and_its_values_are_checked(tool, record, tmp_path, block_class, make, note):
     model = seeded(Around, block_class, 0.5)

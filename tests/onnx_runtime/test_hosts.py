@@ -18,13 +18,19 @@ from onnx_runtime.exporting import export
 from onnx_runtime.models import seeded
 
 PROGRAMS = BUILD / "tests" / "onnx_runtime"
-LINKING, OPENING, PYTHON = [PROGRAMS / "onnx_linking_host"], [PROGRAMS / "onnx_opening_host"], [sys.executable, host.__file__]
+LINKING, OPENING, PYTHON = (
+    [PROGRAMS / "onnx_linking_host"],
+    [PROGRAMS / "onnx_opening_host"],
+    [sys.executable, host.__file__],
+)
 WAYS = ["", "memory", "binding", "in-place", "threads", "sessions threads"]
 needs_c_api = pytest.mark.skipif(not LINKING[0].exists(), reason="the build found no headers of ONNX Runtime")
 
 
 def network():
-    return torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.GELU(), torch.nn.Linear(64, 8), torch.nn.LayerNorm(8))
+    return torch.nn.Sequential(
+        torch.nn.Linear(8, 64), torch.nn.GELU(), torch.nn.Linear(64, 8), torch.nn.LayerNorm(8)
+    )
 
 
 def inputs():
@@ -38,7 +44,12 @@ def work(tmp_path_factory):
 
     directory, model = tmp_path_factory.mktemp("hosts"), seeded(network)
     export(model, {"x": inputs()[0]}, directory / "model.onnx", free={"x": [1]}, outputs=["y"])
-    onnx.save(onnx.load(directory / "model.onnx"), directory / "external.onnx", save_as_external_data=True, location="data")
+    onnx.save(
+        onnx.load(directory / "model.onnx"),
+        directory / "external.onnx",
+        save_as_external_data=True,
+        location="data",
+    )
     with torch.no_grad(), layerdiff.record(directory / "reference"):
         for x in inputs():
             model(x)
@@ -48,7 +59,9 @@ def work(tmp_path_factory):
 def assert_recorded_whole(tool, work, trace, *command, env=None):
     (scratch := trace.parent / "scratch").mkdir()
     plain = succeed(*command, env=env)
-    recorded = succeed(tool.executable, "run", "-o", trace, "--", *command, env={"TMPDIR": scratch, **(env or {})})
+    recorded = succeed(
+        tool.executable, "run", "-o", trace, "--", *command, env={"TMPDIR": scratch, **(env or {})}
+    )
     assert recorded.stdout == plain.stdout != ""
     assert re.fullmatch(re.escape(plain.stderr) + "layerdiff: recorded .*\n", recorded.stderr)
     assert list(scratch.iterdir()) == []
@@ -68,9 +81,22 @@ def test_a_python_script(tool, work, tmp_path, ways):
     assert_recorded_whole(tool, work, tmp_path / "port", *PYTHON, work / "model.onnx", *ways.split())
 
 
-@pytest.mark.parametrize("program", [pytest.param(OPENING, marks=needs_c_api), PYTHON], ids=["dlopen", "python"])
+@pytest.mark.parametrize(
+    "program", [pytest.param(OPENING, marks=needs_c_api), PYTHON], ids=["dlopen", "python"]
+)
 def test_external_data(tool, work, tmp_path, program):
     assert_recorded_whole(tool, work, tmp_path / "port", *program, work / "external.onnx")
+
+
+@needs_c_api
+def test_preloading_alone(tool, work, tmp_path):
+    assert "is linked to ONNX Runtime" in succeed(tool.executable, "doctor", *LINKING).stdout
+    found = succeed(tool.executable, "hook-path", *LINKING)
+    variables = {"LD_PRELOAD": found.stdout.strip(), "LAYERDIFF_OUT": tmp_path / "port"}
+    assert found.stderr + succeed(*LINKING, work / "model.onnx", env=variables).stderr == ""
+    assert tool.compare(work / "reference", tmp_path / "port")["verdict"] == "match"
+    assert tool("show", tmp_path / "port").stdout.startswith("onnx_linking_host, ONNX Runtime 1.")
+    assert "cannot be made a sketch" in tool("sketch", tmp_path / "port", "-o", tmp_path / "sketch").stderr
 
 
 @needs_c_api
@@ -80,13 +106,17 @@ def test_a_plugin_that_links_it(tool, work, tmp_path):
       return ((int (*)(int, char**))dlsym(dlopen(words[1], RTLD_NOW), "host_main"))(count - 1, words + 1);
     }"""
     loader = compile_c(tmp_path / "loader", source)
-    assert_recorded_whole(tool, work, tmp_path / "port", loader, PROGRAMS / "libonnx_plugin.so", work / "model.onnx")
+    assert_recorded_whole(
+        tool, work, tmp_path / "port", loader, PROGRAMS / "libonnx_plugin.so", work / "model.onnx"
+    )
 
 
 @needs_c_api
 def test_a_program_with_a_protobuf_of_its_own(tool, work, tmp_path):
     # Were the recorder to bind to these, it would stop at once.
-    names = re.findall(r" U (_ZN6google\S+)", succeed("nm", "-D", BUILD / "lib/layerdiff/liblayerdiff_onnx.so").stdout)
+    names = re.findall(
+        r" U (_ZN6google\S+)", succeed("nm", "-D", BUILD / "lib/layerdiff/liblayerdiff_onnx.so").stdout
+    )
     assert any("fixed_address_empty_string" in name for name in names)
     traps = "".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in names)
     other = {"LD_PRELOAD": compile_c(tmp_path / "other.so", traps, "-shared", "-fPIC")}
@@ -116,8 +146,15 @@ def test_our_table_of_functions_is_the_runtimes(tmp_path):
     places = re.findall(r"^  k(\w+) = (\d+),", (CHECKOUT / "common" / "onnx_runtime.h").read_text(), re.M)
     assert len(places) > 40
     (headers,) = re.findall(r"ONNXRUNTIME_INCLUDE_DIR:PATH=(.*)", (BUILD / "CMakeCache.txt").read_text())
-    checks = "".join(f'_Static_assert(offsetof(OrtApi, {name}) == 8 * {at}, "{name}");' for name, at in places)
-    compile_c(tmp_path / "checks.o", f"#include <stddef.h>\n#include <onnxruntime_c_api.h>\n{checks}", "-c", f"-I{headers}")
+    checks = "".join(
+        f'_Static_assert(offsetof(OrtApi, {name}) == 8 * {at}, "{name}");' for name, at in places
+    )
+    compile_c(
+        tmp_path / "checks.o",
+        f"#include <stddef.h>\n#include <onnxruntime_c_api.h>\n{checks}",
+        "-c",
+        f"-I{headers}",
+    )
 
 
 @needs_c_api
@@ -148,10 +185,15 @@ def run_all(session):
 
 
 @pytest.mark.parametrize("host_is_right", [True, False])
-def test_where_the_twin_is_another_model_the_hosts_outputs_are_judged(tool, work, record, tmp_path, host_is_right):
+def test_where_the_twin_is_another_model_the_hosts_outputs_are_judged(
+    tool, work, record, tmp_path, host_is_right
+):
     other = seeded(network)
     other[2].bias.data += 0.1 * torch.arange(8)
-    files = [export(other, {"x": inputs()[0]}, tmp_path / "other.onnx", free={"x": [1]}, outputs=["y"]), work / "model.onnx"]
+    files = [
+        export(other, {"x": inputs()[0]}, tmp_path / "other.onnx", free={"x": [1]}, outputs=["y"]),
+        work / "model.onnx",
+    ]
     session = onnxruntime.InferenceSession(shutil.copy(files[host_is_right], tmp_path / "file.onnx"))
     shutil.copy(files[not host_is_right], tmp_path / "file.onnx")
     report = tool.compare(work / "reference", record(lambda: run_all(session)))
@@ -163,7 +205,7 @@ def test_where_the_twin_is_another_model_the_hosts_outputs_are_judged(tool, work
 def test_the_twin_takes_none_of_the_hosts_random_draws(tool, tmp_path):
     options = {"training": torch.onnx.TrainingMode.TRAINING, "free": {"x": [1]}, "outputs": ["y"]}
     model = export(torch.nn.Dropout(0.5), {"x": inputs()[0]}, tmp_path / "dropout.onnx", **options)
-    script = f"import onnxruntime, runpy; onnxruntime.set_seed(1); runpy.run_path({host.__file__!r}, run_name='__main__')"
+    script = "import onnxruntime; onnxruntime.set_seed(1)\n" + Path(host.__file__).read_text()
     command = [sys.executable, "-c", script, model]
     assert tool.record(tmp_path / "port", *command) == succeed(*command).stdout
     assert "00000000" in succeed(*command).stdout
@@ -181,7 +223,9 @@ def test_a_hosts_own_optimised_file_and_profile_are_left_alone(work, record, tmp
 
     run(tmp_path / "plain")
     record(lambda: run(tmp_path / "recorded"))
-    plain, recorded = ([onnx.load(it).graph.node for it in (tmp_path / name).iterdir()] for name in ("plain", "recorded"))
+    plain, recorded = (
+        [onnx.load(it).graph.node for it in (tmp_path / name).iterdir()] for name in ("plain", "recorded")
+    )
     assert recorded == plain
 
 
@@ -190,12 +234,21 @@ def test_a_script_that_runs_both_runtimes_is_judged_by_its_export(tool, work, re
     other[0].weight.data *= 1.1
     path = export(other, {"x": inputs()[0]}, tmp_path / "other.onnx", free={"x": [1]})
     both = record(lambda: ([model(x) for x in inputs()], run_all(onnxruntime.InferenceSession(path))))
-    assert faults(tool.compare(work / "reference", both)) == faults(tool.compare(both, both)) == [("0", "weights")]
+    assert (
+        faults(tool.compare(work / "reference", both))
+        == faults(tool.compare(both, both))
+        == [("0", "weights")]
+    )
 
 
 def test_an_onnx_helper_beside_a_torch_port_is_left_out(tool, work, record, tmp_path):
-    model, helper = seeded(network), export(torch.nn.Linear(5, 2), {"x": torch.ones(7, 5)}, tmp_path / "helper.onnx")
+    model, helper = (
+        seeded(network),
+        export(torch.nn.Linear(5, 2), {"x": torch.ones(7, 5)}, tmp_path / "helper.onnx"),
+    )
     session = onnxruntime.InferenceSession(helper)
-    both = record(lambda: (session.run(None, {"x": np.ones((7, 5), np.float32)}), [model(x) for x in inputs()]))
+    both = record(
+        lambda: (session.run(None, {"x": np.ones((7, 5), np.float32)}), [model(x) for x in inputs()])
+    )
     report = tool.compare(work / "reference", both)
     assert report["verdict"] == "match" and "also runs an ONNX model" in str(report["notes"])

@@ -19,7 +19,11 @@ class Classifier(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem, self.norm, self.pool = nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.MaxPool2d(2)
-        self.conv, self.hidden, self.head = nn.Conv2d(16, 16, 3, padding=1), nn.Linear(16, 64), nn.Linear(64, 32)
+        self.conv, self.hidden, self.head = (
+            nn.Conv2d(16, 16, 3, padding=1),
+            nn.Linear(16, 64),
+            nn.Linear(64, 32),
+        )
 
     def forward(self, image):
         x = self.pool(self.norm(self.stem(image)).relu())
@@ -38,7 +42,9 @@ class Calibration(quantization.CalibrationDataReader):
 def static(form, scale=1, **options):
     """Weights of 7 bits, since some processors' kernels saturate with 8."""
     options = {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True, **options}
-    return lambda path: quantization.quantize_static(path, path, Calibration(scale), quantization.QuantFormat[form], **options)
+    return lambda path: quantization.quantize_static(
+        path, path, Calibration(scale), quantization.QuantFormat[form], **options
+    )
 
 
 def dynamic(**options):
@@ -91,7 +97,11 @@ def test_calibration_on_other_data_is_named(tool, record, tmp_path):
 
 @pytest.mark.parametrize(
     ("model_class", "inputs"),
-    [(Classifier, [IMAGE]), (models.Segmenter, [IMAGE]), (models.TwoTowers, [noise(2, 5, 8), noise(2, 5, 8, seed=1)])],
+    [
+        (Classifier, [IMAGE]),
+        (models.Segmenter, [IMAGE]),
+        (models.TwoTowers, [noise(2, 5, 8), noise(2, 5, 8, seed=1)]),
+    ],
 )
 @pytest.mark.parametrize("keeps_types", [True, False])
 def test_float16_is_a_precision(tool, record, tmp_path, model_class, inputs, keeps_types):

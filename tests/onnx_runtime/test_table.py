@@ -1,6 +1,10 @@
-"""Replays the table's meaning of each operator, and holds it to ONNX's node tests and to the runtime's kernels."""
+"""Holds the table's meaning of each operator to ONNX's node tests, and to the runtime's kernels."""
 
 import collections
+import copy
+import functools
+import os
+import random
 import warnings
 
 import numpy as np
@@ -12,8 +16,9 @@ from product import BUILD, succeed
 
 from onnx_runtime import kernels
 
+DAMAGED = 30000 if os.environ.get("LAYERDIFF_SANITIZED") else 3000
 REPLAY = BUILD / "bin" / "replay_nodes"
-DTYPES = {*"bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()}
+DTYPES = {np.dtype(code).name for code in "?bhilBHILefd"}
 # Their values are drawn or taken as recorded, and never computed.
 NOT_COMPUTED = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
@@ -105,23 +110,33 @@ def outcomes(cases, directory):
     return agree, opaque
 
 
+@functools.cache
+def all_node_tests():
+    with warnings.catch_warnings(action="ignore"):
+        return collect_testcases(None)
+
+
 def node_tests(known):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        tests = collect_testcases(None)
-    for test in tests:
+    for test in all_node_tests():
         graph, (inputs, outputs) = test.model.graph, test.data_sets[0]
         arrays = [
-            onnx.numpy_helper.to_array(it) if isinstance(it, onnx.TensorProto) else it for it in (*inputs, *outputs)
+            onnx.numpy_helper.to_array(it) if isinstance(it, onnx.TensorProto) else it
+            for it in (*inputs, *outputs)
         ]
         is_plain = all(isinstance(it, (np.ndarray, np.generic)) and it.dtype.name in DTYPES for it in arrays)
         # Which of equal values comes first is a tie, and those are judged as such.
         if "top_k_same_values" in test.name:
             continue
         if len(graph.node) == 1 and name_of(graph.node[0]) in known and is_plain:
-            named = [(port.name, np.asarray(it)) for port, it in zip((*graph.input, *graph.output), arrays, strict=True)]
+            named = [
+                (port.name, np.asarray(it))
+                for port, it in zip((*graph.input, *graph.output), arrays, strict=True)
+            ]
             node, opset = graph.node[0], test.model.opset_import[0].version
-            kernels.fill_in(node, (it.default_value for it in onnx.defs.get_schema(node.op_type, opset).attributes.values()))
+            kernels.fill_in(
+                node,
+                (it.default_value for it in onnx.defs.get_schema(node.op_type, opset).attributes.values()),
+            )
             yield kernels.Case(
                 test.name,
                 node,
@@ -136,7 +151,12 @@ def test_every_standard_operator_agrees_with_onnxs_node_tests(tmp_path):
     known = operators()
     agree, opaque = outcomes(list(node_tests(known)), tmp_path)
     standard = {name for name in known if onnx.defs.has(name)} - NOT_COMPUTED
-    print(len(standard), "operators;", *(sum(map(len, it.values())) for it in (agree, opaque)), "agree and are opaque")
+    print(
+        len(standard),
+        "operators;",
+        *(sum(map(len, it.values())) for it in (agree, opaque)),
+        "agree and are opaque",
+    )
     assert standard - agree.keys() == set()
     assert sum(map(len, opaque.values())) < 0.25 * sum(map(len, agree.values()))
 
@@ -162,3 +182,28 @@ def test_what_the_table_does_not_read_makes_a_node_opaque(node, tmp_path):
     values = np.ones(3, np.float32)
     agree, opaque = outcomes([kernels.Case("unread", node, 30, {"x": values}, {"y": values})], tmp_path)
     assert (len(agree), len(opaque)) == (0, 1)
+
+
+def test_no_damaged_node_crashes_the_table(tool, tmp_path):
+    choose, cases, damaged = random.Random(0), [*node_tests(operators()), *kernels.cases()], []
+    numbers = [0, -1, 1, 2, 3, 7, -5, 2**31, 2**62, 2**63 - 1, -(2**63)]
+    for case in choose.choices(
+        [it for it in cases if sum(map(np.size, it.inputs.values())) < 3000], k=DAMAGED
+    ):
+        damaged.append(case := copy.deepcopy(case))
+        side = choose.choice([case.inputs, case.inputs, case.outputs]) or case.outputs
+        name, kind = choose.choice(list(side)), choose.randrange(5)
+        attribute = choose.choice([*case.node.attribute, onnx.AttributeProto()])
+        if kind == 0:
+            side[name] = np.resize(side[name], [choose.randrange(4) for _ in range(choose.randrange(5))])
+        elif kind == 1:
+            side[name] = np.full(side[name].shape, choose.choice(numbers))
+        elif kind == 2:
+            del case.node.input[choose.randrange(len(case.node.input) + 1) :]
+        elif attribute.ints:
+            attribute.ints[:] = choose.choices(numbers, k=len(attribute.ints) + (kind == 4))
+        else:
+            attribute.i = choose.choice(numbers)
+        case.constants = tuple(name for name in list(case.inputs)[1:] if choose.random() < 0.5)
+    write_trace(tmp_path / "trace", damaged)
+    assert len({run for run, _ in tool.names(tmp_path / "trace")}) == DAMAGED

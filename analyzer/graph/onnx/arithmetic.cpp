@@ -9,8 +9,9 @@ namespace {
 // PyTorch's code had a number there. A bias may have one element too.
 Value operand(Node& node, size_t input, int64_t most_dimensions) {
   const Geometry& geometry = node.recorded(input).geometry;
-  const bool is_number = node.is_known(input) && geometry.numel() == 1 && std::ssize(geometry.shape) <= most_dimensions &&
-                         node.recorded(1 - input).geometry.shape == node.out().shape && (input == 1 || !node.is_known(1));
+  const bool is_number =
+      node.is_known(input) && geometry.numel() == 1 && std::ssize(geometry.shape) <= most_dimensions &&
+      node.recorded(1 - input).geometry.shape == node.out().shape && (input == 1 || !node.is_known(1));
   return is_number ? node.number(input) : node.in(input);
 }
 
@@ -50,11 +51,13 @@ Value divide(Node& node) {
 Value power(Node& node) {
   const Value self = node.in(0), exponent = operand(node, 1, 1);
   require(is_inexact(dtype_of(self)) || dtype_of(self) == node.recorded(1).geometry.dtype);
-  return node.call(is_tensor(exponent) ? "pow.Tensor_Tensor" : "pow.Tensor_Scalar", {{"self", self}, {"exponent", exponent}});
+  return node.call(is_tensor(exponent) ? "pow.Tensor_Tensor" : "pow.Tensor_Scalar",
+                   {{"self", self}, {"exponent", exponent}});
 }
 
 Value modulo(Node& node) {
-  return node.call(node.flag("fmod") ? "fmod.Tensor" : "remainder.Tensor", {{"self", node.in(0)}, {"other", node.in(1)}});
+  return node.call(node.flag("fmod") ? "fmod.Tensor" : "remainder.Tensor",
+                   {{"self", node.in(0)}, {"other", node.in(1)}});
 }
 
 Value of_all_inputs(Node& node) {
@@ -62,24 +65,31 @@ Value of_all_inputs(Node& node) {
   const char* spelling = node.type() == "Max" ? "maximum" : node.type() == "Min" ? "minimum" : "add.Tensor";
   for (size_t input = 1; input < node.input_count(); ++input)
     result = node.call(spelling, {{"self", result}, {"other", node.in(input)}});
-  return node.type() == "Mean" ? node.binary("div", result, {"", static_cast<double>(node.input_count())}) : result;
+  return node.type() == "Mean" ? node.binary("div", result, {"", static_cast<double>(node.input_count())})
+                               : result;
 }
 
 Value clip(Node& node) {
   if (!node.is_known(1) && !node.is_known(2) && (node.has(1) || node.has(2)))
-    return node.call("clamp.Tensor", {{"self", node.in(0)}, {"min", node.optional(1)}, {"max", node.optional(2)}});
+    return node.call("clamp.Tensor",
+                     {{"self", node.in(0)}, {"min", node.optional(1)}, {"max", node.optional(2)}});
   require((!node.has(1) || node.is_known(1)) && (!node.has(2) || node.is_known(2)));
   const Value low = bound_of(node, "min", 1), high = bound_of(node, "max", 2);
   if (low.kind == ValueKind::kNone && high.kind == ValueKind::kNone) return node.in(0);
   return node.call("clamp", {{"self", node.in(0)}, {"min", low}, {"max", high}});
 }
 
-Value gelu(Node& node) { return node.call("gelu", {{"self", node.in(0)}, {"approximate", node.text("approximate", "none")}}); }
+Value gelu(Node& node) {
+  return node.call("gelu", {{"self", node.in(0)}, {"approximate", node.text("approximate", "none")}});
+}
 
-Value hard_sigmoid(Node& node) { return hard_sigmoid_of(node, node.in(0), node.real("alpha", 0.2), node.real("beta", 0.5)); }
+Value hard_sigmoid(Node& node) {
+  return hard_sigmoid_of(node, node.in(0), node.real("alpha", 0.2), node.real("beta", 0.5));
+}
 
 Value hard_sigmoid_of(Node& node, const Value& input, double alpha, double beta) {
-  if (static_cast<float>(alpha) == 1.0F / 6 && beta == 0.5) return node.call("hardsigmoid", {{"self", input}});
+  if (static_cast<float>(alpha) == 1.0F / 6 && beta == 0.5)
+    return node.call("hardsigmoid", {{"self", input}});
   const Value line = node.binary("add", node.binary("mul", input, {"", alpha}), {"", beta});
   return node.call("clamp", {{"self", line}, {"min", 0}, {"max", 1}});
 }
@@ -87,27 +97,32 @@ Value hard_sigmoid_of(Node& node, const Value& input, double alpha, double beta)
 Value selu(Node& node) {
   constexpr float kAlpha = 1.6732632F, kGamma = 1.0507010F;
   const double alpha = node.real("alpha", kAlpha), gamma = node.real("gamma", kGamma);
-  if (static_cast<float>(alpha) == kAlpha && static_cast<float>(gamma) == kGamma) return node.call("selu", {{"self", node.in(0)}});
+  if (static_cast<float>(alpha) == kAlpha && static_cast<float>(gamma) == kGamma)
+    return node.call("selu", {{"self", node.in(0)}});
   return node.call("elu", {{"self", node.in(0)}, {"alpha", alpha}, {"scale", gamma}});
 }
 
 Value softsign(Node& node) {
-  return node.binary("div", node.in(0), {"", node.binary("add", node.call("abs", {{"self", node.in(0)}}), {"", 1})});
+  return node.binary("div", node.in(0),
+                     {"", node.binary("add", node.call("abs", {{"self", node.in(0)}}), {"", 1})});
 }
 
 Value swish(Node& node) {
   const double alpha = node.real("alpha", node.type() == "QuickGelu" ? 1.702 : 1);
   const Value input = node.in(0);
   if (alpha == 1) return node.call("silu", {{"self", input}});
-  return node.binary("mul", input, {"", node.call("sigmoid", {{"self", node.binary("mul", input, {"", alpha})}})});
+  return node.binary("mul", input,
+                     {"", node.call("sigmoid", {{"self", node.binary("mul", input, {"", alpha})}})});
 }
 
 Value leaky_by_channel(Node& node) {
   const Value input = node.in(0), slope = node.in(1);
   const int64_t count = numel(shape_of(slope)), channel_axis = 1 - rank_of(input);
-  if (count == 1 || (rank_of(input) > 1 && rank_of(slope) >= -channel_axis && size_of(slope, channel_axis) == count))
+  if (count == 1 ||
+      (rank_of(input) > 1 && rank_of(slope) >= -channel_axis && size_of(slope, channel_axis) == count))
     return node.call("prelu", {{"self", input}, {"weight", node.reshape(slope, {count})}});
-  const Value below = node.binary("mul", node.call("clamp", {{"self", input}, {"min"}, {"max", 0}}), {"", slope});
+  const Value below =
+      node.binary("mul", node.call("clamp", {{"self", input}, {"min"}, {"max", 0}}), {"", slope});
   return node.binary("add", node.call("relu", {{"self", input}}), {"", below});
 }
 
@@ -122,7 +137,8 @@ Value reduction(Node& node) {
   Value input = node.in(0);
   Shape axes = node.listed("axes", 1);
   const bool keeps = node.flag("keepdims", true), is_idle = node.flag("noop_with_empty_axes") && axes.empty();
-  require(numel(shape_of(input)) > 0 && rank_of(input) > 0 && (is_inexact(dtype_of(input)) || kind == "Sum" || kind == "Max" || kind == "Min" || kind == "Prod"));
+  require(numel(shape_of(input)) > 0 && rank_of(input) > 0 &&
+          (is_inexact(dtype_of(input)) || kind == "Sum" || kind == "Max" || kind == "Min" || kind == "Prod"));
   if (kind == "SumSquare") input = node.binary("mul", input, {"", input});
   if (is_idle) return kind == "L1" || kind == "L2" ? node.call("abs", {{"self", input}}) : input;
   if (axes.empty()) {
@@ -130,10 +146,12 @@ Value reduction(Node& node) {
     std::iota(axes.begin(), axes.end(), 0);
   }
   if (kind == "L1" || kind == "L2")
-    return node.call("linalg_vector_norm", {{"self", input}, {"ord", kind == "L1" ? 1 : 2}, {"dim", axes}, {"keepdim", keeps}});
+    return node.call("linalg_vector_norm",
+                     {{"self", input}, {"ord", kind == "L1" ? 1 : 2}, {"dim", axes}, {"keepdim", keeps}});
   if (kind == "Prod") {
     for (const int64_t axis : axes)
-      input = node.call("prod.dim_int", {{"self", input}, {"dim", axis}, {"keepdim", true}}, with_size(shape_of(input), axis, 1));
+      input = node.call("prod.dim_int", {{"self", input}, {"dim", axis}, {"keepdim", true}},
+                        with_size(shape_of(input), axis, 1));
     return node.reshape(input, node.out().shape);
   }
   const char* spelling = kind == "Mean"        ? "mean.dim"
@@ -150,10 +168,12 @@ Value reduction(Node& node) {
 Value best_index(Node& node) {
   const int64_t axis = node.integer("axis", 0);
   const bool takes_last = node.flag("select_last_index");
-  const Value input = takes_last ? node.alike("flip", {{"self", node.in(0)}, {"dims", Shape{axis}}}) : node.in(0);
+  const Value input =
+      takes_last ? node.alike("flip", {{"self", node.in(0)}, {"dims", Shape{axis}}}) : node.in(0);
   const Value index = node.call(node.type() == "ArgMax" ? "argmax" : "argmin",
                                 {{"self", input}, {"dim", axis}, {"keepdim", node.flag("keepdims", true)}});
-  return takes_last ? node.call("rsub.Scalar", {{"self", index}, {"other", size_of(input, axis) - 1}}) : index;
+  return takes_last ? node.call("rsub.Scalar", {{"self", index}, {"other", size_of(input, axis) - 1}})
+                    : index;
 }
 
 Value best_values(Node& node) {
@@ -172,7 +192,9 @@ Value best_values(Node& node) {
 Value running_sum(Node& node) {
   const int64_t axis = node.number(1).integer;
   const bool is_reversed = node.flag("reverse");
-  const auto in_order = [&](const Value& it) { return is_reversed ? node.call("flip", {{"self", it}, {"dims", Shape{axis}}}) : it; };
+  const auto in_order = [&](const Value& it) {
+    return is_reversed ? node.call("flip", {{"self", it}, {"dims", Shape{axis}}}) : it;
+  };
   const Value input = node.in(0);
   Arguments arguments{{"self", in_order(input)}, {"dim", axis}};
   if (dtype_of(input) == DType::kInt32) arguments.emplace_back("dtype", DType::kInt32);
@@ -187,10 +209,12 @@ Value softmax(Node& node) {
   int64_t axis = node.integer("axis", flattens ? 1 : -1);
   if (const int64_t first = axis_in(rank_of(input), axis); flattens && first + 1 < rank_of(input)) {
     const auto split = shape_of(input).begin() + first;
-    input = node.reshape(input, {numel(Shape(shape_of(input).begin(), split)), numel(Shape(split, shape_of(input).end()))});
+    input = node.reshape(
+        input, {numel(Shape(shape_of(input).begin(), split)), numel(Shape(split, shape_of(input).end()))});
     axis = 1;
   }
-  return node.reshape(node.alike(node.type() == "LogSoftmax" ? "log_softmax.int" : "softmax.int", {{"self", input}, {"dim", axis}}),
+  return node.reshape(node.alike(node.type() == "LogSoftmax" ? "log_softmax.int" : "softmax.int",
+                                 {{"self", input}, {"dim", axis}}),
                       node.out().shape);
 }
 
@@ -198,8 +222,10 @@ Value softmax(Node& node) {
 Value lp_normalization(Node& node) {
   const int64_t axis = node.integer("axis", -1);
   const Value input = node.in(0);
-  const Value norm = node.call("linalg_vector_norm", {{"self", input}, {"ord", node.integer("p", 2)}, {"dim", Shape{axis}}, {"keepdim", true}},
-                               with_size(shape_of(input), axis, 1));
+  const Value norm =
+      node.call("linalg_vector_norm",
+                {{"self", input}, {"ord", node.integer("p", 2)}, {"dim", Shape{axis}}, {"keepdim", true}},
+                with_size(shape_of(input), axis, 1));
   return node.binary("div", input, {"", node.alike("clamp_min", {{"self", norm}, {"min", 1e-300}})});
 }
 

@@ -16,16 +16,21 @@ Failure failure_at(const ProcessTrace& trace, size_t event) {
     failure.error.erase(0, cause + sizeof " was false.");
   std::ranges::replace(failure.error, '\n', ' ');
   for (const Value& size : op.arguments[2].items) failure.declared.push_back(size.integer);
-  failure.is_of_shapes = !failure.declared.empty() || (op.scope.site != 0 && std::ranges::any_of(split("shape|imension|broadcast", '|'), [&](std::string_view word) {
-                           return failure.error.find(word) != std::string::npos;
-                         }));
+  failure.is_of_shapes =
+      !failure.declared.empty() ||
+      (op.scope.site != 0 &&
+       std::ranges::any_of(split("shape|imension|broadcast", '|'), [&](std::string_view word) {
+         return failure.error.find(word) != std::string::npos;
+       }));
   if (op.scope.site != 0) failure.node_op = "onnx::" + trace.modules[op.scope.module].type;
   const auto add = [&](const Tensor& tensor) { failure.before.push_back(tensor); };
   for_each_tensor(op.arguments[1], add);
   for (const Event& earlier : std::span(trace.events).first(event) | std::views::reverse) {
     const auto* node = std::get_if<Operator>(&earlier);
     if (std::holds_alternative<Enter>(earlier) || failure.before.size() > kSearchLimit) break;
-    if (node == nullptr || std::ranges::none_of(node->results, [&](const Value& it) { return std::ranges::count(failure.before, it.tensor) > 0; }))
+    if (node == nullptr || std::ranges::none_of(node->results, [&](const Value& it) {
+          return std::ranges::count(failure.before, it.tensor) > 0;
+        }))
       continue;
     for (const Value& input : node->arguments) for_each_tensor(input, add);
   }
@@ -42,12 +47,14 @@ Calls::Calls(const Program& program) {
     const Schema& schema = trace.schemas[op->schema];
     if (const Value* layout = find_argument(schema, *op, "has_other_layout")) {
       const Value* drift = find_argument(schema, *op, "drift");
-      disagreements.push_back({drift != nullptr ? std::optional(drift->real) : std::nullopt, layout->integer != 0, op->scope.run});
+      disagreements.push_back({drift != nullptr ? std::optional(drift->real) : std::nullopt,
+                               layout->integer != 0, op->scope.run});
     } else if (schema.name == kFailure && op->arguments.size() == 3) {
       failures.push_back(failure_at(trace, event));
     } else if (schema.name == kAtLevel && op->arguments.size() == 1) {
       at_levels[op->scope.run][op->arguments[0].integer] = op;
-    } else if (!op->written.empty() && op->scope.site != 0 && !schema.overload.empty() && !schema.name.starts_with("aten::")) {
+    } else if (!op->written.empty() && op->scope.site != 0 && !schema.overload.empty() &&
+               !schema.name.starts_with("aten::")) {
       opaque[schema.name] = std::ranges::count(op->arguments, "graph", &Value::text) > 0;
     }
   }
@@ -66,13 +73,19 @@ std::shared_ptr<Program> without_unequal_twins(const Program& program) {
   for (const Event& event : program.trace.events) {
     const auto* op = std::get_if<Operator>(&event);
     const auto* leave = std::get_if<Leave>(&event);
-    if (const auto* enter = std::get_if<Enter>(&event)) call = runs.contains(enter->scope.run) ? enter : nullptr;
+    if (const auto* enter = std::get_if<Enter>(&event))
+      call = runs.contains(enter->scope.run) ? enter : nullptr;
     if (leave != nullptr && call != nullptr) {
-      Operator whole{static_cast<SchemaId>(trace.schemas.size() - 1), call->scope, false, {{ValueKind::kList}, {ValueKind::kBool}}};
-      for (const NamedTensor& input : call->inputs) whole.arguments[0].items.push_back({.kind = ValueKind::kTensor, .tensor = input.tensor});
+      Operator whole{static_cast<SchemaId>(trace.schemas.size() - 1),
+                     call->scope,
+                     false,
+                     {{ValueKind::kList}, {ValueKind::kBool}}};
+      for (const NamedTensor& input : call->inputs)
+        whole.arguments[0].items.push_back({.kind = ValueKind::kTensor, .tensor = input.tensor});
       for (const NamedTensor& output : leave->outputs) {
         whole.results.push_back({.kind = ValueKind::kTensor, .tensor = output.tensor});
-        if (program.origin(program.view(output.tensor)) != kNone && std::ranges::count(call->inputs, output.tensor, &NamedTensor::tensor) == 0)
+        if (program.origin(program.view(output.tensor)) != kNone &&
+            std::ranges::count(call->inputs, output.tensor, &NamedTensor::tensor) == 0)
           whole.written.push_back(output.tensor);
       }
       trace.events.emplace_back(std::move(whole));

@@ -26,12 +26,13 @@ struct Calls {
 
   std::vector<Failure> failures;
   std::vector<Disagreement> disagreements;
-  std::map<int64_t, std::map<int64_t, const Operator*>> at_levels;  // by run and level, with the outputs as results
-  std::map<std::string, bool> opaque;                               // operators, and whether they hold graphs
+  std::map<int64_t, std::map<int64_t, const Operator*>>
+      at_levels;                       // by run and level, with the outputs as results
+  std::map<std::string, bool> opaque;  // operators, and whether they hold graphs
 };
 
-// With only the inputs and outputs of the calls in which the twin is more than rounding from the host. Null if
-// there are none.
+// With only the inputs and outputs of the calls in which the twin is more than rounding from the host. Null
+// if there are none.
 std::shared_ptr<Program> without_unequal_twins(const Program& program);
 
 }  // namespace layerdiff::onnx

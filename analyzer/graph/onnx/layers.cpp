@@ -15,8 +15,9 @@ struct Window {
         dilations(node.integers("dilations", Shape(count, 1))),
         auto_pad(node.text("auto_pad", "NOTSET")) {
     const Shape pads = node.integers("pads", Shape(2 * count));
-    require(count >= 1 && count <= 3 && rank_of(input) == count + 2 && std::ssize(node.out().shape) == count + 2 &&
-            std::ssize(strides) == count && std::ssize(dilations) == count && std::ssize(pads) == 2 * count);
+    require(count >= 1 && count <= 3 && rank_of(input) == count + 2 &&
+            std::ssize(node.out().shape) == count + 2 && std::ssize(strides) == count &&
+            std::ssize(dilations) == count && std::ssize(pads) == 2 * count);
     for (const Shape* list : {&kernel, &strides, &dilations})
       require(std::ranges::min(*list) > 0 && std::ranges::max(*list) <= INT16_MAX);
     require(std::ranges::min(pads) >= 0 && std::ranges::max(pads) <= INT32_MAX);
@@ -27,12 +28,15 @@ struct Window {
 
   int64_t reach(int64_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
   bool pads_itself() const { return auto_pad.starts_with("SAME"); }
-  std::string spelling(const char* name, const char* overload = "") const { return name + std::to_string(count) + "d" + overload; }
+  std::string spelling(const char* name, const char* overload = "") const {
+    return name + std::to_string(count) + "d" + overload;
+  }
 
   // Pads so that a kernel which reads `larger` gives `smaller`.
   void fit(const Shape& larger, const Shape& smaller, const Shape& extra) {
     for (int64_t axis = 0; axis < count; ++axis) {
-      const int64_t total = (smaller[axis + 2] - 1) * strides[axis] + reach(axis) + extra[axis] - larger[axis + 2];
+      const int64_t total =
+          (smaller[axis + 2] - 1) * strides[axis] + reach(axis) + extra[axis] - larger[axis + 2];
       before[axis] = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
       after[axis] = total - before[axis];
     }
@@ -51,7 +55,8 @@ struct Window {
       pairs.insert(pairs.end(), {before[axis], after[axis]});
       shape[axis + 2] += std::exchange(before[axis], 0) + std::exchange(after[axis], 0);
     }
-    return node.call("pad", {{"self", input}, {"pad", pairs}, {"mode", "constant"}, {"value", fill}}, Geometry{dtype_of(input), shape});
+    return node.call("pad", {{"self", input}, {"pad", pairs}, {"mode", "constant"}, {"value", fill}},
+                     Geometry{dtype_of(input), shape});
   }
 
   const int64_t count;
@@ -64,7 +69,9 @@ Shape from_axis(const Value& value, int64_t axis) {
 }
 
 // ATen's norms take a gain and a bias of one shape alone.
-bool is_absent_or_of(const Value& weight, const Shape& shape) { return !is_tensor(weight) || shape_of(weight) == shape; }
+bool is_absent_or_of(const Value& weight, const Shape& shape) {
+  return !is_tensor(weight) || shape_of(weight) == shape;
+}
 
 }  // namespace
 
@@ -77,7 +84,8 @@ Value gemm(Node& node) {
   if (has_rows && alpha == 1 && beta == 1 && is_absent_or_of(addend, {size_of(right, 0)}))
     return node.call("linear", {{"input", left}, {"weight", right}, {"bias", addend}});
   if (is_tensor(addend))
-    return node.call("addmm", {{"self", addend}, {"mat1", left}, {"mat2", matrix}, {"beta", beta}, {"alpha", alpha}});
+    return node.call("addmm",
+                     {{"self", addend}, {"mat1", left}, {"mat2", matrix}, {"beta", beta}, {"alpha", alpha}});
   const Value product = node.call("mm", {{"self", left}, {"mat2", matrix}});
   return alpha == 1 ? product : node.binary("mul", product, {"", alpha});
 }
@@ -88,7 +96,8 @@ Value einsum(Node& node) {
   return node.call("einsum", {{"equation", node.text("equation", "")}, {"tensors", tensors}});
 }
 
-Value convolved(Node& node, Node& attributes, Value input, const Value& weight, const Value& bias, std::string_view spelling) {
+Value convolved(Node& node, Node& attributes, Value input, const Value& weight, const Value& bias,
+                std::string_view spelling) {
   attributes.ignore({"kernel_shape"});
   Window window(attributes, input, from_axis(weight, 2));
   window.fit_if_asked(shape_of(input), attributes.out().shape);
@@ -97,12 +106,22 @@ Value convolved(Node& node, Node& attributes, Value input, const Value& weight, 
   const Geometry like{dtype_of(input), attributes.out().shape};
   if (spelling.empty()) {
     return node.call(window.spelling("conv"),
-                     {{"input", input}, {"weight", weight}, {"bias", bias}, {"stride", window.strides}, {"padding", window.before},
-                      {"dilation", window.dilations}, {"groups", groups}},
+                     {{"input", input},
+                      {"weight", weight},
+                      {"bias", bias},
+                      {"stride", window.strides},
+                      {"padding", window.before},
+                      {"dilation", window.dilations},
+                      {"groups", groups}},
                      like);
   }
   std::vector<Value> packed{weight, bias};
-  for (const Given& it : Arguments{{"", window.strides}, {"", window.before}, {"", Shape(window.count)}, {"", window.dilations}, {"", groups}, {"", false}})
+  for (const Given& it : Arguments{{"", window.strides},
+                                   {"", window.before},
+                                   {"", Shape(window.count)},
+                                   {"", window.dilations},
+                                   {"", groups},
+                                   {"", false}})
     packed.push_back(it.value);
   return node.call(spelling, {{"qx", input}, {"packed_weight", packed}}, like);
 }
@@ -115,7 +134,8 @@ Value transposed_convolution(Node& node) {
   Window window(node, input, from_axis(weight, 2));
   Shape extra = node.integers("output_padding", Shape(window.count)), shape = node.out().shape;
   require(std::ssize(extra) == window.count);
-  if (window.pads_itself() || node.attribute("output_shape") != nullptr) window.fit(shape, shape_of(input), extra);
+  if (window.pads_itself() || node.attribute("output_shape") != nullptr)
+    window.fit(shape, shape_of(input), extra);
   node.ignore({"output_shape"});
   Shape padding(window.count);
   for (int64_t axis = 0; axis < window.count; ++axis) {
@@ -123,13 +143,20 @@ Value transposed_convolution(Node& node) {
     int64_t &before = window.before[axis], &after = window.after[axis];
     for (int64_t* side : {&before, &after}) *side = std::max<int64_t>(*side, 0);
     padding[axis] = std::min(before, after);
-    extra[axis] = shape[axis + 2] + before + after - (size_of(input, axis + 2) - 1) * window.strides[axis] - window.reach(axis);
+    extra[axis] = shape[axis + 2] + before + after - (size_of(input, axis + 2) - 1) * window.strides[axis] -
+                  window.reach(axis);
     require(extra[axis] >= 0 && extra[axis] < std::max(window.strides[axis], window.dilations[axis]));
     shape[axis + 2] += before + after - 2 * padding[axis];
   }
   Value result = node.call(window.spelling("conv_transpose", window.count == 1 ? "" : ".input"),
-                           {{"input", input}, {"weight", weight}, {"bias", node.optional(2)}, {"stride", window.strides}, {"padding", padding},
-                            {"output_padding", extra}, {"groups", node.integer("group", 1)}, {"dilation", window.dilations}},
+                           {{"input", input},
+                            {"weight", weight},
+                            {"bias", node.optional(2)},
+                            {"stride", window.strides},
+                            {"padding", padding},
+                            {"output_padding", extra},
+                            {"groups", node.integer("group", 1)},
+                            {"dilation", window.dilations}},
                            shape);
   for (int64_t axis = 0; axis < window.count; ++axis)
     result = slice(result, axis + 2, window.before[axis] - padding[axis], node.out().shape[axis + 2]);
@@ -145,20 +172,27 @@ Value pool(Node& node) {
   const bool rounds_up = node.flag("ceil_mode") && window.auto_pad == "NOTSET";
   node.ignore({"storage_order"});
   bool is_native = window.before == window.after;
-  for (int64_t axis = 0; axis < window.count; ++axis) is_native &= window.before[axis] <= window.kernel[axis] / 2;
-  require(is_inexact(dtype_of(input)) && (is_max || (std::ranges::max(window.dilations) == 1 && (is_native || counts_padding))));
+  for (int64_t axis = 0; axis < window.count; ++axis)
+    is_native &= window.before[axis] <= window.kernel[axis] / 2;
+  require(is_inexact(dtype_of(input)) &&
+          (is_max || (std::ranges::max(window.dilations) == 1 && (is_native || counts_padding))));
   if (!is_native) input = window.padded(node, input, is_max ? -INFINITY : 0);
   for (int64_t axis = 0; axis < window.count; ++axis) {
     // PyTorch starts no window in the padding at the end.
     const int64_t stride = window.strides[axis], end = size_of(input, axis + 2) + window.before[axis];
-    const int64_t steps = (end + window.after[axis] - window.reach(axis) + (rounds_up ? stride - 1 : 0)) / stride;
+    const int64_t steps =
+        (end + window.after[axis] - window.reach(axis) + (rounds_up ? stride - 1 : 0)) / stride;
     require(shape[axis + 2] == steps + (rounds_up && steps * stride >= end ? 0 : 1));
     require(is_max || window.count < 3 || size_of(input, axis + 2) >= window.kernel[axis]);
   }
-  Arguments arguments{{"self", input}, {"kernel_size", window.kernel}, {"stride", window.strides}, {"padding", window.before}};
+  Arguments arguments{{"self", input},
+                      {"kernel_size", window.kernel},
+                      {"stride", window.strides},
+                      {"padding", window.before}};
   if (is_max) arguments.emplace_back("dilation", window.dilations);
   arguments.emplace_back("ceil_mode", rounds_up);
-  if (!is_max) arguments.emplace_back("count_include_pad", counts_padding || std::ranges::max(window.before) == 0);
+  if (!is_max)
+    arguments.emplace_back("count_include_pad", counts_padding || std::ranges::max(window.before) == 0);
   return node.call(window.spelling(is_max ? "max_pool" : "avg_pool"), std::move(arguments));
 }
 
@@ -173,40 +207,63 @@ Value global_pool(Node& node) {
 // Before opset 14, a node that gives statistics too was training.
 Value batch_norm(Node& node) {
   require(node.flag("spatial", true));
-  return node.call("batch_norm", {{"input", node.in(0)}, {"weight", node.in(1)}, {"bias", node.in(2)}, {"running_mean", node.in(3)},
-                                  {"running_var", node.in(4)}, {"training", node.flag("training_mode", node.wants(1))},
-                                  {"momentum", 1 - node.real("momentum", 0.9)}, {"eps", node.real("epsilon", 1e-5)}, {"cudnn_enabled", false}});
+  return node.call("batch_norm", {{"input", node.in(0)},
+                                  {"weight", node.in(1)},
+                                  {"bias", node.in(2)},
+                                  {"running_mean", node.in(3)},
+                                  {"running_var", node.in(4)},
+                                  {"training", node.flag("training_mode", node.wants(1))},
+                                  {"momentum", 1 - node.real("momentum", 0.9)},
+                                  {"eps", node.real("epsilon", 1e-5)},
+                                  {"cudnn_enabled", false}});
 }
 
 Value instance_norm(Node& node) {
-  return node.call("instance_norm", {{"input", node.in(0)}, {"weight", node.in(1)}, {"bias", node.in(2)}, {"running_mean"}, {"running_var"},
-                                     {"use_input_stats", true}, {"momentum", 0.1}, {"eps", node.real("epsilon", 1e-5)}, {"cudnn_enabled", false}});
+  return node.call("instance_norm", {{"input", node.in(0)},
+                                     {"weight", node.in(1)},
+                                     {"bias", node.in(2)},
+                                     {"running_mean"},
+                                     {"running_var"},
+                                     {"use_input_stats", true},
+                                     {"momentum", 0.1},
+                                     {"eps", node.real("epsilon", 1e-5)},
+                                     {"cudnn_enabled", false}});
 }
 
 Value group_norm(Node& node) {
   node.ignore({"stash_type"});
-  return node.call("group_norm", {{"input", node.in(0)}, {"num_groups", node.integer("num_groups")}, {"weight", node.in(1)},
-                                  {"bias", node.in(2)}, {"eps", node.real("epsilon", 1e-5)}});
+  return node.call("group_norm", {{"input", node.in(0)},
+                                  {"num_groups", node.integer("num_groups")},
+                                  {"weight", node.in(1)},
+                                  {"bias", node.in(2)},
+                                  {"eps", node.real("epsilon", 1e-5)}});
 }
 
-Value layer_normalized(Node& node, const Value& input, int64_t axis, const Value& weight, const Value& bias, double eps) {
+Value layer_normalized(Node& node, const Value& input, int64_t axis, const Value& weight, const Value& bias,
+                       double eps) {
   const Shape shape = from_axis(input, axis);
   const bool fits = is_absent_or_of(weight, shape) && is_absent_or_of(bias, shape);
-  Value result = node.alike("layer_norm", {{"input", input}, {"normalized_shape", shape}, {"weight", fits ? weight : Value()},
-                                           {"bias", fits ? bias : Value()}, {"eps", eps}});
+  Value result = node.alike("layer_norm", {{"input", input},
+                                           {"normalized_shape", shape},
+                                           {"weight", fits ? weight : Value()},
+                                           {"bias", fits ? bias : Value()},
+                                           {"eps", eps}});
   if (!fits && is_tensor(weight)) result = node.binary("mul", result, {"", weight});
   return !fits && is_tensor(bias) ? node.binary("add", result, {"", bias}) : result;
 }
 
 Value layer_norm(Node& node) {
   node.ignore({"stash_type"});
-  return layer_normalized(node, node.in(0), node.integer("axis", -1), node.in(1), node.optional(2), node.real("epsilon", 1e-5));
+  return layer_normalized(node, node.in(0), node.integer("axis", -1), node.in(1), node.optional(2),
+                          node.real("epsilon", 1e-5));
 }
 
 Value rms_normalized(Node& node, const Value& input, int64_t axis, const Value& weight, double eps) {
   const Shape shape = from_axis(input, axis);
   const bool fits = is_absent_or_of(weight, shape);
-  const Value result = node.alike("rms_norm", {{"input", input}, {"normalized_shape", shape}, {"weight", fits ? weight : Value()}, {"eps", eps}});
+  const Value result = node.alike(
+      "rms_norm",
+      {{"input", input}, {"normalized_shape", shape}, {"weight", fits ? weight : Value()}, {"eps", eps}});
   return fits ? result : node.binary("mul", result, {"", weight});
 }
 
@@ -219,14 +276,20 @@ Value dropout(Node& node) {
   node.ignore({"seed"});
   const double rate = node.has(1) ? node.number(1).real : node.real("ratio", 0.5);
   const bool trains = node.has(2) && node.number(2).integer != 0;
-  return trains && rate > 0 ? node.call("dropout", {{"input", node.in(0)}, {"p", rate}, {"train", true}}) : node.in(0);
+  return trains && rate > 0 ? node.call("dropout", {{"input", node.in(0)}, {"p", rate}, {"train", true}})
+                            : node.in(0);
 }
 
 Value grid_sample(Node& node) {
   const std::string mode = node.text("mode", "linear"), padding = node.text("padding_mode", "zeros");
-  return node.call("grid_sampler", {{"input", node.in(0)}, {"grid", node.in(1)},
-                                    {"interpolation_mode", mode == "nearest" ? 1 : mode.ends_with("cubic") ? 2 : 0},
-                                    {"padding_mode", padding == "border" ? 1 : padding == "reflection" ? 2 : 0},
+  return node.call("grid_sampler", {{"input", node.in(0)},
+                                    {"grid", node.in(1)},
+                                    {"interpolation_mode", mode == "nearest"         ? 1
+                                                           : mode.ends_with("cubic") ? 2
+                                                                                     : 0},
+                                    {"padding_mode", padding == "border"       ? 1
+                                                     : padding == "reflection" ? 2
+                                                                               : 0},
                                     {"align_corners", node.flag("align_corners")}});
 }
 

@@ -27,7 +27,8 @@ Value indices_of(Node& node, size_t input, int64_t size) {
 // One tensor for each axis that the last dimension of `indices` names.
 std::vector<Value> coordinates_in(const Value& indices) {
   std::vector<Value> coordinates;
-  for (int64_t axis = 0; axis < size_of(indices, -1); ++axis) coordinates.push_back(select(indices, -1, axis));
+  for (int64_t axis = 0; axis < size_of(indices, -1); ++axis)
+    coordinates.push_back(select(indices, -1, axis));
   return coordinates;
 }
 
@@ -58,8 +59,10 @@ Value sliced(Node& node) {
   require(axes.size() == starts.size() && steps.size() == starts.size() && ends.size() == starts.size());
   Value result = node.in(0);
   for (size_t index = 0; index < starts.size(); ++index) {
-    const int64_t axis = axes[index], size = size_of(result, axis), count = size_of(tensor_value({0, node.out()}), axis);
-    int64_t start = std::clamp<int64_t>(starts[index] < 0 ? starts[index] + size : starts[index], 0, std::max<int64_t>(size - 1, 0));
+    const int64_t axis = axes[index], size = size_of(result, axis),
+                  count = size_of(tensor_value({0, node.out()}), axis);
+    int64_t start = std::clamp<int64_t>(starts[index] < 0 ? starts[index] + size : starts[index], 0,
+                                        std::max<int64_t>(size - 1, 0));
     if (steps[index] < 0) {
       result = node.alike("flip", {{"self", result}, {"dims", Shape{axis}}});
       start = size - 1 - start;
@@ -99,7 +102,7 @@ Value converted(Node& node) {
 Value looked_up(Node& node, const Value& table, const Value& indices) {
   Shape shape = shape_of(indices);
   shape.push_back(size_of(table, 1));
-  return node.call("embedding", {{"weight", table}, {"indices", indices}}, Geometry{dtype_of(table), shape});
+  return node.call("embedding", {{"weight", table}, {"indices", indices}}, shape);
 }
 
 Value gather(Node& node) {
@@ -108,7 +111,8 @@ Value gather(Node& node) {
   const Geometry& layout = node.recorded(1).geometry;
   if (layout.shape.empty() && node.is_known(1)) return select(input, axis, node.number(1).integer);
   const Value indices = tensor_value(open_as_recorded(node.rewriting, node.recorded(1), node.op.scope));
-  if (axis == 0 && rank_of(input) == 2 && node.is_known(0) && is_inexact(dtype_of(input)) && !has_negative(node, 1))
+  if (axis == 0 && rank_of(input) == 2 && node.is_known(0) && is_inexact(dtype_of(input)) &&
+      !has_negative(node, 1))
     return looked_up(node, input, indices);
   std::vector<Value> along(axis);
   along.push_back(indices);
@@ -117,7 +121,9 @@ Value gather(Node& node) {
 
 Value gather_elements(Node& node) {
   const int64_t axis = node.integer("axis", 0);
-  return node.call("gather", {{"self", node.in(0)}, {"dim", axis}, {"index", indices_of(node, 1, size_of(node.in(0), axis))}});
+  return node.call(
+      "gather",
+      {{"self", node.in(0)}, {"dim", axis}, {"index", indices_of(node, 1, size_of(node.in(0), axis))}});
 }
 
 Value gather_nd(Node& node) {
@@ -126,8 +132,9 @@ Value gather_nd(Node& node) {
   for (int64_t axis = node.integer("batch_dims", 0); axis-- > 0;) {
     const int64_t size = size_of(indices, axis);
     const Shape places = first_axes(size);
-    coordinates.insert(coordinates.begin(), node.constant({places.begin(), places.end()},
-                                                          with_size(Shape(rank_of(indices) - 1, 1), axis, size), DType::kInt64));
+    coordinates.insert(coordinates.begin(),
+                       node.constant({places.begin(), places.end()},
+                                     with_size(Shape(rank_of(indices) - 1, 1), axis, size), DType::kInt64));
   }
   return node.call("index.Tensor", {{"self", node.in(0)}, {"indices", coordinates}});
 }
@@ -135,14 +142,21 @@ Value gather_nd(Node& node) {
 Value scatter_nd(Node& node) {
   const std::string how = node.text("reduction", "none");
   require(how == "none" || how == "add");
-  return node.call("index_put", {{"self", node.in(0)}, {"indices", coordinates_in(node.in(1))}, {"values", node.in(2)}, {"accumulate", how == "add"}});
+  return node.call("index_put", {{"self", node.in(0)},
+                                 {"indices", coordinates_in(node.in(1))},
+                                 {"values", node.in(2)},
+                                 {"accumulate", how == "add"}});
 }
 
 Value scatter_elements(Node& node) {
   const int64_t axis = node.integer("axis", 0);
   const std::string how = node.text("reduction", "none");
-  Arguments arguments{{"self", node.in(0)}, {"dim", axis}, {"index", indices_of(node, 1, size_of(node.in(0), axis))}, {"src", node.in(2)}};
-  if (how == "none" || how == "add") return node.call(how == "add" ? "scatter_add" : "scatter.src", std::move(arguments));
+  Arguments arguments{{"self", node.in(0)},
+                      {"dim", axis},
+                      {"index", indices_of(node, 1, size_of(node.in(0), axis))},
+                      {"src", node.in(2)}};
+  if (how == "none" || how == "add")
+    return node.call(how == "add" ? "scatter_add" : "scatter.src", std::move(arguments));
   require(how == "mul" || how == "max" || how == "min");
   arguments.emplace_back("reduce", how == "mul" ? "prod" : "a" + how);
   return node.call("scatter_reduce.two", std::move(arguments));
@@ -160,14 +174,19 @@ Value pad(Node& node) {
   for (size_t index = 0; index < axes.size(); ++index) {
     const int64_t place = 2 * (rank - 1 - axis_in(rank, axes[index]));
     std::tie(pairs[place], pairs[place + 1]) = std::pair(pads[index], pads[index + axes.size()]);
-    require(size_of(input, axes[index]) + std::min<int64_t>(pairs[place], 0) + std::min<int64_t>(pairs[place + 1], 0) >= 0);
+    require(size_of(input, axes[index]) + std::min<int64_t>(pairs[place], 0) +
+                std::min<int64_t>(pairs[place + 1], 0) >=
+            0);
   }
   while (!pairs.empty() && pairs.back() == 0 && pairs.end()[-2] == 0) pairs.resize(pairs.size() - 2);
   const std::string mode = node.text("mode", "constant");
   const Value fill = node.has(2) ? node.number(2) : Given("", node.real("value", 0)).value;
   if (mode == "constant") {
-    return node.call("pad", {{"self", input}, {"pad", pairs}, {"mode", mode},
-                             {"value", fill.kind == ValueKind::kFloat ? fill.real : static_cast<double>(fill.integer)}});
+    return node.call(
+        "pad", {{"self", input},
+                {"pad", pairs},
+                {"mode", mode},
+                {"value", fill.kind == ValueKind::kFloat ? fill.real : static_cast<double>(fill.integer)}});
   }
   // The other modes take one to three axes, after one or two that they leave alone.
   const int64_t padded = std::max<int64_t>({std::ssize(pairs) / 2, rank - 2, 1});
@@ -177,51 +196,68 @@ Value pad(Node& node) {
     require(mode == "edge" || pairs[index] + int{mode == "reflect"} <= size_of(input, -1 - index / 2));
   Shape shape = node.out().shape, lifted = shape_of(input);
   for (Shape* it : {&shape, &lifted}) it->insert(it->begin(), padded == rank ? 1 : 0, 1);
-  const Value result = node.call("pad", {{"self", node.reshape(input, lifted)}, {"pad", pairs},
-                                         {"mode", mode == "edge" ? "replicate" : mode == "wrap" ? "circular" : mode}}, shape);
+  const Value result = node.call("pad",
+                                 {{"self", node.reshape(input, lifted)},
+                                  {"pad", pairs},
+                                  {"mode", mode == "edge"   ? "replicate"
+                                           : mode == "wrap" ? "circular"
+                                                            : mode}},
+                                 shape);
   return node.reshape(result, node.out().shape);
 }
 
 Value triangle(Node& node) {
-  return node.call(node.flag("upper", true) ? "triu" : "tril", {{"self", node.in(0)}, {"diagonal", node.has(1) ? node.number(1).integer : 0}});
+  return node.call(node.flag("upper", true) ? "triu" : "tril",
+                   {{"self", node.in(0)}, {"diagonal", node.has(1) ? node.number(1).integer : 0}});
 }
 
 Value depth_to_space(Node& node) {
   const int64_t block = node.integer("blocksize");
   const Value input = node.in(0);
-  if (node.text("mode", "DCR") == "CRD") return node.call("pixel_shuffle", {{"self", input}, {"upscale_factor", block}});
+  if (node.text("mode", "DCR") == "CRD")
+    return node.call("pixel_shuffle", {{"self", input}, {"upscale_factor", block}});
   require(rank_of(input) == 4 && block > 0);
   const Shape& shape = shape_of(input);
-  const Value parts = node.reshape(input, {shape[0], block, block, shape[1] / block / block, shape[2], shape[3]});
+  const Value parts =
+      node.reshape(input, {shape[0], block, block, shape[1] / block / block, shape[2], shape[3]});
   return node.reshape(permute(parts, {0, 3, 4, 1, 5, 2}), node.out().shape);
 }
 
 Value space_to_depth(Node& node) {
   const int64_t block = node.integer("blocksize");
   const Value input = node.in(0);
-  if (node.text("mode", "DCR") == "CRD") return node.call("pixel_unshuffle", {{"self", input}, {"downscale_factor", block}});
+  if (node.text("mode", "DCR") == "CRD")
+    return node.call("pixel_unshuffle", {{"self", input}, {"downscale_factor", block}});
   require(rank_of(input) == 4 && block > 0);
   const Shape& shape = shape_of(input);
-  const Value parts = node.reshape(input, {shape[0], shape[1], shape[2] / block, block, shape[3] / block, block});
+  const Value parts =
+      node.reshape(input, {shape[0], shape[1], shape[2] / block, block, shape[3] / block, block});
   return node.reshape(permute(parts, {0, 3, 5, 1, 2, 4}), node.out().shape);
 }
 
 Value filled(Node& node) {
   node.recorded(0);
   const Value* given = node.attribute("value");
-  const auto values = given != nullptr ? node.rewriting.values(given->tensor) : make_zeros(DType::kFloat32, {1});
+  const auto values =
+      given != nullptr ? node.rewriting.values(given->tensor) : make_zeros(DType::kFloat32, {1});
   if (!values || real_count(*values) != 1) throw Unsupported();
-  return node.call("full", {{"size", node.out().shape}, {"fill_value", doubles(to_doubles(*values))[0]}, {"dtype", node.out().dtype}});
+  return node.call("full", {{"size", node.out().shape},
+                            {"fill_value", doubles(to_doubles(*values))[0]},
+                            {"dtype", node.out().dtype}});
 }
 
 Value range(Node& node) {
   node.ignore({"stash_type"});
-  return node.call("arange.start_step", {{"start", node.number(0)}, {"end", node.number(1)}, {"step", node.number(2)}, {"dtype", node.out().dtype}});
+  return node.call("arange.start_step", {{"start", node.number(0)},
+                                         {"end", node.number(1)},
+                                         {"step", node.number(2)},
+                                         {"dtype", node.out().dtype}});
 }
 
 Value non_zero(Node& node) {
   const Value result = tensor_value({0, node.out()});
-  return transpose(node.call("nonzero", {{"self", node.in(0)}}, Shape{size_of(result, 1), size_of(result, 0)}), 0, 1);
+  return transpose(
+      node.call("nonzero", {{"self", node.in(0)}}, Shape{size_of(result, 1), size_of(result, 0)}), 0, 1);
 }
 
 // Draws are never replayed, so only their kind matters.

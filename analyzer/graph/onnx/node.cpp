@@ -27,7 +27,8 @@ void add_step(Rewriting& rewriting, const Scope& scope, std::string_view spellin
 Tensor as_halves(Node& node, size_t input) {
   Rewriting& rewriting = node.rewriting;
   const Tensor& recorded = node.recorded(input);
-  const auto [known, is_new] = rewriting.derived.try_emplace({recorded, Scaling(), "halves"}, rewriting.open(recorded));
+  const auto [known, is_new] =
+      rewriting.derived.try_emplace({recorded, Scaling(), "halves"}, rewriting.open(recorded));
   const auto values = is_new ? rewriting.values(recorded) : std::nullopt;
   const auto halves = values ? narrowed(*values, DType::kFloat16) : std::nullopt;
   if (values && halves && deviation(*values, *halves) == 0) {
@@ -53,7 +54,8 @@ Tensor open_as_recorded(Rewriting& rewriting, const Tensor& tensor, const Scope&
   const Tensor levels = rewriting.add_tensor(tensor.geometry.dtype, tensor.geometry.shape);
   rewriting.take_values(levels.snapshot, tensor);
   const bool is_one_grid = rewriting.scalings.at(tensor).axis < 0;
-  add_step(rewriting, scope, is_one_grid ? "int_repr" : "onnxruntime::levels", {{"self", tensor_value(opened)}}, {tensor_value(levels)});
+  add_step(rewriting, scope, is_one_grid ? "int_repr" : "onnxruntime::levels",
+           {{"self", tensor_value(opened)}}, {tensor_value(levels)});
   return levels;
 }
 
@@ -63,7 +65,8 @@ Node::Node(Rewriting& all, const Operator& recorded)
       schema(all.recorded.schemas[op.schema]),
       opset(std::strtoll(schema.overload.c_str(), nullptr, 10)),
       is_read_(op.arguments.size()) {
-  while (input_count_ < op.arguments.size() && schema.arguments[input_count_].name == std::to_string(input_count_))
+  while (input_count_ < op.arguments.size() &&
+         schema.arguments[input_count_].name == std::to_string(input_count_))
     ++input_count_;
 }
 
@@ -82,16 +85,23 @@ Value Node::in(size_t input) {
   require(has(input));
   if (replaced_) return (*replaced_)[input];
   const Tensor& tensor = recorded(input);
-  const bool may_be_weight = rewriting.constants.contains(tensor.snapshot) && tensor.geometry.dtype == DType::kFloat32 &&
-                             (input > 0 || type() == "Add" || type() == "Mul");
-  return tensor_value(may_be_weight && computes_halves() ? as_halves(*this, input) : open_as_recorded(rewriting, tensor, op.scope));
+  const bool may_be_weight = rewriting.constants.contains(tensor.snapshot) &&
+                             tensor.geometry.dtype == DType::kFloat32 &&
+                             (input > 0 || type() == "Add" || type() == "Gather" || type() == "Mul");
+  return tensor_value(may_be_weight && computes_halves() ? as_halves(*this, input)
+                                                         : open_as_recorded(rewriting, tensor, op.scope));
 }
 
-bool Node::computes_halves() const {
-  if (type() == "Cast" && wants(0)) {
-    return rewriting.recorded.sites[op.scope.site].function.starts_with("InsertedPrecisionFreeCast") && out().dtype == DType::kFloat32;
-  }
-  return std::ranges::any_of(op.arguments, [&](const Value& it) { return is_tensor(it) && rewriting.halves.contains(it.tensor.snapshot); });
+bool Node::computes_halves() {
+  if (!rewriting.widens_halves || !wants(0)) return false;
+  if (type() == "Cast")
+    return is_widening(rewriting.recorded.sites[op.scope.site]) && out().dtype == DType::kFloat32;
+  // A table may have been widened in advance.
+  if (type() == "Gather" && is_known(0) && out().dtype == DType::kFloat32)
+    return as_halves(*this, 0).geometry.dtype == DType::kFloat16;
+  return std::ranges::any_of(op.arguments, [&](const Value& it) {
+    return is_tensor(it) && rewriting.halves.contains(it.tensor.snapshot);
+  });
 }
 
 bool Node::is_known(size_t input) const {
@@ -126,7 +136,9 @@ Value Node::number(size_t input) {
   value.real = doubles(to_doubles(array))[0];
   if (array.dtype == DType::kFloat32) {
     std::array<char, 32> digits{};
-    std::from_chars(digits.data(), std::to_chars(digits.begin(), digits.end(), static_cast<float>(value.real)).ptr, value.real);
+    std::from_chars(digits.data(),
+                    std::to_chars(digits.begin(), digits.end(), static_cast<float>(value.real)).ptr,
+                    value.real);
   }
   if (is_inexact(array.dtype)) return value;
   Value whole{array.dtype == DType::kBool ? ValueKind::kBool : ValueKind::kInt, integers(input)[0]};
@@ -195,15 +207,18 @@ bool Node::has_read_all() const {
 Geometry Node::out(size_t output) const {
   require(wants(output));
   const Geometry& recorded = op.results[output].tensor.geometry;
-  return Geometry::contiguous(replaced_ && output == 0 && !is_inexact(recorded.dtype) ? DType::kFloat32 : recorded.dtype,
-                              recorded.shape);
+  return Geometry::contiguous(
+      replaced_ && output == 0 && !is_inexact(recorded.dtype) ? DType::kFloat32 : recorded.dtype,
+      recorded.shape);
 }
 
-std::vector<Value> Node::call_for(std::string_view spelling, Arguments arguments, const std::vector<Geometry>& shapes) {
+std::vector<Value> Node::call_for(std::string_view spelling, Arguments arguments,
+                                  const std::vector<Geometry>& shapes) {
   // ATen has hardly a kernel for the wider unsigned types.
   for (const Given& given : arguments) {
     const DType dtype = dtype_of(given.value);
-    require(spelling == "to.dtype" || (dtype != DType::kUInt16 && dtype != DType::kUInt32 && dtype != DType::kUInt64));
+    require(spelling == "to.dtype" ||
+            (dtype != DType::kUInt16 && dtype != DType::kUInt32 && dtype != DType::kUInt64));
   }
   std::vector<Value> values;
   for (const Geometry& like : shapes) {
@@ -246,7 +261,8 @@ Value Node::join(const std::vector<Value>& parts, int64_t axis) {
   require(!parts.empty());
   int64_t size = 0;
   for (const Value& part : parts) size += size_of(part, axis);
-  return call("cat", {{"tensors", parts}, {"dim", axis}}, Geometry{dtype_of(parts[0]), with_size(shape_of(parts[0]), axis, size)});
+  return call("cat", {{"tensors", parts}, {"dim", axis}},
+              Geometry{dtype_of(parts[0]), with_size(shape_of(parts[0]), axis, size)});
 }
 
 Value Node::constant(const std::vector<double>& numbers, Shape shape, DType dtype) {

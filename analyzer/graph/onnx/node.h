@@ -1,5 +1,5 @@
-// One recorded node, as the table reads it, and the ATen steps that the table makes of it. Whatever does not fit
-// throws Unsupported.
+// One recorded node, as the table reads it, and the ATen steps that the table makes of it. Whatever does not
+// fit throws Unsupported.
 #pragma once
 
 #include "analyzer/graph/onnx/rewriting.h"
@@ -13,8 +13,10 @@ struct Given {
   Given(const char* formal, bool holds) : Given(formal, Value{ValueKind::kBool, holds ? 1 : 0}) {}
   Given(const char* formal, int64_t number) : Given(formal, Value{ValueKind::kInt, number}) {}
   Given(const char* formal, int number) : Given(formal, int64_t{number}) {}
-  Given(const char* formal, double number) : Given(formal, Value{.kind = ValueKind::kFloat, .real = number}) {}
-  Given(const char* formal, const std::string& text) : Given(formal, Value{.kind = ValueKind::kString, .text = text}) {}
+  Given(const char* formal, double number)
+      : Given(formal, Value{.kind = ValueKind::kFloat, .real = number}) {}
+  Given(const char* formal, const std::string& text)
+      : Given(formal, Value{.kind = ValueKind::kString, .text = text}) {}
   Given(const char* formal, const char* text) : Given(formal, std::string(text)) {}
   Given(const char* formal, DType dtype) : Given(formal, static_cast<int64_t>(dtype)) {}
   template <typename T>
@@ -38,7 +40,8 @@ class Node {
 
   std::string_view type() const { return std::string_view(schema.name).substr(schema.name.rfind(':') + 1); }
 
-  bool computes_halves() const;
+  // Whether its float32 stands in for the model's float16.
+  bool computes_halves();
 
   // Inputs. What a meaning never asks for, be it an input or an attribute, makes it invalid.
   size_t input_count() const { return input_count_; }
@@ -76,13 +79,17 @@ class Node {
   Geometry out(size_t output = 0) const;
   void returns(size_t output, Value value) { results[output] = std::move(value); }
   std::map<size_t, Value> results;
-  std::optional<Scaling> result_scaling;  // if the first holds levels, and the meaning gives what they stand for
+  std::optional<Scaling>
+      result_scaling;  // if the first holds levels, and the meaning gives what they stand for
 
   // Steps. A spelling is ATen's "name.overload", unless it has a namespace.
-  std::vector<Value> call_for(std::string_view spelling, Arguments arguments, const std::vector<Geometry>& shapes);
+  std::vector<Value> call_for(std::string_view spelling, Arguments arguments,
+                              const std::vector<Geometry>& shapes);
   Value call(std::string_view spelling, Arguments arguments, const Geometry& like);
   Value call(std::string_view spelling, Arguments arguments, const Shape& shape);
-  Value call(std::string_view spelling, Arguments arguments) { return call(spelling, std::move(arguments), out()); }
+  Value call(std::string_view spelling, Arguments arguments) {
+    return call(spelling, std::move(arguments), out());
+  }
   // Its result is like its first argument.
   Value alike(std::string_view spelling, Arguments arguments);
   // With broadcasting. `other` may be a number.

@@ -63,7 +63,8 @@ class Opener {
     for (const Tensor& result : op.written) all_.producers[result.snapshot] = &op;
     // What has no meaning is left to the node itself.
     Operator rest = op;
-    std::erase_if(rest.written, [&](const Tensor& result) { return is_done && all_.opened.contains(result); });
+    std::erase_if(rest.written,
+                  [&](const Tensor& result) { return is_done && all_.opened.contains(result); });
     if (!is_done || !rest.written.empty()) add_as_recorded(rest);
     if (op.scope.site == 0 || op.threw) return;
     for (Value& input : std::span(rest.arguments).first(node.input_count())) input = {};
@@ -77,17 +78,20 @@ class Opener {
   void add_as_recorded(Operator op) {
     TensorVisitor{[&](Tensor& tensor) { tensor = open_as_recorded(all_, tensor, op.scope); }}(op.arguments);
     if (!op.written.empty())
-      std::erase_if(op.results, [&](const Value& it) { return is_tensor(it) && std::ranges::count(op.written, it.tensor) == 0; });
+      std::erase_if(op.results, [&](const Value& it) {
+        return is_tensor(it) && std::ranges::count(op.written, it.tensor) == 0;
+      });
     TensorVisitor{[&](Tensor& tensor) { tensor = all_.open(tensor); }}(op.results, op.written);
     events_.emplace_back(std::move(op));
   }
 
-  void note_precision(const Node& node) {
+  void note_precision(Node& node) {
     const bool in_halves = node.computes_halves();
     for (const Tensor& result : node.op.written) {
       if (in_halves && result.geometry.dtype == DType::kFloat32) all_.halves.insert(result.snapshot);
     }
-    if (std::exchange(in_halves_, in_halves) != in_halves) events_.emplace_back(Settings{{{kStandsForHalves, in_halves ? "on" : "off"}}});
+    if (std::exchange(in_halves_, in_halves) != in_halves)
+      events_.emplace_back(Settings{{{kStandsForHalves, in_halves ? "on" : "off"}}});
   }
 
   // The host's result where the twin's is another. If that is rounding it is a copy, which says by how much.
@@ -95,7 +99,10 @@ class Opener {
     const auto own = node.wants(0) ? all_.values(node.op.results[0].tensor) : std::nullopt;
     const double drift = own ? deviation(node.values(0), *own) : INFINITY;
     if (!(drift <= std::max(kTwinDrift, kReducedKernelEpsilons * epsilon(node.out().dtype)))) return false;
-    const Value copy = node.alike("clone", {{"self", node.in(0)}, {"memory_format"}, {"drift", drift}, {"has_other_layout", node.op.arguments.back()}});
+    const Value copy = node.alike("clone", {{"self", node.in(0)},
+                                            {"memory_format"},
+                                            {"drift", drift},
+                                            {"has_other_layout", node.op.arguments.back()}});
     all_.take_values(copy.tensor.snapshot, node.op.results[0].tensor);
     all_.opened[node.op.results[0].tensor] = copy.tensor;
     return true;
@@ -103,7 +110,8 @@ class Opener {
     return false;
   }
 
-  // What is computed from constants is a weight, and from shapes a number of the code, as both are in PyTorch.
+  // What is computed from constants is a weight, and from shapes a number of the code, as both are in
+  // PyTorch.
   bool fold(Node& node, const Row& row) {
     const Operator& op = node.op;
     bool is_constant = row.traits != Row::kGivesSizes, is_known = row.traits != Row::kMakesValues;
@@ -111,17 +119,23 @@ class Opener {
       is_known &= !node.has(input) || node.is_known(input);
       is_constant &= !node.has(input) || all_.constants.contains(op.arguments[input].tensor.snapshot);
     }
-    const auto is_small = [](const Tensor& it) { return it.geometry.numel() <= kMostSizes && it.geometry.shape.size() <= 1; };
-    if (!is_known || (!is_constant && row.traits != Row::kGivesSizes && !std::ranges::all_of(op.written, is_small))) return false;
+    const auto is_small = [](const Tensor& it) {
+      return it.geometry.numel() <= kMostSizes && it.geometry.shape.size() <= 1;
+    };
+    if (!is_known ||
+        (!is_constant && row.traits != Row::kGivesSizes && !std::ranges::all_of(op.written, is_small)))
+      return false;
     for (size_t index = 0; index < op.written.size(); ++index) {
       const Tensor& result = op.written[index];
       (is_constant ? all_.constants : all_.sizes).insert(result.snapshot);
       const Tensor opened = all_.open(result);
       if (!is_constant) continue;
-      const auto [first, is_new] = folded_.try_emplace({op.scope.site, index, all_.recorded.snapshots[result.snapshot].pieces}, opened);
+      const auto [first, is_new] = folded_.try_emplace(
+          {op.scope.site, index, all_.recorded.snapshots[result.snapshot].pieces}, opened);
       if (first->second.geometry == opened.geometry) all_.opened[result] = first->second;
       const Module& module = all_.recorded.modules[op.scope.module];
-      const std::string& name = all_.names[result.snapshot] = node.has(0) ? all_.names[op.arguments[0].tensor.snapshot] : module.name;
+      const std::string& name = all_.names[result.snapshot] =
+          node.has(0) ? all_.names[op.arguments[0].tensor.snapshot] : module.name;
       if (is_new) all_.declare_weight(opened, name, op.scope.module);
     }
     return true;
@@ -131,7 +145,8 @@ class Opener {
     const size_t first_event = events_.size();
     const auto first_snapshot = static_cast<SnapshotId>(all_.made.snapshots.size());
     try {
-      const auto held = row.traits == Row::kKeepsLevels && node.has(0) ? all_.scalings.find(node.recorded(0)) : all_.scalings.end();
+      const auto held = row.traits == Row::kKeepsLevels && node.has(0) ? all_.scalings.find(node.recorded(0))
+                                                                       : all_.scalings.end();
       if (held != all_.scalings.end() && held->second.axis < 0) {
         node.result_scaling = held->second;
         node.replace_inputs({tensor_value(all_.open(held->first))});
@@ -141,7 +156,8 @@ class Opener {
       std::erase_if(node.results, [&](const auto& result) { return !node.wants(result.first); });
       for (const auto& [output, value] : node.results) {
         const Geometry& recorded = node.op.results[output].tensor.geometry;
-        require(is_tensor(value) && shape_of(value) == recorded.shape && recorded.is_contiguous() && recorded.offset == 0 &&
+        require(is_tensor(value) && shape_of(value) == recorded.shape && recorded.is_contiguous() &&
+                recorded.offset == 0 &&
                 dtype_of(value) == (output == 0 && node.result_scaling ? DType::kFloat32 : recorded.dtype) &&
                 value.tensor.geometry.fits(all_.made.snapshots[value.tensor.snapshot].bytes));
       }
@@ -151,14 +167,16 @@ class Opener {
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a tensor past the size limit
     }
     // Weights that it has made stay, since later nodes share them.
-    const auto dropped = std::ranges::remove_if(events_.begin() + static_cast<ptrdiff_t>(first_event), events_.end(),
-                                                [](const Event& event) { return std::holds_alternative<Operator>(event); });
+    const auto dropped =
+        std::ranges::remove_if(events_.begin() + static_cast<ptrdiff_t>(first_event), events_.end(),
+                               [](const Event& event) { return std::holds_alternative<Operator>(event); });
     events_.erase(dropped.begin(), dropped.end());
     for (const Tensor& result : node.op.written) all_.opened.erase(result), all_.scalings.erase(result);
     return false;
   }
 
-  // A step's result gets the recorded values. A view of an earlier tensor stays one, unless the host is given it.
+  // A step's result gets the recorded values. A view of an earlier tensor stays one, unless the host is given
+  // it.
   void take_result(Node& node, size_t output, Value value, SnapshotId first_own) {
     const Tensor& recorded = node.op.results[output].tensor;
     const auto is_blank = [&](SnapshotId id) {
@@ -166,12 +184,15 @@ class Opener {
       return id >= first_own && snapshot.origin == SnapshotOrigin::kOperator && snapshot.pieces.empty();
     };
     const auto is_whole = [&](const Tensor& it) {
-      return it.geometry.is_contiguous() && it.geometry.dense_bytes() == all_.made.snapshots[it.snapshot].bytes;
+      return it.geometry.is_contiguous() &&
+             it.geometry.dense_bytes() == all_.made.snapshots[it.snapshot].bytes;
     };
     const bool has_levels = output == 0 && node.result_scaling;
-    if (is_blank(value.tensor.snapshot) && !is_whole(value.tensor) && !has_levels && fill_through(value.tensor, recorded)) {
+    if (is_blank(value.tensor.snapshot) && !is_whole(value.tensor) && !has_levels &&
+        fill_through(value.tensor, recorded)) {
       if (returned_.contains(recorded.snapshot)) value = node.alike("clone", {{"self", value}});
-    } else if (is_blank(value.tensor.snapshot) ? !is_whole(value.tensor) : returned_.contains(recorded.snapshot) && !has_levels) {
+    } else if (is_blank(value.tensor.snapshot) ? !is_whole(value.tensor)
+                                               : returned_.contains(recorded.snapshot) && !has_levels) {
       value = node.alike("clone", {{"self", value}});
     }
     if (is_blank(value.tensor.snapshot) && is_whole(value.tensor)) {
@@ -188,7 +209,10 @@ class Opener {
   // For a result that is a step's in another order.
   bool fill_through(const Tensor& view, const Tensor& recorded) {
     const uint64_t bytes = all_.made.snapshots[view.snapshot].bytes;
-    const auto values = view.geometry.dense_bytes() == bytes && stored_elements(view.geometry) == view.geometry.numel() ? all_.values(recorded) : std::nullopt;
+    const auto values =
+        view.geometry.dense_bytes() == bytes && stored_elements(view.geometry) == view.geometry.numel()
+            ? all_.values(recorded)
+            : std::nullopt;
     if (!values) return false;
     const Array stored = make_array(values->dtype, values->shape);
     scatter(view.geometry, values->data.get(), stored.data.get());
@@ -205,18 +229,23 @@ class Opener {
       auto* op = std::get_if<Operator>(&event);
       if (op == nullptr || op->written.empty()) continue;
       // What is no tensor passes from node to node unseen.
-      if (needs_all || !std::ranges::all_of(op->results, [](const Value& it) { return it.kind != ValueKind::kOpaque; }) ||
+      if (needs_all ||
+          !std::ranges::all_of(op->results, [](const Value& it) { return it.kind != ValueKind::kOpaque; }) ||
           std::ranges::any_of(op->written, [&](const Tensor& it) { return needed.contains(it.snapshot); })) {
-        for (const Value& argument : op->arguments) for_each_tensor(argument, [&](const Tensor& it) { needed.insert(it.snapshot); });
+        for (const Value& argument : op->arguments)
+          for_each_tensor(argument, [&](const Tensor& it) { needed.insert(it.snapshot); });
       } else {
         for (const Tensor& result : op->written) lost.insert(result.snapshot);
       }
     }
-    const auto dropped = std::ranges::remove_if(events_.begin() + static_cast<ptrdiff_t>(first_event_), events_.end(), [&](const Event& event) {
-      const auto* op = std::get_if<Operator>(&event);
-      return op != nullptr && !op->results.empty() &&
-             std::ranges::all_of(op->results, [&](const Value& it) { return !is_tensor(it) || lost.contains(it.tensor.snapshot); });
-    });
+    const auto dropped = std::ranges::remove_if(
+        events_.begin() + static_cast<ptrdiff_t>(first_event_), events_.end(), [&](const Event& event) {
+          const auto* op = std::get_if<Operator>(&event);
+          return op != nullptr && !op->results.empty() &&
+                 std::ranges::all_of(op->results, [&](const Value& it) {
+                   return !is_tensor(it) || lost.contains(it.tensor.snapshot);
+                 });
+        });
     events_.erase(dropped.begin(), dropped.end());
   }
 
@@ -224,7 +253,8 @@ class Opener {
   std::vector<Event>& events_;
   std::set<SnapshotId> returned_;
   std::set<uint64_t> failed_;
-  std::map<std::tuple<SiteId, size_t, std::map<int64_t, Hash>>, Tensor> folded_;  // so that all calls share them
+  std::map<std::tuple<SiteId, size_t, std::map<int64_t, Hash>>, Tensor>
+      folded_;   // so that all calls share them
   Scope scope_;  // of the call
   size_t first_event_ = 0;
   bool in_halves_ = false;
@@ -252,14 +282,16 @@ const Operator* node_at(const ProcessTrace& trace, size_t event) {
   for (; step != nullptr && step->scope.site != 0 && event < trace.events.size(); ++event) {
     const auto* op = std::get_if<Operator>(&trace.events[event]);
     if (op != nullptr && op->scope.site != step->scope.site) break;
-    if (op != nullptr && op->written.empty() && !trace.schemas[op->schema].name.starts_with("aten::")) return op;
+    if (op != nullptr && op->written.empty() && !trace.schemas[op->schema].name.starts_with("aten::"))
+      return op;
   }
   return nullptr;
 }
 
 const Operator* whole_node_at(const ProcessTrace& trace, size_t event) {
   const Operator* node = node_at(trace, event);
-  return node != nullptr && operator_at(trace, event + 1, node->scope.site) == node && operator_at(trace, event - 1, node->scope.site) == nullptr
+  return node != nullptr && operator_at(trace, event + 1, node->scope.site) == node &&
+                 operator_at(trace, event - 1, node->scope.site) == nullptr
              ? node
              : nullptr;
 }

@@ -1,4 +1,5 @@
-// A trace of ONNX Runtime has the model's nodes. Every stage of a comparison sees ATen's steps in their place.
+// A trace of ONNX Runtime has the model's nodes. Every stage of a comparison sees ATen's steps in their
+// place.
 #pragma once
 
 #include "recorder/reader.h"
@@ -10,8 +11,8 @@ constexpr const char* kStandsForHalves = "onnx.float16";
 
 bool is_runtimes(const ProcessTrace& trace);
 
-// Changes no other trace, nor one that is open already. A node that the table cannot express stays as it is. Any
-// other is followed by its own record, with its attributes and results, which writes nothing.
+// Changes no other trace, nor one that is open already. A node that the table cannot express stays as it is.
+// Any other is followed by its own record, with its attributes and results, which writes nothing.
 ProcessTrace with_nodes_opened(ProcessTrace trace);
 
 // That record, for the step at this event. Null for a step that is of no node.

@@ -21,8 +21,10 @@ Tensor Rewriting::open(const Tensor& tensor) {
 }
 
 Tensor Rewriting::add_tensor(DType dtype, Shape shape) {
-  const Tensor tensor{static_cast<SnapshotId>(made.snapshots.size()), Geometry::contiguous(dtype, std::move(shape))};
-  made.snapshots.push_back({{tensor.snapshot, tensor.geometry.dense_bytes(), "cpu", SnapshotOrigin::kOperator}, {}});
+  const Tensor tensor{static_cast<SnapshotId>(made.snapshots.size()),
+                      Geometry::contiguous(dtype, std::move(shape))};
+  made.snapshots.push_back(
+      {{tensor.snapshot, tensor.geometry.dense_bytes(), "cpu", SnapshotOrigin::kOperator}, {}});
   return tensor;
 }
 
@@ -52,7 +54,8 @@ void Rewriting::put_values(SnapshotId into, const Array& values) {
 void Rewriting::declare_weight(const Tensor& tensor, const std::string& name, ModuleId module) {
   const ModuleId model = recorded.modules[module].parent != 0 ? recorded.modules[module].parent : module;
   const Geometry& geometry = tensor.geometry;
-  if (model != 0 && geometry.numel() > 1 && (is_inexact(geometry.dtype) || geometry.dtype == DType::kInt8 || geometry.dtype == DType::kUInt8))
+  if (model != 0 && geometry.numel() > 1 &&
+      (is_inexact(geometry.dtype) || geometry.dtype == DType::kInt8 || geometry.dtype == DType::kUInt8))
     made.events.emplace_back(Parameter{model, name, false, tensor});
 }
 

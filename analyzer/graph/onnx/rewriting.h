@@ -16,6 +16,9 @@ struct Scaling {
   auto operator<=>(const Scaling&) const = default;
 };
 
+// The runtime's own casts around a node that it has no kernel of float16 for.
+inline bool is_widening(const Site& node) { return node.function.starts_with("InsertedPrecisionFreeCast"); }
+
 // A tensor is "recorded" if it is numbered as the recording has it, and "opened" otherwise. Snapshots are
 // numbered as they are first needed, which keeps an operand's below its reader's.
 class Rewriting {
@@ -23,13 +26,15 @@ class Rewriting {
   explicit Rewriting(const ProcessTrace& trace) : recorded(trace), store_(trace) {}
 
   const ProcessTrace& recorded;
+  const bool widens_halves = std::ranges::any_of(recorded.sites, is_widening);
   ProcessTrace made;  // its schemas follow the recorded ones
   std::map<Tensor, Tensor> opened;
-  std::map<Tensor, Scaling> scalings;  // of recorded levels that are opened as the numbers that they stand for
+  std::map<Tensor, Scaling>
+      scalings;  // of recorded levels that are opened as the numbers that they stand for
   std::map<SnapshotId, const Operator*> producers;
   std::set<SnapshotId> constants, sizes;  // the second are computed from shapes alone
   std::set<SnapshotId> halves;  // float16 in the model, and float32 only since the runtime lacks a kernel
-  std::map<SnapshotId, std::string> names;  // of constants
+  std::map<SnapshotId, std::string> names;                             // of constants
   std::map<std::tuple<Tensor, Scaling, std::string>, Tensor> derived;  // from a constant, for some purpose
 
   // Empty if they were not recorded.

@@ -1,5 +1,5 @@
-// The table of what ONNX's operators mean, and those that ONNX Runtime adds. A node that has an attribute or an
-// input which its meaning does not read stays opaque, so a later opset cannot change one unnoticed.
+// The table of what ONNX's operators mean, and those that ONNX Runtime adds. A node that has an attribute or
+// an input which its meaning does not read stays opaque, so a later opset cannot change one unnoticed.
 #include "analyzer/graph/onnx/table.h"
 
 #include <charconv>
@@ -68,7 +68,8 @@ constexpr Row kRows[]{
     {"LessOrEqual", 12, "le.Tensor self other"},
     {"Where", 9, "where.self condition self other"},
 
-    {"ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare", 1, "", reduction},
+    {"ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare",
+     1, "", reduction},
     {"ArgMax ArgMin", 1, "", best_index},
     {"TopK", 1, "", best_values},
     {"CumSum", 11, "", running_sum},
@@ -125,7 +126,8 @@ constexpr Row kRows[]{
     {"com.microsoft::FusedConv", 1, "", fused_convolution},
     {"com.microsoft::FusedGemm", 1, "", fused_gemm},
     {"com.microsoft::FusedMatMul", 1, "", fused_product},
-    {"com.microsoft::SkipLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization", 1, "", skip_norm},
+    {"com.microsoft::SkipLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization", 1, "",
+     skip_norm},
 
     {"QuantizeLinear com.microsoft::QuantizeLinear", 1, "", quantize},
     {"DequantizeLinear com.microsoft::DequantizeLinear", 1, "", dequantize, Row::kMakesValues},
@@ -138,7 +140,8 @@ constexpr Row kRows[]{
     {"com.microsoft::QGemm", 1, "", gemm_on_levels},
     {"com.microsoft::QLinearConcat", 1, "", concatenated_levels},
     {"com.microsoft::QLinearAdd com.microsoft::QLinearAveragePool com.microsoft::QLinearGlobalAveragePool "
-     "com.microsoft::QLinearLeakyRelu com.microsoft::QLinearMul com.microsoft::QLinearSigmoid com.microsoft::QLinearSoftmax",
+     "com.microsoft::QLinearLeakyRelu com.microsoft::QLinearMul com.microsoft::QLinearSigmoid "
+     "com.microsoft::QLinearSoftmax",
      1, "", function_on_levels},
 };
 
@@ -173,7 +176,8 @@ constexpr Namesake kNamesakes[]{
     {"value", "constant_value", "Pad"},
 };
 constexpr std::string_view kSameNames =
-    "align_corners alpha beta ceil_mode count_include_pad equation is_causal largest max min mode num_groups output_padding "
+    "align_corners alpha beta ceil_mode count_include_pad equation is_causal largest max min mode num_groups "
+    "output_padding "
     "padding_mode scale";
 
 }  // namespace
@@ -209,12 +213,15 @@ const Row* row_for(const Schema& schema) {
     return rows;
   }();
   const auto found = kByName.find(schema.name);
-  return found != kByName.end() && std::strtol(schema.overload.c_str(), nullptr, 10) >= found->second->since ? found->second : nullptr;
+  return found != kByName.end() && std::strtol(schema.overload.c_str(), nullptr, 10) >= found->second->since
+             ? found->second
+             : nullptr;
 }
 
 std::string attribute_for(std::string_view type, std::string_view argument) {
   for (const Namesake& row : kNamesakes) {
-    if (row.argument == argument && type.find(row.type) != std::string_view::npos) return std::string(row.attribute);
+    if (row.argument == argument && type.find(row.type) != std::string_view::npos)
+      return std::string(row.attribute);
   }
   return std::ranges::count(split(kSameNames, ' '), argument) > 0 ? std::string(argument) : "";
 }

@@ -7,7 +7,8 @@ namespace layerdiff::onnx {
 struct Row {
   enum Traits : uint8_t {
     kPlain,
-    kKeepsLevels,  // its result has elements of its first input, so it may as well be given what they stand for
+    kKeepsLevels,  // its result has elements of its first input, so it may as well be given what they stand
+                   // for
     kMakesValues,  // it is a step of the model, though its inputs be only constants and sizes
     kGivesSizes,
   };

@@ -38,7 +38,8 @@ Value slice(Value value, int64_t axis, int64_t start, int64_t count, int64_t ste
   axis = axis_in(rank_of(value), axis);
   const int64_t size = geometry.shape[axis];
   if (count <= 1) step = 1;
-  require(step > 0 && count >= 0 && (count == 0 || (start >= 0 && start < size && count - 1 <= (size - 1 - start) / step)));
+  require(step > 0 && count >= 0 &&
+          (count == 0 || (start >= 0 && start < size && count - 1 <= (size - 1 - start) / step)));
   if (count > 0) geometry.offset += start * geometry.strides[axis];
   geometry.shape[axis] = count;
   geometry.strides[axis] *= step;
@@ -48,7 +49,8 @@ Value slice(Value value, int64_t axis, int64_t start, int64_t count, int64_t ste
 Value select(Value value, int64_t axis, int64_t index) {
   axis = axis_in(rank_of(value), axis);
   value = slice(value, axis, axis_in(size_of(value, axis), index), 1);
-  for (Shape* list : {&value.tensor.geometry.shape, &value.tensor.geometry.strides}) list->erase(list->begin() + axis);
+  for (Shape* list : {&value.tensor.geometry.shape, &value.tensor.geometry.strides})
+    list->erase(list->begin() + axis);
   return value;
 }
 

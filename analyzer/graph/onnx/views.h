@@ -22,7 +22,9 @@ inline Value tensor_value(const Tensor& tensor) { return {.kind = ValueKind::kTe
 
 // From the start, for one that may count from the end.
 int64_t axis_in(int64_t rank, int64_t axis);
-inline int64_t size_of(const Value& value, int64_t axis) { return shape_of(value)[axis_in(rank_of(value), axis)]; }
+inline int64_t size_of(const Value& value, int64_t axis) {
+  return shape_of(value)[axis_in(rank_of(value), axis)];
+}
 Shape with_size(Shape shape, int64_t axis, int64_t size);
 
 Value permute(Value value, const Shape& order);

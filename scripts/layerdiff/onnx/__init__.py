@@ -1,4 +1,4 @@
-"""Records ONNX Runtime's Python module. The native recorder does the work, with sessions that are made here."""
+"""Records ONNX Runtime's Python module. The native recorder asks for the sessions that it needs."""
 
 from __future__ import annotations
 

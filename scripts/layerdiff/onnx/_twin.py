@@ -36,7 +36,8 @@ def is_recorders_own() -> bool:
 
 def _described(values: Iterable[tuple[str, Any]]) -> tuple[list[dict[str, Any]], list[Any]]:
     """As the recorder takes them, and the arrays that the addresses are of."""
-    items, arrays = [], []
+    items: list[dict[str, Any]] = []
+    arrays = []
     for name, value in values:
         if not isinstance(value, (np.ndarray, np.generic)):
             items.append({"name": name, "type": f"a {type(value).__name__}"})
@@ -116,7 +117,9 @@ class _Sessions:
 class Twin:
     """It does not keep the program's session alive."""
 
-    def __init__(self, session: Any, libraries: list[str], disabled_optimizers: object = None, *, is_late: bool = False) -> None:
+    def __init__(
+        self, session: Any, libraries: list[str], disabled_optimizers: object = None, *, is_late: bool = False
+    ) -> None:
         sessions = _Sessions(session, libraries, disabled_optimizers)
         self._serve = Serve(sessions.serve)
         self._handle = library().layerdiff_onnx_open_twin(self._serve, os.fsencode(sessions.path), is_late)

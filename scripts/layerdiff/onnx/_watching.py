@@ -97,14 +97,16 @@ def _at_address(given: _Arguments) -> Any:
         raise ValueError(f"its input {given['name']} is bound to an address in {given['device_type']} memory")
     dtype, shape = np.dtype(given["element_type"]), tuple(given["shape"])
     memory = (ctypes.c_char * (int(np.prod(shape)) * dtype.itemsize)).from_address(given["buffer_ptr"])
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 def _bind_input(proceed: _Proceed, given: _Arguments) -> None:
     proceed()
     binding, name, value = list(given.values())[:3]
     fields = {key: it for key, it in given.items() if key != "self"}
-    read = functools.partial(_at_address, fields) if "buffer_ptr" in given else functools.partial(_plain, value)
+    read = (
+        functools.partial(_at_address, fields) if "buffer_ptr" in given else functools.partial(_plain, value)
+    )
     _bound_inputs.setdefault(binding, {})[name] = read
 
 
@@ -134,7 +136,9 @@ _WRAPPERS: list[tuple[type, str, Callable[[_Proceed, _Arguments], Any]]] = [
 ]
 
 
-def _wrapped(method: Callable[..., Any], wrapper: Callable[[_Proceed, _Arguments], Any]) -> Callable[..., Any]:
+def _wrapped(
+    method: Callable[..., Any], wrapper: Callable[[_Proceed, _Arguments], Any]
+) -> Callable[..., Any]:
     # A method of the extension itself has no signature.
     signature = inspect.signature(method if inspect.isfunction(method) else lambda *args: None)
 
