@@ -59,6 +59,7 @@ enum Function : uint16_t {
   kMemoryInfoGetName = 71,
   kAllocatorFree = 76,
   kGetAllocatorWithDefaultOptions = 78,
+  kReleaseEnv = 92,
   kReleaseStatus = 93,
   kReleaseSession = 95,
   kReleaseValue = 96,
@@ -76,6 +77,8 @@ enum Function : uint16_t {
   kCreateSessionFromArrayWithPrepackedWeightsContainer = 169,
   kHasValue = 192,
   kGetTensorMemoryInfo = 194,
+  kAddExternalInitializers = 210,
+  kAddExternalInitializersFromFilesInMemory = 279,
 };
 
 constexpr int kOnlyFatalErrors = 4;  // a level of logging

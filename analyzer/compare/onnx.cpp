@@ -18,6 +18,14 @@ bool has_both(const Programs& programs) {
 
 // And not some helper of it, such as a detector that finds its inputs.
 bool may_be_export_of(const Program& reference, const Program& candidate) {
+  std::set<int64_t> sizes;
+  for (const Parameter* weight : reference.parameters) sizes.insert(weight->tensor.geometry.numel());
+  int64_t known_less_unknown = 0;
+  for (const Parameter* weight : candidate.parameters) {
+    const int64_t size = weight->tensor.geometry.numel();
+    known_less_unknown += sizes.contains(size) ? size : -size;
+  }
+  if (known_less_unknown > 0) return true;
   std::set<Shape> shapes;
   for (const auto& [number, run] : reference.runs) {
     for (const auto* nodes : {&run.inputs, &run.outputs}) {

@@ -47,8 +47,8 @@ std::vector<const char*> pointers_to(const Names& names) {
 
 class NativeSessions final : public Sessions {
  public:
-  NativeSessions(Handle environment, Handle options, std::filesystem::path path, Bytes model)
-      : environment_(environment),
+  NativeSessions(Handle options, std::filesystem::path path, Bytes model)
+      : environment_(api.owned(kReleaseEnv, api.get(kCreateEnv, kOnlyFatalErrors, "layerdiff"))),
         options_(api.owned(kReleaseSessionOptions, options != nullptr ? api.get(kCloneSessionOptions, options)
                                                                       : api.get(kCreateSessionOptions))),
         path_(std::move(path)),
@@ -67,8 +67,8 @@ class NativeSessions final : public Sessions {
     session(request.role).reset();
     session(request.role) = api.owned(
         kReleaseSession,
-        path.empty() ? api.get(kCreateSessionFromArray, environment_, model_.data(), model_.size(), it)
-                     : api.get(kCreateSession, environment_, path.c_str(), it));
+        path.empty() ? api.get(kCreateSessionFromArray, environment_.get(), model_.data(), model_.size(), it)
+                     : api.get(kCreateSession, environment_.get(), path.c_str(), it));
   }
   void close_spare() override { session(Role::kSpare).reset(); }
 
@@ -85,7 +85,8 @@ class NativeSessions final : public Sessions {
  private:
   std::shared_ptr<void>& session(Role role) { return sessions_[static_cast<size_t>(role)]; }
 
-  Handle environment_;
+  std::shared_ptr<void>
+      environment_;  // the host's, of which a process has one, and which it may release early
   std::shared_ptr<void> options_;
   std::filesystem::path path_;
   std::vector<std::byte> model_;
@@ -123,12 +124,11 @@ void aside(const std::function<void()>& action) noexcept {
   errno = saved;
 }
 
-Handle watch(Handle status, const Handle* session, Handle environment, Handle options, const char* path,
-             Bytes model) {
+Handle watch(Handle status, const Handle* session, Handle options, const char* path, Bytes model) {
   aside([&] {
     if (status != nullptr) return;
     const auto file = path != nullptr ? std::filesystem::absolute(path) : std::filesystem::path();
-    auto sessions = std::make_unique<NativeSessions>(environment, options, file, model);
+    auto sessions = std::make_unique<NativeSessions>(options, file, model);
     Watched watched{nullptr, sessions.get()};
     watched.twin = std::make_shared<Twin>(std::move(sessions), file);
     const std::scoped_lock lock(objects().mutex);
@@ -140,15 +140,21 @@ Handle watch(Handle status, const Handle* session, Handle environment, Handle op
 template <Function kCreate, typename... Container>
 Handle create_from_file(Handle environment, const char* path, Handle options, Container... container,
                         Handle* session) {
-  return watch(api.call(kCreate, environment, path, options, container..., session), session, environment,
-               options, path, {});
+  return watch(api.call(kCreate, environment, path, options, container..., session), session, options, path,
+               {});
 }
 
 template <Function kCreate, typename... Container>
 Handle create_from_memory(Handle environment, const std::byte* model, size_t size, Handle options,
                           Container... container, Handle* session) {
-  return watch(api.call(kCreate, environment, model, size, options, container..., session), session,
-               environment, options, nullptr, {model, size});
+  return watch(api.call(kCreate, environment, model, size, options, container..., session), session, options,
+               nullptr, {model, size});
+}
+
+template <Function kAdd, typename... Arguments>
+Handle lend_weights(Arguments... arguments) {
+  has_lent_weights = true;
+  return api.call(kAdd, arguments...);
 }
 
 void release_session(Handle session) {
@@ -280,7 +286,7 @@ std::vector<void*> copy_of(Table table) {
         return 0;
       },
       &range);
-  if (range.second - range.first <= kGetTensorMemoryInfo)
+  if (range.second - range.first <= kAddExternalInitializersFromFilesInMemory)
     throw Error("its table of functions is in no library");
   return {range.first, range.second};
 }
@@ -294,6 +300,10 @@ Table recording_table() {
       &create_from_file<kCreateSessionWithPrepackedWeightsContainer, Handle>);
   put(kCreateSessionFromArrayWithPrepackedWeightsContainer,
       &create_from_memory<kCreateSessionFromArrayWithPrepackedWeightsContainer, Handle>);
+  put(kAddExternalInitializers, &lend_weights<kAddExternalInitializers, Handle, Handle, Handle, size_t>);
+  // An older host never calls it.
+  put(kAddExternalInitializersFromFilesInMemory,
+      &lend_weights<kAddExternalInitializersFromFilesInMemory, Handle, Handle, Handle, Handle, size_t>);
   put(kReleaseSession, &release_session);
   put(kRun, &run);
   put(kRunWithBinding, &run_with_binding);

@@ -79,6 +79,8 @@ void layerdiff_onnx_close_twin(TwinHandle* twin) {
   delete twin;
 }
 
+void layerdiff_onnx_lend_weights() { has_lent_weights = true; }
+
 void layerdiff_onnx_pass_over(const char* reason) { pass_over(reason); }
 
 Call* layerdiff_onnx_begin_call(const TwinHandle* twin, Serve serve, const char* inputs) try {

@@ -1,6 +1,5 @@
 #include "hook/onnx/twin.h"
 
-#include <atomic>
 #include <cmath>
 
 #include "common/scratch_directory.h"
@@ -43,14 +42,16 @@ Twin::Twin(std::unique_ptr<Sessions> sessions, std::filesystem::path model, bool
       sessions_(std::move(sessions)),
       written_(time_of(path)) {
   try {
+    if (late) require_same_source();
     graph = open_tapped(Role::kTwin);
   } catch (const std::exception& error) {
     obstacle = error.what();
   }
 }
 
-void Twin::require_same_file() const {
+void Twin::require_same_source() const {
   if (time_of(path) != written_) throw Error("its file has changed");
+  if (has_lent_weights) throw Error("its weights were in the program's own memory");
 }
 
 SavedGraph Twin::open_tapped(Role role, const std::string& cut_at) {
@@ -85,7 +86,7 @@ void Twin::try_levels(const Runner& run, const LiveValues& outputs, const AtLeve
     for (const Level level : {Level::kDisabled, Level::kBasic, Level::kExtended}) {
       if (spare_level_ != level) {
         const QuietWriting quiet;
-        require_same_file();
+        require_same_source();
         sessions_->open({Role::kSpare, {}, level});
         spare_level_ = level;
       }
@@ -106,7 +107,7 @@ void Twin::run_before(const std::string& node, const Runner& run, const Before& 
   --failures_left_;
   spare_level_.reset();
   try {
-    require_same_file();
+    require_same_source();
     const SavedGraph part = open_tapped(Role::kSpare, node);
     take(part, run(Role::kSpare, part.results()));
   } catch (const Error&) {

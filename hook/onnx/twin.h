@@ -2,11 +2,16 @@
 // host's session is left alone. Its optimised graph is saved, tapped, and run beside it with no optimiser.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "hook/onnx/saved_graph.h"
 
 namespace layerdiff::onnx {
+
+// The host has given some options weights in its own memory, which it may free once its session is made. From
+// then on, no model is loaded again later than that.
+inline std::atomic<bool> has_lent_weights{false};
 
 class Twin {
  public:
@@ -30,7 +35,7 @@ class Twin {
 
  private:
   SavedGraph open_tapped(Role role, const std::string& cut_at = {});
-  void require_same_file() const;
+  void require_same_source() const;
 
   std::unique_ptr<Sessions> sessions_;
   std::filesystem::file_time_type written_;

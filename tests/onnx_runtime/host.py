@@ -1,5 +1,6 @@
 """`python host.py MODEL [WAY...]` is host.cpp in Python."""
 
+import mmap
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,12 @@ def sines(number):
 
 
 def open_session(path, ways):
-    return onnxruntime.InferenceSession(Path(path).read_bytes() if "memory" in ways else path)
+    options = onnxruntime.SessionOptions()
+    if "lent" in ways:  # in memory that is gone once the session is made
+        with open(Path(path).with_name("data"), "rb") as file:
+            weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        options.add_external_initializers_from_files_in_memory(["data"], [weights], [len(weights)])
+    return onnxruntime.InferenceSession(Path(path).read_bytes() if "memory" in ways else path, options)
 
 
 def call(session, x, ways):

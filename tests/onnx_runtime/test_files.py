@@ -6,6 +6,7 @@ import re
 import warnings
 
 import onnx
+import onnxruntime
 import pytest
 import torch
 from product import faults, succeed
@@ -162,3 +163,10 @@ def test_an_opaque_node_is_named_and_its_values_are_checked(tool, record, tmp_pa
     assert report["verdict"] == "match" and note in str(report["notes"])
     ((module, _),) = faults(tool.compare(reference, make(0.6, tmp_path / "model.onnx")))
     assert module.startswith("block")
+
+
+def test_the_runtimes_own_format(tool, pair, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "model.ort"), 3
+    onnxruntime.InferenceSession(pair[1], options)
+    assert tool.compare(pair[0], tmp_path / "model.ort")["verdict"] == "match"

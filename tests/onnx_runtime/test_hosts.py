@@ -88,6 +88,12 @@ def test_external_data(tool, work, tmp_path, program):
     assert_recorded_whole(tool, work, tmp_path / "port", *program, work / "external.onnx")
 
 
+def test_weights_that_the_host_only_lends_are_not_read_again(tool, work, tmp_path):
+    command = [*PYTHON, work / "external.onnx", "memory", "lent"]
+    assert tool.record(tmp_path / "port", *command) == succeed(*command).stdout
+    assert tool.compare(work / "reference", tmp_path / "port")["verdict"] == "match"
+
+
 @needs_c_api
 def test_preloading_alone(tool, work, tmp_path):
     assert "is linked to ONNX Runtime" in succeed(tool.executable, "doctor", *LINKING).stdout

@@ -172,8 +172,8 @@ Value best_index(Node& node) {
       takes_last ? node.alike("flip", {{"self", node.in(0)}, {"dims", Shape{axis}}}) : node.in(0);
   const Value index = node.call(node.type() == "ArgMax" ? "argmax" : "argmin",
                                 {{"self", input}, {"dim", axis}, {"keepdim", node.flag("keepdims", true)}});
-  return takes_last ? node.call("rsub.Scalar", {{"self", index}, {"other", size_of(input, axis) - 1}})
-                    : index;
+  if (!takes_last) return index;
+  return node.call("rsub.Scalar", {{"self", index}, {"other", size_of(input, axis) - 1}});
 }
 
 Value best_values(Node& node) {

@@ -129,7 +129,7 @@ Value gather_elements(Node& node) {
 Value gather_nd(Node& node) {
   const Value indices = node.in(1);
   std::vector<Value> coordinates = coordinates_in(indices);
-  for (int64_t axis = node.integer("batch_dims", 0); axis-- > 0;) {
+  for (int64_t axis = axis_in(rank_of(indices), node.integer("batch_dims", 0)); axis-- > 0;) {
     const int64_t size = size_of(indices, axis);
     const Shape places = first_axes(size);
     coordinates.insert(coordinates.begin(),

@@ -18,6 +18,7 @@ def library() -> ctypes.CDLL:
         (native.layerdiff_onnx_stop, None, []),
         (native.layerdiff_onnx_open_twin, c_void_p, [Serve, c_char_p, c_bool]),
         (native.layerdiff_onnx_close_twin, None, [c_void_p]),
+        (native.layerdiff_onnx_lend_weights, None, []),
         (native.layerdiff_onnx_pass_over, None, [c_char_p]),
         (native.layerdiff_onnx_begin_call, c_void_p, [c_void_p, Serve, c_char_p]),
         (native.layerdiff_onnx_end_call, None, [c_void_p, c_char_p, c_char_p]),

@@ -40,20 +40,20 @@ def _plain(value: Any) -> Any:
 def _record(session: Any, feed: _Proceed, proceed: _Proceed, outputs: Callable[[Any], _Arguments]) -> Any:
     try:
         inputs = feed()
-        if session not in _twins:  # it is older than the recording
-            _twins[session] = Twin(session, _libraries_of(session), is_late=True)
+        if (twin := _twins.get(session)) is None:  # it is older than the recording
+            twin = _twins[session] = Twin(session, _libraries_of(session), is_late=True)
     except Exception as error:
         library().layerdiff_onnx_pass_over(str(error).encode(errors="replace"))
     else:
-        return _twins[session].record(inputs, proceed, outputs)
+        return twin.record(inputs, proceed, outputs)
     return proceed()
 
 
 def _create(proceed: _Proceed, given: _Arguments) -> None:
     proceed()
     session = given["self"]
-    _twins.pop(session, None)
     with contextlib.suppress(Exception):  # its first call then tries again, and says why
+        _twins.pop(session, None)
         _twins[session] = Twin(session, _libraries_of(session), given.get("disabled_optimizers"))
 
 
@@ -61,6 +61,11 @@ def _register_library(proceed: _Proceed, given: _Arguments) -> None:
     proceed()
     options, path = given["args"]
     _libraries.setdefault(options, []).append(path)
+
+
+def _lend_weights(proceed: _Proceed, _: _Arguments) -> None:
+    library().layerdiff_onnx_lend_weights()
+    proceed()
 
 
 def _run(proceed: _Proceed, given: _Arguments) -> Any:
@@ -126,6 +131,8 @@ _WRAPPERS: list[tuple[type, str, Callable[[_Proceed, _Arguments], Any]]] = [
     (onnxruntime.InferenceSession, "run_with_ort_values", _run),
     (onnxruntime.InferenceSession, "run_with_iobinding", _run_bound),
     (onnxruntime.SessionOptions, "register_custom_ops_library", _register_library),
+    (onnxruntime.SessionOptions, "add_external_initializers", _lend_weights),
+    (onnxruntime.SessionOptions, "add_external_initializers_from_files_in_memory", _lend_weights),
     (onnxruntime.IOBinding, "bind_input", _bind_input),
     (onnxruntime.IOBinding, "bind_cpu_input", _bind_input),
     (onnxruntime.IOBinding, "bind_ortvalue_input", _bind_input),
@@ -159,6 +166,8 @@ def watching_sessions() -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         undo.callback(_twins.clear)
         for owner, name, wrapper in _WRAPPERS:
+            if not hasattr(owner, name):  # in an older release
+                continue
             own = vars(owner).get(name)
             # Under `layerdiff run`, a block finds them wrapped already.
             method = inspect.unwrap(getattr(owner, name))
