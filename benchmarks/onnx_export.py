@@ -54,7 +54,7 @@ def run(scratch: Path, full: bool) -> Iterator[Table]:
             [*peer, "--load-outputs", work / "outputs.json"],
             [*peer, "--onnxrt"],
         ]
-        rounds = [[peak_memory(*command)[:2] for command in commands] for _ in range(6 if full else 2)][1:]
+        rounds = [[peak_memory(*command)[:2] for command in commands] for _ in range(4 if full else 2)][1:]
         medians = [[statistics.median(figures) for figures in zip(*side)] for side in zip(*rounds)]
         ours = medians[0]
         row = [title, f"{ours[0]:.1f} s, {ours[1] / 1e6:.0f} MB"]

@@ -8,7 +8,10 @@ if [ ! -x "$tools/new/bin/auditwheel" ]; then
   create=(micromamba create --quiet --yes --override-channels --channel conda-forge --prefix)
   "${create[@]}" "$tools/old" --no-deps libstdcxx-ng=7.5
   "${create[@]}" "$tools/new" gxx_impl_linux-64=12 sysroot_linux-64=2.28 cmake ninja patchelf python=3.12 pip \
-    cli11 fmt=9 libprotobuf-static=3.21 libzip nlohmann_json xxhash zstd-static
+    cli11 fmt=9 libzip nlohmann_json xxhash zstd-static
+  # Later builds of protobuf need a newer libstdc++ than manylinux has.
+  micromamba install --quiet --yes --override-channels --channel conda-forge --prefix "$tools/new" --no-deps \
+    libprotobuf=3.13.0.1
   # This compiler would have every library search its own directory.
   sed -i 's/%{!static:-rpath [^}]*}//' "$tools"/new/lib/gcc/*/*/specs
   "$tools/new/bin/python" -m pip install --quiet auditwheel
@@ -23,6 +26,5 @@ echo "INPUT($tools/old/lib/libstdc++.so.6 $("$compiler" -print-file-name=libstdc
 export PATH=$tools/new/bin:$PATH
 CXX=$compiler LDFLAGS="-L$work" python -m pip wheel --quiet --wheel-dir "$work" . \
   --config-settings cmake.define.CMAKE_PREFIX_PATH="$tools/new" \
-  --config-settings cmake.define.Protobuf_USE_STATIC_LIBS=ON \
   --config-settings cmake.define.ZSTD_LIBRARY="$tools/new/lib/libzstd.a"
 LD_LIBRARY_PATH=$tools/new/lib auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir "$output" "$work"/*.whl

@@ -1,5 +1,6 @@
 #include "hook/core/python_calls.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -240,7 +241,7 @@ void raise_after_operator() {
     python().restore_error((*again)[0], (*again)[1], (*again)[2]);
     return -1;
   };
-  if (::gettid() == ::getpid() && python().call_in_main_thread(+raise, raised.get()) == 0) {
+  if (::syscall(SYS_gettid) == ::getpid() && python().call_in_main_thread(+raise, raised.get()) == 0) {
     std::ignore = raised.release();
     return;
   }

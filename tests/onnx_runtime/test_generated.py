@@ -6,7 +6,7 @@ from generated.recipe import draw
 
 
 @pytest.mark.parametrize(
-    ("exporter", "seed"), [*(("torchscript", seed) for seed in (*range(16), 207)), ("dynamo", 1000)]
+    ("exporter", "seed"), [*(("torchscript", seed) for seed in (*range(4, 20), 207)), ("dynamo", 1000)]
 )
 def test_a_generated_pair(exporter, seed):
     assert [grade for grade in exported_grades_of(draw(seed), exporter) if grade.is_failure] == []
