@@ -87,11 +87,12 @@ Finding fixed_shape(const Pair& pair, const Run& run, NodeId input, const onnx::
   finding.node = {site.function, failure.node_op};
   finding.candidate_source = site.file;
   finding.candidate_operators = {failure.node_op};
-  finding.difference.steps = {{std::nullopt, ShownStep{failure.node_op}}};
-  finding.difference.candidate = finding.difference.reference;
+  ShownStep step{failure.node_op};
   for (const Value& read : failure.op->arguments[1].items)
-    finding.difference.steps[0].candidate->arguments.push_back(
+    step.arguments.push_back(
         {std::to_string(&read - failure.op->arguments[1].items.data()), to_string(read)});
+  finding.difference.steps = {{std::nullopt, std::move(step)}};
+  finding.difference.candidate = finding.difference.reference;
   if (op == nullptr) return finding;
   finding.reference_operators = {finding.op = pair.reference.trace.schemas[op->schema].name};
   finding.reference_source = source_location(pair.reference.trace, op->scope.site);

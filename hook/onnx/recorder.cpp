@@ -138,6 +138,7 @@ const Recorder::Declared& Recorder::declared(const Twin& twin) {
 }
 
 void Recorder::add_nodes(const Twin& twin, const CallRecord& call, const Scope& scope, Values& values) {
+  if (!twin.graph) return;
   std::unordered_map<std::string_view, const StoredValue*> results;
   for (const StoredValue& result : call.results) results[result.name] = &result;
   const auto has_run = [&](const std::string& output) { return results.contains(output); };
@@ -166,7 +167,7 @@ void Recorder::add_nodes(const Twin& twin, const CallRecord& call, const Scope& 
 
 void Recorder::add_failure(const Twin& twin, const CallRecord& call, Scope scope, const Values& values) {
   std::vector<Value> read, sizes;
-  if (call.failed_node != nullptr) {
+  if (twin.graph && call.failed_node != nullptr) {
     const Declared::Place& place = declared(twin).nodes[call.failed_node - twin.graph->nodes.data()];
     std::tie(scope.module, scope.site) = std::pair(place.module, place.site);
     for (const std::string& input : call.failed_node->inputs)

@@ -170,8 +170,8 @@ Value best_index(Node& node) {
   const bool takes_last = node.flag("select_last_index");
   const Value input =
       takes_last ? node.alike("flip", {{"self", node.in(0)}, {"dims", Shape{axis}}}) : node.in(0);
-  const Value index = node.call(node.type() == "ArgMax" ? "argmax" : "argmin",
-                                {{"self", input}, {"dim", axis}, {"keepdim", node.flag("keepdims", true)}});
+  Value index = node.call(node.type() == "ArgMax" ? "argmax" : "argmin",
+                          {{"self", input}, {"dim", axis}, {"keepdim", node.flag("keepdims", true)}});
   if (!takes_last) return index;
   return node.call("rsub.Scalar", {{"self", index}, {"other", size_of(input, axis) - 1}});
 }

@@ -92,6 +92,7 @@ Value gemm(Node& node) {
 
 Value einsum(Node& node) {
   std::vector<Value> tensors;
+  tensors.reserve(node.input_count());
   for (size_t input = 0; input < node.input_count(); ++input) tensors.push_back(node.in(input));
   return node.call("einsum", {{"equation", node.text("equation", "")}, {"tensors", tensors}});
 }

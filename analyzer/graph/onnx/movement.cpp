@@ -27,6 +27,7 @@ Value indices_of(Node& node, size_t input, int64_t size) {
 // One tensor for each axis that the last dimension of `indices` names.
 std::vector<Value> coordinates_in(const Value& indices) {
   std::vector<Value> coordinates;
+  coordinates.reserve(size_of(indices, -1));
   for (int64_t axis = 0; axis < size_of(indices, -1); ++axis)
     coordinates.push_back(select(indices, -1, axis));
   return coordinates;

@@ -49,7 +49,7 @@ Shape broadcast(Shape a, Shape b) {
 }  // namespace
 
 Tensor open_as_recorded(Rewriting& rewriting, const Tensor& tensor, const Scope& scope) {
-  const Tensor opened = rewriting.open(tensor);
+  Tensor opened = rewriting.open(tensor);
   if (!rewriting.scalings.contains(tensor)) return opened;
   const Tensor levels = rewriting.add_tensor(tensor.geometry.dtype, tensor.geometry.shape);
   rewriting.take_values(levels.snapshot, tensor);

@@ -163,8 +163,8 @@ class Opener {
       }
       for (const auto& [output, value] : node.results) take_result(node, output, value, first_snapshot);
       return true;
-    } catch (const Unsupported&) {
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a tensor past the size limit
+    } catch (const Unsupported&) {  // NOLINT(bugprone-empty-catch): the node is taken back below
+    } catch (const Error&) {        // NOLINT(bugprone-empty-catch): a tensor past the size limit
     }
     // Weights that it has made stay, since later nodes share them.
     const auto dropped =
@@ -187,23 +187,23 @@ class Opener {
       return it.geometry.is_contiguous() &&
              it.geometry.dense_bytes() == all_.made.snapshots[it.snapshot].bytes;
     };
-    const bool has_levels = output == 0 && node.result_scaling;
-    if (is_blank(value.tensor.snapshot) && !is_whole(value.tensor) && !has_levels &&
+    const auto scaling = output == 0 ? node.result_scaling : std::nullopt;
+    if (is_blank(value.tensor.snapshot) && !is_whole(value.tensor) && !scaling &&
         fill_through(value.tensor, recorded)) {
       if (returned_.contains(recorded.snapshot)) value = node.alike("clone", {{"self", value}});
     } else if (is_blank(value.tensor.snapshot) ? !is_whole(value.tensor)
-                                               : returned_.contains(recorded.snapshot) && !has_levels) {
+                                               : returned_.contains(recorded.snapshot) && !scaling) {
       value = node.alike("clone", {{"self", value}});
     }
     if (is_blank(value.tensor.snapshot) && is_whole(value.tensor)) {
-      if (has_levels) {
-        hold_as_numbers(all_, recorded, *node.result_scaling, value.tensor);
+      if (scaling) {
+        hold_as_numbers(all_, recorded, *scaling, value.tensor);
       } else {
         all_.take_values(value.tensor.snapshot, recorded);
       }
     }
     all_.opened[recorded] = value.tensor;
-    if (has_levels) all_.scalings[recorded] = *node.result_scaling;
+    if (scaling) all_.scalings[recorded] = *scaling;
   }
 
   // For a result that is a step's in another order.

@@ -79,7 +79,7 @@ Value stored_rows(Node& node, size_t input, const Scaling& scaling) {
 
 // A scale or a zero point, which may run along an axis of `like`.
 Value beside(Node& node, size_t input, const Value& like, int64_t axis) {
-  const Value value = node.cast(node.in(input), DType::kFloat32);
+  Value value = node.cast(node.in(input), DType::kFloat32);
   if (rank_of(value) > 1 || numel(shape_of(value)) == 1) return value;
   return node.reshape(value, with_size(Shape(rank_of(like), 1), axis, size_of(value, 0)));
 }

@@ -55,7 +55,7 @@ Value resized_along(Node& node, const Value& input, int64_t dim, const Axis& axi
     for (double& weight : std::span(weights).last(taps)) weight /= sum;
   }
   const Shape shape = with_size(shape_of(input), dim, axis.to);
-  const Value picked = node.call(
+  Value picked = node.call(
       "index_select",
       {{"self", input}, {"dim", dim}, {"index", node.constant(places, {axis.to * taps}, DType::kInt64)}},
       with_size(shape, dim, axis.to * taps));
@@ -103,6 +103,7 @@ Value resize(Node& node) {
   }
   require(scales.empty() || std::ssize(scales) == (named.empty() ? rank : std::ssize(named)));
   std::vector<Axis> axes;
+  axes.reserve(rank);
   for (int64_t dim = 0; dim < rank; ++dim)
     axes.push_back({size_of(result, dim), shape[dim],
                     static_cast<double>(shape[dim]) / static_cast<double>(size_of(result, dim))});

@@ -1,6 +1,7 @@
 // PyTorch's views, as geometry. Each throws Unsupported for arguments that do not fit the tensor.
 #pragma once
 
+#include <exception>
 #include <optional>
 
 #include "recorder/records.h"
@@ -8,7 +9,7 @@
 namespace layerdiff::onnx {
 
 // The table has no meaning for a node as it stands.
-struct Unsupported {};
+struct Unsupported : std::exception {};
 
 inline void require(bool holds) {
   if (!holds) throw Unsupported();
