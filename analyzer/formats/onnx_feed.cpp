@@ -11,6 +11,9 @@ namespace {
 constexpr std::string_view kMask = "attention_mask", kSegments = "token_type_ids",
                            kPositions = "position_ids";
 
+// As in present.0.key, which the next call takes as past_key_values.0.key.
+constexpr std::string_view kNewCache = "present";
+
 bool is_about_tokens(std::string_view name) {
   return name == kMask || name == kSegments || name == kPositions;
 }
@@ -64,6 +67,7 @@ Array in_dtype(const Array& array, DType dtype, const std::string& name) {
 
 OnnxFeed feed_for(const Program& reference, const Run& run, const std::vector<OnnxPort>& ports) {
   OnnxFeed feed{std::vector<NodeId>(ports.size(), kNone)};
+  feed.run = &run;
   std::vector<NamedNode> left = run.inputs;
   const auto take = [&](const std::function<bool(const OnnxPort&, const NamedNode&)>& fits) {
     for (size_t index = 0; index < ports.size(); ++index) {
@@ -103,6 +107,22 @@ OnnxFeed feed_for(const Program& reference, const Run& run, const std::vector<On
       feed.missing.push_back(port.name);
   }
   return feed;
+}
+
+Names carried_outputs(const OnnxFeed& feed, const Run& earlier, const Program& reference,
+                      const std::vector<OnnxPort>& ports, const Names& outputs) {
+  Names carried(ports.size());
+  for (size_t index = 0; index < ports.size(); ++index) {
+    if (feed.sources[index] == kNone || !is_cache(ports[index])) continue;
+    const auto writes = reference.writes(feed.sources[index]);
+    if (writes.empty() || std::ranges::find(earlier.steps, writes.back().step) == earlier.steps.end())
+      continue;
+    for (const std::string& output : outputs) {
+      if (output.starts_with(kNewCache) && ports[index].name.ends_with(output.substr(kNewCache.size())))
+        carried[index] = output;
+    }
+  }
+  return carried;
 }
 
 std::vector<Array> values_of(const OnnxFeed& feed, const Program& reference,

@@ -15,10 +15,15 @@ struct OnnxFeed {
   std::vector<NodeId> sources;  // for each port; kNone if the call has nothing for it
   Names missing;                // of those, the ones that have no usual value either
   int fit = 0;  // how many of the ports agree with their tensors in name, and how many in shape
+  const Run* run = nullptr;
 };
 
 // By name, and then in order.
 OnnxFeed feed_for(const Program& reference, const Run& run, const std::vector<OnnxPort>& ports);
+
+// For each port, the output that holds the model's own version of a cache that `earlier` left, or "".
+Names carried_outputs(const OnnxFeed& feed, const Run& earlier, const Program& reference,
+                      const std::vector<OnnxPort>& ports, const Names& outputs);
 
 // In the ports' dtypes. Throws Error.
 std::vector<Array> values_of(const OnnxFeed& feed, const Program& reference,

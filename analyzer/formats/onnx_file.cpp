@@ -36,34 +36,48 @@ class OnnxSession {
         port = {port.name, api.get<int>(kGetTensorElementType, tensor), api.dimensions(tensor)};
     }
     for (size_t index = 0; index < api.get<size_t>(kSessionGetOutputCount, session_); ++index)
-      outputs_.push_back(api.get<const char*>(kSessionGetOutputName, session_, index, allocator));
+      outputs.emplace_back(api.get<const char*>(kSessionGetOutputName, session_, index, allocator));
   }
 
-  // Whatever comes of it is recorded, a failure too.
-  void run(const std::vector<Array>& values) const {
+  // Whatever comes of it is recorded, a failure too. A port takes the last call's output that `carried`
+  // names, as it would in a host, so that an error in a cache goes on from where it arose.
+  void run(const std::vector<Array>& values, const Names& carried) {
     using namespace ort;
-    std::vector<const char*> names;
-    std::vector<Handle> inputs, results(outputs_.size());
+    std::vector<const char*> names, wanted(outputs.size());
+    std::ranges::transform(outputs, wanted.begin(), [](const std::string& name) { return name.c_str(); });
+    std::vector<Handle> inputs, results(outputs.size());
+    std::vector<std::shared_ptr<void>> made;
     for (size_t index = 0; index < ports.size(); ++index) {
       const Array& array = values[index];
       names.push_back(ports[index].name.c_str());
-      inputs.push_back(api_.get(kCreateTensorWithDataAsOrtValue, memory_, array.data.get(),
-                                bytes_of(array).size(), array.shape.data(), array.shape.size(),
-                                ports[index].element_type));
+      auto value = last_results_[carried[index]];
+      if (!fits(value.get(), ports[index], array.shape))
+        value = api_.owned(kReleaseValue, api_.get(kCreateTensorWithDataAsOrtValue, memory_, array.data.get(),
+                                                   bytes_of(array).size(), array.shape.data(),
+                                                   array.shape.size(), ports[index].element_type));
+      inputs.push_back(made.emplace_back(value).get());
     }
     api_.owned(kReleaseStatus, api_.call(kRun, session_, nullptr, names.data(), inputs.data(), inputs.size(),
-                                         outputs_.data(), outputs_.size(), results.data()));
-    for (const auto* handles : {&inputs, &results}) {
-      for (Handle value : *handles) api_.owned(kReleaseValue, value);
-    }
+                                         wanted.data(), wanted.size(), results.data()));
+    for (size_t index = 0; index < outputs.size(); ++index)
+      last_results_[outputs[index]] = api_.owned(kReleaseValue, results[index]);
   }
 
   std::vector<OnnxPort> ports;
+  Names outputs;
 
  private:
+  bool fits(ort::Handle value, const OnnxPort& port, const Shape& shape) const {
+    using namespace ort;
+    if (value == nullptr || api_.get<int>(kIsTensor, value) == 0) return false;
+    const auto type = api_.owned(kReleaseTensorTypeAndShapeInfo, api_.get(kGetTensorTypeAndShape, value));
+    return api_.get<int>(kGetTensorElementType, type.get()) == port.element_type &&
+           api_.dimensions(type.get()) == shape;
+  }
+
   ort::Api api_;
   ort::Handle session_ = nullptr, memory_ = nullptr;
-  std::vector<const char*> outputs_;
+  std::map<std::string, std::shared_ptr<void>> last_results_;
 };
 
 // Those of the reference's model that suits the file best.
@@ -107,10 +121,15 @@ bool is_onnx_file(const fs::path& path) {
 Names record_onnx_file(const fs::path& reference, const fs::path& model, const fs::path& trace) {
   const Finished finished = run_apart([&] {
     const auto program = load_programs(reference)[0];
-    const OnnxSession session(recording_onnx_runtime(trace), model);
+    OnnxSession session(recording_onnx_runtime(trace), model);
     std::set<std::string> filled;
+    const Run* earlier = nullptr;
     for (const OnnxFeed& feed : feeds_from(*program, session.ports, model)) {
-      session.run(values_of(feed, *program, session.ports));
+      session.run(values_of(feed, *program, session.ports),
+                  earlier == nullptr
+                      ? Names(session.ports.size())
+                      : carried_outputs(feed, *earlier, *program, session.ports, session.outputs));
+      earlier = feed.run;
       for (size_t index = 0; index < feed.sources.size(); ++index) {
         if (feed.sources[index] == kNone) filled.insert(session.ports[index].name);
       }
