@@ -95,9 +95,9 @@ class LayerMatcher {
          ++index) {
       const auto a = filter(pair_.reference, wanted->node, index),
                  b = filter(pair_.candidate, got->node, index);
-      if (a && b && numel(*a) >= kFewestPoints && comparable(*a, *b) &&
-          std::abs(measure(*a, *b).cosine) > kSameFilter && measure(*a, *b).tally.all.product != 0)
-        return true;
+      if (!a || !b || numel(*a) < kFewestPoints || !comparable(*a, *b)) continue;
+      const auto measured = measure(*a, *b);
+      if (std::abs(measured.cosine) > kSameFilter && measured.tally.all.product != 0) return true;
     }
     return false;
   }
