@@ -1,8 +1,8 @@
 # The shim must pull nothing but libc into its host.
 add_library(layerdiff_shim SHARED shim/attach.cpp shim/direct_products.cpp shim/interposers.cpp shim/leaving.cpp
-  shim/onnx_runtime.cpp)
+  shim/ggml.cpp shim/lookup.cpp shim/onnx_runtime.cpp)
 # Its dlsym must end in a jump in every kind of build, and runs before a sanitizer is ready.
-set_source_files_properties(shim/onnx_runtime.cpp PROPERTIES
+set_source_files_properties(shim/ggml.cpp shim/lookup.cpp shim/onnx_runtime.cpp PROPERTIES
   COMPILE_OPTIONS "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all")
 target_link_libraries(layerdiff_shim PRIVATE layerdiff_options ${CMAKE_DL_LIBS})
 target_compile_options(layerdiff_shim PRIVATE -fno-exceptions -fno-rtti -fasynchronous-unwind-tables)
@@ -31,6 +31,11 @@ set_target_properties(layerdiff_capture layerdiff_core PROPERTIES
 install(TARGETS layerdiff_shim LIBRARY DESTINATION lib)
 install(TARGETS layerdiff_core LIBRARY DESTINATION lib/layerdiff)
 
+add_library(layerdiff_calls STATIC calls/call_trace.cpp core/identity.cpp)
+target_link_libraries(layerdiff_calls PUBLIC layerdiff_common)
+set_target_properties(layerdiff_calls PROPERTIES UNITY_BUILD ${LAYERDIFF_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+
+add_subdirectory(ggml)
 if(Protobuf_FOUND)
   add_subdirectory(onnx)
 endif()

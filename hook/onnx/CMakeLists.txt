@@ -5,8 +5,8 @@ target_link_libraries(layerdiff_onnx_file PUBLIC protobuf::libprotobuf-lite)
 set_target_properties(layerdiff_onnx_file PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # it is not ours to lint
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_library(layerdiff_onnx MODULE ${sources} ../core/identity.cpp)
-target_link_libraries(layerdiff_onnx PRIVATE layerdiff_onnx_file layerdiff_common nlohmann_json::nlohmann_json)
+add_library(layerdiff_onnx MODULE ${sources})
+target_link_libraries(layerdiff_onnx PRIVATE layerdiff_onnx_file layerdiff_calls nlohmann_json::nlohmann_json)
 target_link_options(layerdiff_onnx PRIVATE
   LINKER:-z,defs "LINKER:--version-script=${PROJECT_SOURCE_DIR}/hook/core/exports.map")
 set_target_properties(layerdiff_onnx PROPERTIES

@@ -329,7 +329,7 @@ const ApiBase* wrap(const ApiBase* base) try {
                 std::to_string(kOldestVersion) + " or later");
   api.table = base->get_api(kOldestVersion);
   patched = recording_table();
-  record_to(request_from_environment(release));
+  record_to(preloaded_request(release));
   return &recording;
 } catch (const std::exception& error) {
   say(std::string("not recording: ") + error.what());

@@ -1,10 +1,6 @@
 #include "hook/onnx/call.h"
 
-#include <pthread.h>
-
-#include "common/environment.h"
-#include "hook/core/identity.h"
-#include "hook/core/say.h"
+#include "hook/calls/destination.h"
 #include "recorder/error.h"
 
 namespace layerdiff::onnx {
@@ -13,36 +9,7 @@ namespace {
 // Shapes and axes are needed to know what a node means, whichever nodes are selected.
 constexpr int64_t kAlwaysKept = 64;
 
-struct Destination {
-  std::mutex mutex;
-  std::optional<TraceRequest> request;
-  std::shared_ptr<Recorder> recorder;
-};
-
-Destination& destination() {
-  static Destination* const it = [] {
-    // The writer's threads do not exist in a child, so the parent's recorder can be neither used nor ended.
-    pthread_atfork([] { destination().mutex.lock(); }, [] { destination().mutex.unlock(); },
-                   [] {
-                     std::ignore = new auto(std::move(destination().recorder));  // NOLINT
-                     destination().mutex.unlock();
-                   });
-    return new Destination;
-  }();
-  return *it;
-}
-
-std::shared_ptr<Recorder> current_recorder() {
-  auto& [mutex, request, recorder] = destination();
-  const std::scoped_lock lock(mutex);
-  try {
-    if (request && !recorder) recorder = std::make_shared<Recorder>(*request);
-  } catch (const std::exception& error) {
-    say(std::string("not recording: ") + error.what());
-    request.reset();
-  }
-  return recorder;
-}
+Destination<Recorder>& destination() { return Destination<Recorder>::only(); }
 
 // The runtime's message has it as Name:'...' Status Message.
 std::string failed_node(const std::string& error) {
@@ -53,17 +20,7 @@ std::string failed_node(const std::string& error) {
 
 }  // namespace
 
-void record_to(std::optional<TraceRequest> request) noexcept {
-  Destination& it = destination();
-  const std::scoped_lock lock(it.mutex);
-  if (const auto earlier = std::exchange(it.recorder, nullptr)) earlier->stop("");
-  it.request = std::move(request);
-}
-
-TraceRequest request_from_environment(std::string release) {
-  return {preloaded_trace(), preloaded_recording_id(), RecordingOptions::from_environment(),
-          std::move(release)};
-}
+void record_to(std::optional<TraceRequest> request) noexcept { destination().change(std::move(request)); }
 
 bool is_recording() noexcept {
   const std::scoped_lock lock(destination().mutex);
@@ -76,12 +33,12 @@ void forget(const Twin& twin) noexcept {
 }
 
 void pass_over(const std::string& reason) noexcept {
-  const auto recorder = current_recorder();
+  const auto recorder = destination().current();
   if (recorder && recorder->next_run()) recorder->note("a call of an ONNX model is not recorded: " + reason);
 }
 
 Call::Call(std::shared_ptr<Twin> twin, LiveValues inputs, Runner run) noexcept
-    : recorder_(current_recorder()),
+    : recorder_(destination().current()),
       twin_(std::move(twin)),
       inputs_(std::move(inputs)),
       run_(std::move(run)) {

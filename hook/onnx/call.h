@@ -7,7 +7,6 @@ namespace layerdiff::onnx {
 
 // Calls go to this trace from now on. It is begun by the first of them, in each process.
 void record_to(std::optional<TraceRequest> request) noexcept;
-TraceRequest request_from_environment(std::string release);
 // False once it is clear that no further call will be recorded.
 bool is_recording() noexcept;
 void forget(const Twin& twin) noexcept;

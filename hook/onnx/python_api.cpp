@@ -62,7 +62,7 @@ extern "C" {
 // With no trace, it is the one that the environment names.
 void layerdiff_onnx_start(const char* trace, const char* modules, const char* runs, const char* max_size,
                           const char* buffer, const char* recording, const char* release) try {
-  record_to(trace == nullptr ? request_from_environment(release)
+  record_to(trace == nullptr ? preloaded_request(release)
                              : TraceRequest{trace, recording, {modules, runs, max_size, buffer}, release});
 } catch (const std::exception& error) {
   say(std::string("not recording: ") + error.what());

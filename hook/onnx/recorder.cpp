@@ -3,16 +3,11 @@
 #include <ranges>
 
 #include "common/onnx_records.h"
-#include "hook/core/identity.h"
-#include "hook/core/say.h"
-#include "recorder/error.h"
 
 namespace layerdiff::onnx {
 namespace {
 
 constexpr size_t kLatestOutputs = 1024;  // a decoder's cache has a few for each layer
-
-using Arguments = std::vector<std::pair<std::string, Value>>;
 
 Value opaque(const std::string& what) { return {.kind = ValueKind::kOpaque, .text = what}; }
 
@@ -33,47 +28,11 @@ bool fits(const Shape& given, const Shape& declared) {
 
 }  // namespace
 
-Recorder::Recorder(TraceRequest request)
-    : request_(std::move(request)), writer_(request_.trace, request_.id, request_.options.limits()) {
-  for (const Property& property : std::vector<Property>{{"layerdiff", LAYERDIFF_VERSION},
-                                                        {"program", program_invocation_short_name},
-                                                        {kRuntimeProperty, request_.release},
-                                                        {"runs", options().runs()},
-                                                        {"rank", launcher_rank()}}) {
-    if (!property.value.empty()) writer_.add(property);
-  }
-  writer_.rest();
-}
-
-std::optional<int64_t> Recorder::next_run() {
-  const std::scoped_lock lock(mutex_);
-  const int64_t run = run_count_++;
-  return !has_stopped_ && options().selects_run(run) ? std::optional(run) : std::nullopt;
-}
+Recorder::Recorder(TraceRequest request) : CallTrace(std::move(request), kRuntimeProperty) {}
 
 StoredValue Recorder::store(const LiveValue& value) {
-  StoredValue stored{value.name, value.unreadable, Geometry::contiguous(value.dtype, value.shape)};
-  for (Bytes rest = value.data != nullptr ? value.bytes() : Bytes(); !rest.empty();) {
-    const Bytes piece = rest.first(std::min<size_t>(rest.size(), kPieceBytes));
-    writer_.store(stored.pieces.emplace_back(content_hash(piece)), piece, value.dtype);
-    rest = rest.subspan(piece.size());
-  }
-  return stored;
-}
-
-void Recorder::note(const std::string& text) {
-  const std::scoped_lock lock(mutex_);
-  if (!notes_.insert(text).second) return;
-  say(text);
-  writer_.add(Note{text});
-  writer_.rest();
-}
-
-void Recorder::stop(const std::string& reason) {
-  const std::scoped_lock lock(mutex_);
-  if (std::exchange(has_stopped_, true)) return;
-  if (!reason.empty()) say("recording stopped: " + reason);
-  writer_.finish(reason);
+  return {value.name, value.unreadable, Geometry::contiguous(value.dtype, value.shape),
+          store_pieces(value.data != nullptr ? value.bytes() : Bytes(), value.dtype)};
 }
 
 void Recorder::forget(const Twin& twin) {
@@ -83,10 +42,7 @@ void Recorder::forget(const Twin& twin) {
 
 Value Recorder::add_value(const StoredValue& value, SnapshotOrigin origin) {
   if (!value.unreadable.empty()) return opaque(value.unreadable);
-  const SnapshotId id = ++snapshot_count_;
-  writer_.add(Snapshot{id, value.geometry.dense_bytes(), "cpu", origin});
-  for (int64_t index = 0; const Hash& hash : value.pieces) writer_.add(Piece{id, index++, hash});
-  return {.kind = ValueKind::kTensor, .tensor = {id, value.geometry}};
+  return {.kind = ValueKind::kTensor, .tensor = add_tensor(value.geometry, value.pieces, origin)};
 }
 
 // A host hands a cache or an encoder's result on to a later call, by a way that is not seen.
@@ -95,20 +51,6 @@ Value Recorder::add_input(const StoredValue& value) {
     if (output.is_same_as(value)) return recorded;
   }
   return add_value(value, SnapshotOrigin::kFirstSeen);
-}
-
-void Recorder::add_operator(std::string name, std::string overload, const Arguments& arguments, Operator op) {
-  Names key{name, overload};
-  Schema schema{std::move(name), std::move(overload)};
-  for (const auto& [formal, value] : arguments) {
-    key.push_back(formal);
-    schema.arguments.push_back({formal, true, false});
-    op.arguments.push_back(value);
-  }
-  const auto [known, is_new] = schemas_.try_emplace(std::move(key), schemas_.size() + 1);
-  if (is_new) writer_.add(schema);
-  op.schema = known->second;
-  writer_.add(op);
 }
 
 const Recorder::Declared& Recorder::declared(const Twin& twin) {
@@ -216,8 +158,7 @@ std::vector<Value> Recorder::add_outputs(const Twin& twin, const CallRecord& cal
 void Recorder::write(const Twin& twin, const CallRecord& call) {
   const std::scoped_lock lock(mutex_);
   const Declared& model = declared(twin);
-  const uint32_t thread = threads_.try_emplace(std::this_thread::get_id(), threads_.size()).first->second;
-  const Scope scope{thread, call.run, model.model, static_cast<uint64_t>(call.run) + 1};
+  const Scope scope = scope_of(call.run, model.model);
   Values values = model.initializers;
   Enter enter{scope, "run"};
   for (const StoredValue& input : call.inputs) {
@@ -250,9 +191,7 @@ void Recorder::write(const Twin& twin, const CallRecord& call) {
     add_operator(std::string(kAtLevel), "", {{"level", {ValueKind::kInt, static_cast<int64_t>(level)}}},
                  std::move(op));
   }
-  writer_.add(leave);
-  writer_.rest();
-  if (const auto reason = writer_.stop_reason()) throw Error(*reason);
+  end_call(leave);
 }
 
 }  // namespace layerdiff::onnx
