@@ -29,10 +29,11 @@ constexpr int64_t kMostSizes = 16;        // in a tensor that an ONNX graph uses
 constexpr double kTwinDrift = 1e-4;       // of its outputs from the host's, if they only round differently
 
 // weights/
-constexpr double kCastAveraging = 16;   // rounding averages out in sums of over this many elements, squared
-constexpr double kMomentNoise = 1e-10;  // of sums in float64, taken in another order
-constexpr int kWholesTried = 8;         // rows of zeros are found in every fused matrix
-constexpr int kForeignNameWeight = 4;   // agreeing names that one weight under another name outweighs
+constexpr double kCastAveraging = 16;    // rounding averages out in sums of over this many elements, squared
+constexpr double kMomentNoise = 1e-10;   // of sums in float64, taken in another order
+constexpr int64_t kMostFeatures = 8192;  // of a layer whose rows are each held to all the others
+constexpr int kWholesTried = 8;          // rows of zeros are found in every fused matrix
+constexpr int kForeignNameWeight = 4;    // agreeing names that one weight under another name outweighs
 
 // contract/
 constexpr double kSameInput = 0.02;        // allows for bfloat16
@@ -187,6 +188,15 @@ constexpr int kScaleDistance = 4;         // steps from a rounding or a product 
 constexpr double kFoldedBias = 1e-5;      // a bias that is so close was folded with that eps
 constexpr double kLeftByFit = 0.25;       // of the excess error, if another scale or zero point explains it
 constexpr double kSameScale = 1e-6;
+
+// quantization/: ggml's types
+constexpr double kBlockCoarseness = 8;    // times 2^-bits of a block's largest value, bounds its error
+constexpr float kSmallestHalf = 0x1p-24;  // a smaller weight or step is lost in float16
+constexpr int64_t kRowProbe = 64;         // elements, by which a row is recognised
+constexpr int64_t kMissedRows = 3;      // like rows that are tried, and rows in a row that may have no source
+constexpr double kShrinking = 2;        // times its share of noise, by which a quantiser shrinks a weight
+constexpr double kRoundingBias = 0.25;  // of the noise
+constexpr double kTiedShare = 0.5;  // of the noise of rounding a kernel's input, if some ties go otherwise
 
 // quantization/: mistakes
 constexpr double kClippingRatio = 4;     // to the rounding noise; a histogram's calibration stays below it

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "analyzer/align/links.h"
+#include "analyzer/contract/generation.h"
 
 namespace layerdiff {
 namespace {
@@ -18,6 +19,18 @@ void release(const RunPair& done, const RunPair& next, std::span<const StepId> p
   }
   if (next.candidate_entry == done.candidate_entry) {
     for (StepId id = done.begin; id < done.end; ++id) matching.release_candidate(id);
+  }
+}
+
+void find_last_attention(const Program& reference, RunPair& run_pair) {
+  const Run& run = *run_pair.run;
+  run_pair.tokens = tokens_at(reference, token_lookup(reference, run));
+  const auto is_scores = [&](const NamedNode& output) {
+    return !is_nested(output.name) && scores_tokens(reference, run, output.node);
+  };
+  if (run_pair.tokens < 2 || std::ranges::none_of(run.outputs, is_scores)) return;
+  for (const StepId id : run.steps) {
+    if (reference.steps[id].is(Op::kAttention | Op::kSoftmax)) run_pair.last_attention = id;
   }
 }
 
@@ -111,6 +124,7 @@ Alignment align(Pair& pair, WeightPairs& weights, const std::vector<RunPair>& ru
     const std::vector<StepId>& afterwards = post_processing[offered.run->number];
     if (index > 0) release(alignment.run_pairs.back(), offered, afterwards, matching);
     RunPair& run_pair = alignment.run_pairs.emplace_back(offered);
+    find_last_attention(pair.reference, run_pair);
     match_layers(pair, weights, run_pair, matching);
     match_steps_between(pair, run_pair, matching);
     if (const auto tokens = find_fork(pair, matching, run_pair)) {

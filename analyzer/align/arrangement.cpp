@@ -89,6 +89,15 @@ std::optional<Arranged> arrange_part(Pair& pair, NodeId reference, NodeId candid
 
 }  // namespace
 
+std::optional<Part> part_for(const Pair& pair, const RunPair& run_pair, NodeId reference, NodeId candidate) {
+  const bool is_last_alone =
+      run_pair.last_attention != kNone && run_pair.part.value_or(Part()).is_last() &&
+      pair.reference.origin(reference) > run_pair.last_attention &&
+      pair.reference.numel(reference) == run_pair.tokens * pair.candidate.numel(candidate) &&
+      std::ranges::count(pair.reference.shape(reference), run_pair.tokens) > 0;
+  return is_last_alone ? Part{true, run_pair.tokens - 1, 1, run_pair.tokens} : run_pair.part;
+}
+
 bool are_same_size(const Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part) {
   const int64_t wanted = pair.reference.numel(reference), offered = pair.candidate.numel(candidate);
   if (wanted == offered) return true;

@@ -61,6 +61,20 @@ class LayerMatcher {
     if (best != kNone && (scores[best] > kSharedContents || ancestors.empty())) add(id, best);
   }
 
+  // The candidate may have stored the gain, and then applies it next, unless it computes it as well.
+  void match_gain(StepId id, NodeId gain) {
+    const Program& candidate = pair_.candidate;
+    if (matching_.candidate_of(pair_.reference.origin(gain)) != kNone) return;
+    const auto passes = [&](StepId step) { return is_free(step) && !candidate.steps[step].has_weights(); };
+    for (const StepId next :
+         reach(candidate, matched_ancestors(pair_, matching_, id), &Step::children, passes)) {
+      const Step& offered = candidate.steps[next];
+      if (is_free(next) && offered.is(Op::kMultiply) && offered.has_weights() &&
+          candidate.numel(main_weight(candidate, offered)) == pair_.reference.numel(gain))
+        return matching_.add(id, next);
+    }
+  }
+
   void add(StepId id, StepId counterpart) {
     std::vector<Share> shares = find_shares(pair_, weights_, matching_, id, counterpart);
     for (Share& share : shares) {
@@ -273,7 +287,10 @@ void match_layers(Pair& pair, WeightPairs& weights, const RunPair& run_pair, Mat
   LayerMatcher matcher(pair, weights, run_pair, matching);
   if (run_pair.entries_correspond) matcher.add(run_pair.reference_entry, run_pair.candidate_entry);
   for (const StepId id : run_pair.run->steps) {
-    if (pair.reference.steps[id].has_weights() && matching.candidate_of(id) == kNone) matcher.match(id);
+    const Step& step = pair.reference.steps[id];
+    if (matching.candidate_of(id) != kNone) continue;
+    if (step.has_weights()) matcher.match(id);
+    if (const Operand* gain = computed_gain(pair.reference, step)) matcher.match_gain(id, gain->node);
   }
 }
 

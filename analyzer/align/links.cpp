@@ -1,7 +1,7 @@
 #include "analyzer/align/links.h"
 
 #include "analyzer/contract/generation.h"
-#include "analyzer/graph/onnx/opening.h"
+#include "analyzer/graph/foreign/runtime.h"
 
 namespace layerdiff {
 
@@ -79,7 +79,8 @@ void LinkBuilder::add_fork(size_t index, const Link& tokens) {
 
 std::optional<Arranged> LinkBuilder::arrange_for(StepId id, NodeId reference, NodeId candidate) {
   const Step& step = pair_.reference.steps[id];
-  if (run_pair().part) return arrange(pair_, reference, candidate, run_pair().part);
+  if (const auto part = part_for(pair_, run_pair(), reference, candidate))
+    return arrange(pair_, reference, candidate, part);
   const Shape &a = pair_.reference.shape(reference), &b = pair_.candidate.shape(candidate);
   const bool spatial = step.is(Op::kSpatial) &&
                        is_same_family(step, pair_.candidate.steps[alignment_.matching.candidate_of(id)]);
@@ -136,7 +137,7 @@ bool LinkBuilder::has_folded_norm(StepId id) const {
   const Program &reference = pair_.reference, &candidate = pair_.candidate;
   const Step &step = reference.steps[id], &other = candidate.steps[alignment_.matching.candidate_of(id)];
   const Operand *wanted = step.operand(Arg::kWeight), *got = other.operand(Arg::kWeight);
-  return onnx::is_runtimes(candidate.trace) && step.is(Op::kConvolution) && wanted != nullptr &&
+  return foreign::is_optimised(candidate.trace) && step.is(Op::kConvolution) && wanted != nullptr &&
          got != nullptr && step.children.size() == 1 &&
          reference.steps[step.children[0]].is(Op::kBatchNorm) &&
          alignment_.matching.candidate_of(step.children[0]) == kNone &&

@@ -71,6 +71,9 @@ std::optional<Arranged> arrange_strictly(Pair& pair, NodeId reference, NodeId ca
 // `part` of the larger side's first dimension, if that counts its samples. Otherwise as they are.
 Arranged rows_of_batch(Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part);
 
+// The run pair's, or else the last token, where the candidate may keep that alone and has just its size.
+std::optional<Part> part_for(const Pair& pair, const RunPair& run_pair, NodeId reference, NodeId candidate);
+
 bool are_same_size(const Pair& pair, NodeId reference, NodeId candidate, const std::optional<Part>& part);
 
 // Whether two of the reference's layers read the same tensor, and so could be fused.

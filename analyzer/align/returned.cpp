@@ -8,22 +8,6 @@
 namespace layerdiff {
 namespace {
 
-// The length of the sequence that a step of a language model looks up. 0 for any other step.
-int64_t tokens_at(const Program& program, StepId lookup) {
-  const NodeId indices = lookup == kNone ? kNone : indices_of(program, lookup);
-  return indices == kNone || program.shape(indices).empty() ? 0 : program.shape(indices).back();
-}
-
-// Whether it has a score for each row of one of the run's tables, as a language model's output does.
-bool scores_tokens(const Program& program, const Run& run, NodeId output) {
-  return !program.shape(output).empty() && std::ranges::any_of(run.steps, [&](StepId id) {
-    const Step& step = program.steps[id];
-    const NodeId table = step.is(Op::kLookup) ? main_weight(program, step) : kNone;
-    return table != kNone && program.shape(table).size() == 2 &&
-           program.shape(table)[0] == program.shape(output).back();
-  });
-}
-
 // The view of its output that the reference goes on with, such as the first token, if that is returned.
 std::optional<Arranged> view_taken_afterwards(const Pair& pair, NodeId output, NodeId returned) {
   const Program& reference = pair.reference;

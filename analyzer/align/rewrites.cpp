@@ -66,6 +66,7 @@ void drop_chance_matches(Pair& pair, const RunPair& run_pair, Matching& matching
     const Step& step = pair.reference.steps[id];
     const StepId counterpart = matching.candidate_of(id);
     if (counterpart == kNone || step.has_weights() || id == run_pair.reference_entry ||
+        (computed_gain(pair.reference, step) != nullptr && pair.candidate.steps[counterpart].has_weights()) ||
         pair.candidate.steps[counterpart].follows_unseen_code ||
         (!sums_in_other_order(pair, matching, id) &&
          (is_sole_reader(pair, matching, id) || !is_in_rewrite(pair, matching, id)))) {

@@ -108,8 +108,8 @@ class StepMatcher {
   }
 
   bool are_same_size(StepId id, StepId offer) const {
-    return layerdiff::are_same_size(pair_, pair_.reference.result(id), pair_.candidate.result(offer),
-                                    run_pair_.part);
+    const NodeId wanted = pair_.reference.result(id), offered = pair_.candidate.result(offer);
+    return layerdiff::are_same_size(pair_, wanted, offered, part_for(pair_, run_pair_, wanted, offered));
   }
 
   std::vector<StepId> readers_in_window(StepId step) const {

@@ -1,6 +1,7 @@
 // The tokens that a decode step is fed.
 #include "analyzer/align/passes.h"
 #include "analyzer/contract/generation.h"
+#include "analyzer/graph/ggml/opening.h"
 
 namespace layerdiff {
 namespace {
@@ -13,6 +14,24 @@ bool is_on_table(const Program& program, NodeId node, int64_t size) {
   return program.is_stored(node) && (has_size(node) || has_size(program.source(node)) ||
                                      (origin != kNone && !program.steps[origin].operands.empty() &&
                                       has_size(program.steps[origin].operands[0].node)));
+}
+
+// A program that has a tokenizer of its own may make another number of tokens. No position corresponds then.
+std::optional<Link> prompt_of_other_length(const Pair& pair, const Matching& matching,
+                                           const RunPair& run_pair) {
+  const bool may_differ =
+      ggml::is_runtimes(pair.candidate.trace) && run_pair.generation_step <= 0 && !run_pair.part;
+  const StepId lookup = may_differ ? token_lookup(pair.reference, *run_pair.run) : kNone,
+               counterpart = matching.candidate_of(lookup);
+  if (counterpart == kNone) return std::nullopt;
+  const NodeId wanted = indices_of(pair.reference, lookup), offered = indices_of(pair.candidate, counterpart);
+  const Shape own = token_ids(pair.reference, wanted), other = token_ids(pair.candidate, offered);
+  if (own.empty() || other.empty() || own.size() == other.size()) return std::nullopt;
+  return Link{.reference = wanted,
+              .candidate = offered,
+              .role = LinkRole::kInput,
+              .reference_reader = lookup,
+              .candidate_reader = counterpart};
 }
 
 }  // namespace
@@ -47,6 +66,7 @@ NodeId viewed_rows(const Pair& pair, const Matching& matching, const RunPair& ru
 }
 
 std::optional<Link> find_fork(Pair& pair, const Matching& matching, const RunPair& run_pair) {
+  if (auto prompt = prompt_of_other_length(pair, matching, run_pair)) return prompt;
   const StepId lookup = run_pair.generation_step > 0 ? token_lookup(pair.reference, *run_pair.run) : kNone;
   if (lookup == kNone) return std::nullopt;
   const StepId counterpart = matching.candidate_of(lookup);

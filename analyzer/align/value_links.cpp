@@ -23,11 +23,12 @@ bool LinkBuilder::link_by_value(NodeId wanted, const std::vector<NodeId>& offere
                                 LinkRole role) {
   std::optional<Arranged> best;
   for (const NodeId node : offered) {
-    if (!are_same_size(pair_, wanted, node, run_pair().part) ||
-        (!run_pair().part && !std::isinf(within) && pair_.dissimilarity(wanted, node) > 2 * within)) {
+    const auto part = part_for(pair_, run_pair(), wanted, node);
+    if (!are_same_size(pair_, wanted, node, part) ||
+        (!part && !std::isinf(within) && pair_.dissimilarity(wanted, node) > 2 * within)) {
       continue;
     }
-    const auto arranged = arrange(pair_, wanted, node, run_pair().part);
+    const auto arranged = arrange(pair_, wanted, node, part);
     if (!arranged) continue;
     const double off = pair_.deviation(arranged->reference, arranged->candidate);
     if (off < within || (!best && std::isinf(within))) std::tie(best, within) = std::pair(arranged, off);

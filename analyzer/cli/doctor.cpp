@@ -93,8 +93,8 @@ struct DoctorCommand : Command {
       return conclude(1, kCannotRecord);
     }
     if (const auto found = named ? named : host->libtorch) return examine(*found, include);
-    if (host->links_onnx_runtime) {
-      return fs::exists(home_directory() / ort::kRecorderLibrary)
+    if (host->links_onnx_runtime || host->links_ggml) {
+      return host->links_ggml || fs::exists(home_directory() / ort::kRecorderLibrary)
                  ? conclude(0,
                             "It can be recorded. `layerdiff doctor` alone checks the PyTorch that `compare` "
                             "replays with.")

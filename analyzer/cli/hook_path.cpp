@@ -34,7 +34,7 @@ struct HookPathCommand : Command {
       const HostProgram host = inspect_program(named_program(binary));
       found = host.libtorch;
       obstacle = host.obstacle;
-      needs_backend = !host.links_onnx_runtime;
+      needs_backend = !host.links_onnx_runtime && !host.links_ggml;
     }
     if (!obstacle.empty()) tell(obstacle);
     if (found) {

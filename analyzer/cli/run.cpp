@@ -102,7 +102,7 @@ std::string why_nothing_was_recorded(const fs::path& program) {
   } catch (const std::exception& error) {
     return error.what();
   }
-  return "the command ran no LibTorch operator that the hook saw, and no ONNX model";
+  return "the command ran no LibTorch operator that the hook saw, and no ONNX model or ggml graph";
 }
 
 [[noreturn]] void die_like_child(int signal) {

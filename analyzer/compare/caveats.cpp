@@ -3,14 +3,15 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "analyzer/graph/onnx/opening.h"
+#include "analyzer/graph/foreign/runtime.h"
+#include "analyzer/graph/ggml/opening.h"
 
 namespace layerdiff {
 namespace {
 
 std::map<std::string, std::string> circumstances(const Program& program) {
   std::map<std::string, std::string> values;
-  if (!onnx::is_runtimes(program.trace)) values["libtorch"] = program.trace.property("libtorch");
+  if (foreign::runtime_of(program.trace) == nullptr) values["libtorch"] = program.trace.property("libtorch");
   const Settings* settings = program.last_settings;
   std::set<std::string> devices;
   for (const Step& step : program.steps) {
@@ -36,9 +37,11 @@ void note_limits_of_replay(const Assessment& assessment, Report& report) {
   std::set<const Schema*> seen;
   for (const Program* program : {&pair.reference, &pair.candidate}) {
     for (const Step& step : program->steps) {
-      if (!step.is(Op::kReplayable | Op::kCopies | Op::kCollective) && seen.insert(step.schema).second &&
-          !onnx::is_runtimes(program->trace))
+      if (step.is(Op::kReplayable | Op::kCopies | Op::kCollective) || !seen.insert(step.schema).second)
+        continue;
+      if (foreign::runtime_of(program->trace) == nullptr)
         report.notes.emplace_back(remark::ImpureOperator{step.schema->name});
+      if (ggml::is_runtimes(program->trace)) report.notes.emplace_back(remark::OpaqueNode{step.schema->name});
     }
   }
   size_t unchecked = 0;

@@ -7,6 +7,7 @@
 #include "analyzer/compare/layers.h"
 #include "analyzer/compare/onnx.h"
 #include "analyzer/compare/processes.h"
+#include "analyzer/compare/runtimes.h"
 #include "analyzer/compare/sensitivity.h"
 #include "analyzer/compare/settlement.h"
 #include "analyzer/compare/training.h"
@@ -26,6 +27,7 @@ void judge_rounding(const Unrounding& unrounding, const std::deque<Assessment>& 
     for (const std::string& op : obstacles) report.leave_open(remark::StillRounded{op});
     if (!report.findings.empty()) report.notes.emplace_back(remark::Unrounded{});
   }
+  if (unrounding.candidate.has_other_gelu) report.notes.emplace_back(remark::TabledGelu{});
   if (!add_quantization(assessments.front(), unrounding, options.allowed_causes, report) &&
       !unrounding.candidate.roundings.empty() && (runs.exact_repeats > 0 || !runs.repeated.empty()))
     report.leave_open(remark::RoundedRepeat{});
@@ -71,6 +73,7 @@ Report compare_runs(Pair& pair, WeightPairs& weights, const RunPairing& runs, La
     clear_unblamed_layers(report);
   }
   if (unrounding != nullptr) judge_rounding(*unrounding, assessments, runs, options, report);
+  put_rounding_last(pair.candidate, report);
   settle_onnx_calls(assessments.front(), runs, report);
   settle_runs(assessments, runs, options.is_partial, report);
   settle_values(assessments, options, report);

@@ -10,36 +10,6 @@
 namespace layerdiff {
 namespace {
 
-bool is_onnx(const std::shared_ptr<Program>& program) { return onnx::is_runtimes(program->trace); }
-
-bool has_both(const Programs& programs) {
-  return std::ranges::any_of(programs, is_onnx) && !std::ranges::all_of(programs, is_onnx);
-}
-
-// And not some helper of it, such as a detector that finds its inputs.
-bool may_be_export_of(const Program& reference, const Program& candidate) {
-  std::set<int64_t> sizes;
-  for (const Parameter* weight : reference.parameters) sizes.insert(weight->tensor.geometry.numel());
-  int64_t known_less_unknown = 0;
-  for (const Parameter* weight : candidate.parameters) {
-    const int64_t size = weight->tensor.geometry.numel();
-    known_less_unknown += sizes.contains(size) ? size : -size;
-  }
-  if (known_less_unknown > 0) return true;
-  std::set<Shape> shapes;
-  for (const auto& [number, run] : reference.runs) {
-    for (const auto* nodes : {&run.inputs, &run.outputs}) {
-      for (const NamedNode& it : *nodes) shapes.insert(squeezed(reference.shape(it.node)));
-    }
-  }
-  const auto is_known = [&](const NamedNode& it) {
-    return shapes.contains(squeezed(candidate.shape(it.node)));
-  };
-  return std::ranges::any_of(candidate.runs | std::views::values, [&](const Run& run) {
-    return std::ranges::any_of(run.outputs, is_known) || std::ranges::any_of(run.inputs, is_known);
-  });
-}
-
 bool have_same_values(const Pair& pair, NodeId wanted, NodeId got, double allowed) {
   return pair.reference.numel(wanted) == pair.candidate.numel(got) &&
          recorded_deviation(pair.reference, wanted, pair.candidate, got).value_or(INFINITY) <= allowed;
@@ -187,24 +157,8 @@ void drop_other_draws(const Program& candidate, Report& report) {
 
 }  // namespace
 
-void choose_runtimes(Programs& references, Programs& candidates, Report& report) {
-  if (has_both(references)) {
-    std::erase_if(references, is_onnx);
-    report.notes.emplace_back(remark::OtherRuntime{Side::kReference, true});
-  }
-  if (!has_both(candidates)) return;
-  const bool is_export = std::ranges::any_of(
-      candidates, [&](const auto& it) { return is_onnx(it) && may_be_export_of(*references[0], *it); });
-  std::erase_if(candidates, [&](const auto& it) { return is_onnx(it) != is_export; });
-  report.notes.emplace_back(remark::OtherRuntime{Side::kCandidate, !is_export});
-}
-
 void settle_onnx_calls(const Assessment& assessment, const RunPairing& runs, Report& report) {
   const onnx::Calls calls(assessment.candidate);
-  // Whoever converts a model to float16 knows that, and looks for what else there is.
-  if (onnx::is_runtimes(assessment.candidate.trace))
-    std::ranges::stable_partition(
-        report.findings, [](const Finding& it) { return it.explanation.cause != Cause::kPrecision; });
   blame_optimiser(assessment, calls, report);
   drop_other_draws(assessment.candidate, report);
   for (const onnx::Failure& failure : calls.failures) settle_failure(assessment.pair, runs, failure, report);

@@ -7,9 +7,6 @@
 
 namespace layerdiff {
 
-// A program may run both runtimes, as a script does that exports a model and then tries the file.
-void choose_runtimes(Programs& references, Programs& candidates, Report& report);
-
 // Explains the calls that failed, blames the optimiser for what a lower level avoids, and notes what was not
 // seen.
 void settle_onnx_calls(const Assessment& assessment, const RunPairing& runs, Report& report);

@@ -3,6 +3,7 @@
 
 #include "analyzer/explain/finding.h"
 #include "analyzer/formats/tensor_set.h"
+#include "analyzer/graph/foreign/runtime.h"
 
 namespace layerdiff::remark {
 
@@ -36,6 +37,7 @@ struct Fork {
   int64_t generation_step = 0, run = 0;
   std::optional<Element> tokens;
   std::optional<Finding> reason;
+  Shape chosen;  // the candidate's tokens after its prompt, if it chooses them outside LibTorch
 };
 struct LargerRun {
   Side side;
@@ -87,6 +89,7 @@ struct StillRounded {
   std::string op;  // that could not be run again; empty for values that left LibTorch
 };
 struct RoundedRepeat {};
+struct TabledGelu {};
 struct RoundedWithoutValues {
   Side side;  // that lacks them
 };
@@ -111,7 +114,8 @@ struct FailedCall {
 };
 struct OtherRuntime {
   Side side;
-  bool is_onnx = false;  // that is left out
+  const foreign::Runtime* runtime = nullptr;
+  bool is_left_out = false;  // and not the rest
 };
 
 struct NoOutput {};
@@ -203,12 +207,13 @@ struct More {
   size_t remarks = 0;
 };
 
-using Any = std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork,
-                         LargerRun, UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns,
-                         ImpureOperator, NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated,
-                         Unrounded, StillRounded, RoundedRepeat, RoundedWithoutValues, NoSensitivity,
-                         FilledInputs, OpaqueNode, OtherTwin, FailedCall, OtherRuntime, NoOutput, OpenValue,
-                         ModelIsSound, OpenStep, FurtherSteps, OnTensor, Lacking, WhichOutput, Renamed,
-                         RestOfTrace, HeldTo, PrintError, OneSidedArrays, More, FileNote>;
+using Any =
+    std::variant<Failure, Damage, Truncated, FromHook, MissingRank, FewerProcesses, Received, Fork, LargerRun,
+                 UnpairedModel, Missing, Accepted, NotReturned, SeparateWays, SkippedRuns, ImpureOperator,
+                 NotReplayed, Unchecked, Healed, DefaultTf32, Recomputed, Estimated, Unrounded, StillRounded,
+                 RoundedRepeat, TabledGelu, RoundedWithoutValues, NoSensitivity, FilledInputs, OpaqueNode,
+                 OtherTwin, FailedCall, OtherRuntime, NoOutput, OpenValue, ModelIsSound, OpenStep,
+                 FurtherSteps, OnTensor, Lacking, WhichOutput, Renamed, RestOfTrace, HeldTo, PrintError,
+                 OneSidedArrays, More, FileNote>;
 
 }  // namespace layerdiff::remark

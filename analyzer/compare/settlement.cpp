@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "analyzer/contract/generation.h"
+#include "analyzer/graph/ggml/opening.h"
+
 namespace layerdiff {
 namespace {
 
@@ -108,6 +111,24 @@ void settle_link(const Assessment& assessment, const Obligation& obligation, siz
   report.leave_open(doubt);
 }
 
+// In each of the calls that go on from the prompt, for as long as those take one token.
+Shape tokens_chosen(const Assessment& assessment, size_t run_pair) {
+  const Program& candidate = assessment.candidate;
+  const std::vector<RunPair>& pairs = assessment.alignment.run_pairs;
+  const ModuleId model = pairs[run_pair].run->module;
+  size_t first = run_pair;
+  while (first > 0 && pairs[first - 1].generation_step > 0 && pairs[first - 1].run->module == model) --first;
+  Shape chosen;
+  for (auto call = candidate.runs.find(candidate.steps[pairs[first].candidate_entry].run());
+       call != candidate.runs.end() && ggml::is_runtimes(candidate.trace); ++call) {
+    const StepId lookup = token_lookup(candidate, call->second);
+    const Shape ids = lookup != kNone ? token_ids(candidate, indices_of(candidate, lookup)) : Shape();
+    if (ids.size() != 1) break;
+    chosen.push_back(ids[0]);
+  }
+  return chosen;
+}
+
 remark::Fork fork_in(const Assessment& assessment, size_t run_pair, const Report& report) {
   const RunPair& runs = assessment.alignment.run_pairs[run_pair];
   remark::Fork fork{runs.generation_step, runs.run->number};
@@ -116,6 +137,7 @@ remark::Fork fork_in(const Assessment& assessment, size_t run_pair, const Report
   if (const auto& metrics = assessment.metrics(link);
       metrics && !assessment.reference.is_float(tokens->reference))
     fork.tokens = metrics->worst;
+  fork.chosen = tokens_chosen(assessment, run_pair);
   // What shows at the tokens themselves says most, and after that the first difference before them.
   for (const bool at_tokens : {true, false}) {
     for (const auto* findings : {&report.findings, &report.warnings}) {
@@ -124,7 +146,9 @@ remark::Fork fork_in(const Assessment& assessment, size_t run_pair, const Report
           return witness.assessment == 0 && !finding.is_harmless &&
                  (at_tokens ? witness.link == link : witness.link < link);
         });
-        if (fits && !fork.reason) fork.reason = finding;
+        // A program that samples would fork without any rounding too.
+        const bool is_doubtful = !fork.chosen.empty() && findings == &report.warnings;
+        if (fits && !fork.reason && !is_doubtful) fork.reason = finding;
       }
     }
   }

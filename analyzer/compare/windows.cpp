@@ -3,7 +3,7 @@
 #include "analyzer/compare/windows.h"
 
 #include "analyzer/compare/window_report.h"
-#include "analyzer/graph/onnx/opening.h"
+#include "analyzer/graph/foreign/runtime.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -191,8 +191,9 @@ std::optional<Report> compare_in_windows(const Indexes& references, const fs::pa
     return std::nullopt;
   const Indexes candidates = index_processes(candidate);
   const TraceIndex* offered = candidates.size() == 1 ? candidates[0].get() : nullptr;
-  auto report = offered != nullptr && !offered->is_quantized() && !onnx::is_runtimes(offered->outline()) &&
-                        !onnx::is_runtimes(wanted->outline())
+  auto report = offered != nullptr && !offered->is_quantized() &&
+                        foreign::runtime_of(offered->outline()) == nullptr &&
+                        foreign::runtime_of(wanted->outline()) == nullptr
                     ? WindowedComparison(*wanted, *offered, names, options).run()
                     : std::nullopt;
   if (!report) return std::nullopt;

@@ -56,6 +56,29 @@ StepId token_lookup(const Program& program, const Run& run) {
   return found;
 }
 
+int64_t tokens_at(const Program& program, StepId lookup) {
+  const NodeId indices = lookup == kNone ? kNone : indices_of(program, lookup);
+  return indices == kNone || program.shape(indices).empty() ? 0 : program.shape(indices).back();
+}
+
+bool scores_tokens(const Program& program, const Run& run, NodeId output) {
+  return !program.shape(output).empty() && std::ranges::any_of(run.steps, [&](StepId id) {
+    const Step& step = program.steps[id];
+    const NodeId table = step.is(Op::kLookup) ? main_weight(program, step) : kNone;
+    return table != kNone && program.shape(table).size() == 2 &&
+           program.shape(table)[0] == program.shape(output).back();
+  });
+}
+
+Shape token_ids(const Program& program, NodeId tokens) {
+  const bool fits =
+      tokens != kNone && !program.is_float(tokens) && squeezed(program.shape(tokens)).size() <= 1;
+  const auto values = fits ? readable_values(program, tokens) : std::nullopt;
+  if (!values) return {};
+  const Array ids = to_doubles(*values);
+  return {doubles(ids).begin(), doubles(ids).end()};
+}
+
 std::map<int64_t, int64_t> generation_steps(const Program& program) {
   std::map<int64_t, int64_t> steps;
   std::map<ModuleId, std::pair<int64_t, NodeId>> latest;  // each model's run, and its tokens

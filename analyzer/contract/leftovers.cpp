@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analyzer/contract/generation.h"
 #include "analyzer/contract/model_pairing.h"
 #include "common/options.h"
 #include "recorder/error.h"
@@ -156,6 +157,18 @@ size_t ModelPairing::first_real_call(const std::vector<size_t>& runs, const std:
 
   for (const size_t index : free | std::views::take(std::min(extra + 1, kRunsTried))) {
     if (extra > 0 && inputs_.are_related(runs[0], index)) return index;
+  }
+  // A call that goes on from a cache is no prompt, whatever its size.
+  std::vector<size_t> prompts;
+  std::ranges::copy_if(free | std::views::take(kRunsTried), std::back_inserter(prompts), [&](size_t index) {
+    return candidate_run(index) == nullptr || !has_state(pair_.candidate, *candidate_run(index));
+  });
+  if (!prompts.empty() && prompts.size() < std::min(free.size(), kRunsTried) && !continues(runs[0]) &&
+      !pair_.reference.is_float(inputs_.of_run(runs[0]))) {
+    return std::ranges::min(prompts | std::views::reverse, {}, [&](size_t index) {
+      return std::abs(pair_.candidate.numel(inputs_.of_start(index)) -
+                      pair_.reference.numel(inputs_.of_run(runs[0])));
+    });
   }
   for (size_t skipped = extra + 1; skipped-- > 0;) {
     if (pair_.candidate.numel(inputs_.of_start(free[skipped])) ==

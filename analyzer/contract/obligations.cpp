@@ -116,9 +116,14 @@ std::vector<bool> waivable_outputs(const Program& program, const Run& run,
     };
     const bool is_state =
         origin != kNone && std::ranges::any_of(program.steps[origin].children, is_in_later_run);
+    // As a decoder hands its encoder's result back, which is judged where that returned it.
+    const Run* earlier = origin != kNone ? program.run_of(origin) : nullptr;
+    const bool is_handed_back = earlier != nullptr && earlier->number < run.number &&
+                                earlier->module != run.module &&
+                                std::ranges::count(earlier->outputs, node, &NamedNode::node) > 0;
     // That the program can read a NumPy array or a number without an operator says nothing of its use.
     const bool is_unused = uses_paired && !is_used(node) && origin != kNone;
-    waivable[i] = is_state || is_unused || ancestors.contains(program.identity(node)) ||
+    waivable[i] = is_state || is_handed_back || is_unused || ancestors.contains(program.identity(node)) ||
                   ancestors.contains(program.snapshot_id(node));
   }
   // A cache's counters and flags are no more than its tensors say.

@@ -26,6 +26,9 @@ struct RunPair {
   int64_t generation_step = -1;  // 0 for the prefill; -1 for a run that is no part of a generation
   bool forks = false;            // the two sides are fed different tokens, and nothing else is compared
   bool is_settled = false;       // by an earlier window, and here only for what it hands on to the next run
+  // After a language model's last attention, the candidate may go on with the last of these tokens alone.
+  StepId last_attention = kNone;
+  int64_t tokens = 0;
 };
 
 // A run of the reference, or some of its samples, with no counterpart.

@@ -48,6 +48,9 @@ std::vector<Unlike> unlike_arguments(const Suspect& suspect, bool with_tensors) 
     for (ArgumentPair& argument :
          paired_arguments(suspect.reference, step, suspect.candidate, suspect.candidate.steps[other])) {
       const Unlike unlike{id, other, std::move(argument)};
+      // The other side's tensors in a join would only hand on its result.
+      if (unlike.is_tensor() && step.is(Op::kJoins) && step.follows_layer && unlike.argument.differs)
+        continue;
       const auto index = unlike.argument.reference.index;
       const bool is_added_later =
           index && step.has_role(*index, Arg::kBias) && suspect.matching.bias_after(other) != kNone;

@@ -167,6 +167,19 @@ std::optional<Opened> open_both(Trial& trial) {
   return Opened{trial, *wanted, open_attention(trial, false)};
 }
 
+bool is_seen(const Attention& attention, int64_t at) { return !is_masked(doubles(attention.scores)[at]); }
+
+// The keys that the last query sees, if they are the latest ones.
+std::optional<int64_t> window_of(const Attention& attention) {
+  const int64_t keys = attention.key_count(), row = (attention.query_count() - 1) * keys;
+  int64_t hidden = 0;
+  while (hidden < keys && !is_seen(attention, row + hidden)) ++hidden;
+  for (int64_t key = hidden; key < keys; ++key) {
+    if (!is_seen(attention, row + key)) return std::nullopt;
+  }
+  return keys - hidden;
+}
+
 bool is_written_out(const Suspect& suspect) {
   const auto has_softmax = [](const Program& program, const std::vector<StepId>& steps) {
     return std::ranges::any_of(steps, [&](StepId id) { return program.steps[id].is(Op::kSoftmax); });
@@ -185,6 +198,30 @@ std::optional<Explanation> try_hypotheses(Suspect& suspect) {
 }
 
 }  // namespace
+
+// The side that sees more is given the other's window, since the other may have dropped the older keys.
+std::optional<Explanation> other_window(Suspect& suspect) {
+  const auto opened = open_both(suspect);
+  if (!opened || !opened->got || !opened->got->is_whole()) return std::nullopt;
+  const auto wanted = window_of(opened->wanted), got = window_of(*opened->got);
+  if (!wanted || !got || *wanted == *got || std::min(*wanted, *got) < 2) return std::nullopt;
+  const Side side = *wanted > *got ? Side::kReference : Side::kCandidate;
+  Attention changed = side == Side::kReference ? opened->wanted : *opened->got;
+  changed.bias = mapped(changed.bias, std::identity());
+  const int64_t keys = changed.key_count(), queries = changed.query_count();
+  for (int64_t at = 0; at < numel(changed.bias); ++at) {
+    if (keys - queries + at / keys % queries - at % keys >= std::min(*wanted, *got))
+      doubles(changed.bias)[at] = -INFINITY;
+  }
+  const Shape& shape = suspect.program(side).shape(changed.result);
+  const Array result = attend(changed);
+  const auto proof = numel(result) == numel(shape)
+                         ? suspect.agrees_after(side, {.values = {{changed.result, reshaped(result, shape)}}})
+                         : std::nullopt;
+  if (!proof) return std::nullopt;
+  return Explanation{Cause::kArgument, mistake::OtherWindow{*wanted, *got}, proof, opened->wanted.step,
+                     opened->got->step};
+}
 
 // Between two fused operators, their arguments say more and are tried first.
 std::optional<Explanation> written_out_attention_fault(Suspect& suspect) {

@@ -32,8 +32,9 @@ struct Occurrence {
 // Warnings of results that a C++ or Rust program may read in the order of their storage.
 std::vector<Occurrence> raw_reads(const Assessment& assessment);
 
-// For a candidate that ONNX Runtime ran.
-void name_node(const Pair& pair, const Occurrence& first, Finding& finding);
+// For a candidate of that runtime.
+void name_onnx_node(const Pair& pair, const Occurrence& first, Finding& finding);
+void name_ggml_node(const Pair& pair, const Occurrence& first, Finding& finding);
 
 // Whether they are the same mistake, in whatever layers.
 bool are_alike(const Explanation& a, const Explanation& b);

@@ -53,10 +53,12 @@ struct Witness {
   Place place;  // that is blamed there
 };
 
-// Of an ONNX model, as the runtime has optimised it. It is blank if the mistake is in no node.
+// Of another runtime's graph, as that has optimised it. It is blank if the mistake is in no node.
 struct GraphNode {
   std::string name, op;
-  Names attributes;  // that the mistake is in
+  Names attributes;     // that the mistake is in, as are the next two
+  Names tensors, keys;  // of a GGUF file
+  bool is_ggml = false;
 };
 
 struct Finding {

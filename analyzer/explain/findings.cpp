@@ -4,6 +4,7 @@
 
 #include "analyzer/explain/blame.h"
 #include "analyzer/explain/joint.h"
+#include "analyzer/graph/ggml/opening.h"
 
 namespace layerdiff {
 namespace {
@@ -173,6 +174,10 @@ struct FindingCollector {
 
   // The token may have left LibTorch as a number, so that no replay shows how it follows from the logits.
   void add_fork(size_t index) {
+    // ggml's host samples in its own way, from logits that are rounded.
+    if (ggml::is_runtimes(candidate.trace) &&
+        assessment.alignment.run_pairs[assessment.links[index].run_pair].generation_step > 0)
+      return;
     Trial trial(assessment, index, assessment.regions(index));
     if (trial.regions.reference.frontier.empty() || trial.link.misshapen) {
       if (std::ranges::any_of(occurrences, std::not_fn(&Occurrence::is_warning))) return;

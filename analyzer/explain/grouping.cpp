@@ -117,7 +117,8 @@ Finding to_finding(const Pair& pair, const Group& group) {
   finding.is_collective = step != nullptr && step->is(Op::kCollective);
   finding.reference_source = source_location(pair.reference.trace, first.blame.reference_site);
   finding.candidate_source = source_location(pair.candidate.trace, first.blame.candidate_site);
-  name_node(pair, first, finding);
+  name_onnx_node(pair, first, finding);
+  name_ggml_node(pair, first, finding);
   return finding;
 }
 

@@ -4,7 +4,7 @@
 
 #include "analyzer/explain/hypotheses.h"
 #include "analyzer/graph/arguments.h"
-#include "analyzer/graph/onnx/opening.h"
+#include "analyzer/graph/foreign/runtime.h"
 
 namespace layerdiff {
 namespace {
@@ -48,7 +48,9 @@ std::vector<Value> alternatives(const Program& program, const Step& step, size_t
   if (value.kind == ValueKind::kFloat || is(Arg::kScale) || (is(Arg::kOther) && as_number(value))) {
     for (const double constant : constants) values.push_back({.kind = ValueKind::kFloat, .real = constant});
     if (is(Arg::kScale)) values.push_back({.kind = ValueKind::kFloat, .real = 1});
-    if (is(Arg::kEpsilon)) values.push_back({ValueKind::kFloat});
+    // A norm's input at another scale acts much like no epsilon.
+    if (is(Arg::kEpsilon) && std::ranges::count(constants, value.real) == 0)
+      values.push_back({ValueKind::kFloat});
   }
   return values;
 }
@@ -74,7 +76,8 @@ std::vector<Fill> fills_on(Suspect& suspect, Side side) {
   for (const StepId id : suspect.steps(side)) {
     const Step& step = program.steps[id];
     if (step.operands.empty() && !step.is(Op::kUninitialised)) consider(id, step.result());
-    for (const Operand& operand : onnx::is_runtimes(program.trace) ? step.operands : std::vector<Operand>()) {
+    for (const Operand& operand :
+         foreign::is_optimised(program.trace) ? step.operands : std::vector<Operand>()) {
       if (program.writes(operand.node).empty() && program.shape(operand.node).size() > 1 &&
           !step.has_role(operand.argument, Arg::kLearned | Arg::kRightFactor))
         consider(id, operand.node);

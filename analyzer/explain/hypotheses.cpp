@@ -11,6 +11,7 @@ namespace {
 // steps".
 constexpr Hypothesis* kHypotheses[] = {
     received_from_ranks,
+    other_prompt,
     wrong_token,
     input_fault,
     misread_input,
@@ -26,10 +27,13 @@ constexpr Hypothesis* kHypotheses[] = {
     kept_state,
     position_offset,
     other_rotary_base,
+    other_rotary_scaling,
     wrong_folded_norm,
+    wrong_gain,
     wrong_weights,
     weights_not_in_sketch,
     misread_mask,
+    other_window,
     written_out_attention_fault,
     wrong_argument,
     unproved_argument,

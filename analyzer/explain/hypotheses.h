@@ -37,7 +37,8 @@ Hypothesis received_from_ranks, input_fault, non_finite, training_mode, kernel_f
     different_steps, wrong_output, other_rows, lazy_conjugation, wrong_tensor_argument, unproved_argument,
     misread_mask, kept_state, other_loop_count, overwritten_tensor, other_tensor_read, misread_input,
     other_rotary_base, other_fill, wrong_output_shape, exchanged_operands, other_attention_split,
-    batch_for_sequence, other_convention, other_padding;
+    batch_for_sequence, other_convention, other_padding, other_prompt, other_window, wrong_gain,
+    other_rotary_scaling;
 
 // The first hypothesis that reproduces the values, or the cause "unknown".
 Explanation first_that_fits(Suspect& suspect);

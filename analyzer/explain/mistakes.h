@@ -129,9 +129,16 @@ struct InputValues {
   int64_t changed = 0, total = 0;
 };
 
+// A prompt with other ids. They differ between what they have in common at their start and at their end.
+struct OtherTokens {
+  Shape reference, candidate;
+  size_t same_start = 0, same_end = 0;
+};
+
 struct Weights {
   std::vector<WeightRelation> weights;
   bool is_unfolded = false;  // from a batch norm
+  bool is_computed = false;  // so the relation is to the gain that the reference makes of it
   // The first two kinds both mean "not loaded", and the last three "rearranged".
   auto likeness() const {
     return std::clamp(weights[0].kind, WeightRelation::kUnrelated, WeightRelation::kTransposed);
@@ -178,6 +185,9 @@ struct OtherMask {
   bool is_hidden = false;
   auto likeness() const { return is_hidden; }
 };
+struct OtherWindow {
+  int64_t reference = 0, candidate = 0;  // the keys that the last query sees, its own included
+};
 struct MisreadMask {
   std::string op;
   bool is_added = false;    // as numbers, and not just inverted
@@ -200,7 +210,19 @@ struct CacheSlot {
   int64_t own = 0;
 };
 struct NoRotation {};
-struct RotaryPairs {};
+struct RotaryPairs {
+  bool has_neighbours = true;  // and not channels half a head apart
+  bool of_all = true;          // or only of the queries, or of the keys
+  auto likeness() const { return has_neighbours; }
+};
+struct RotaryWidth {
+  int64_t reference = 0, candidate = 0;  // channels that are turned
+};
+struct RotaryFrequencies {
+  std::optional<double> factor;  // of them all
+  int64_t first = 0;             // that differs
+  double reference = 0, candidate = 0;
+};
 struct RotaryBase {
   double reference = 0, candidate = 0;
   auto likeness() const { return std::pair(to_digits(reference, 6), candidate); }
@@ -395,6 +417,8 @@ struct Quantized {
   Side side = Side::kCandidate;
   std::map<Scheme, size_t> schemes;  // and in how many modules
   std::optional<double> effect;      // on the outputs; empty if a trace lacks values
+  bool is_precision = false;         // so all are floats of 16 bits
+  bool shares_effect = false;        // with a coarser rounding
   auto likeness() const { return side; }
 };
 struct Quantizer {
@@ -407,6 +431,7 @@ struct Quantizer {
     kMisread,    // the other levels are those that the values were rounded to
     kOtherGrid,  // or the reference's
     kKernel,     // the figure is the error, against what rounding explains
+    kOverflows,
   } kind = kScale;
   bool of_weight = false;
   double figure = 0;
@@ -433,11 +458,12 @@ using Any =
                  InputShape, Letterbox, MisreadInput, FixedBatch, InputRank, InputValues, Weights, FoldedNorm,
                  ExchangedResults, Arguments, ShiftedPositions, ShiftedSlice, AttentionScale, NoMask,
                  OtherMask, MisreadMask, HeadGrouping, HeadWidth, BatchForSequence, CacheSlot, NoRotation,
-                 RotaryPairs, RotaryBase, Rearranged, UnusedMask, Wiring, ExchangedOperands, Overwritten,
-                 LoopCount, KeptState, ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep,
-                 MissingSteps, OtherSteps, OtherConvention, FixedShape, WrongFusion, TrainingMode, NonFinite,
-                 Kernel, Collective, OtherPrecision, Chance, RawRead, OtherGradient, OtherLoss, OtherUpdate,
-                 OtherStatistics, Quantized, Quantizer, Outside, FileLayout, ComplexOnOneSide>;
+                 RotaryPairs, RotaryBase, RotaryFrequencies, RotaryWidth, OtherTokens, OtherWindow,
+                 Rearranged, UnusedMask, Wiring, ExchangedOperands, Overwritten, LoopCount, KeptState,
+                 ExchangedOutputs, OutputShape, UnseenOutput, OtherRows, LoneStep, MissingSteps, OtherSteps,
+                 OtherConvention, FixedShape, WrongFusion, TrainingMode, NonFinite, Kernel, Collective,
+                 OtherPrecision, Chance, RawRead, OtherGradient, OtherLoss, OtherUpdate, OtherStatistics,
+                 Quantized, Quantizer, Outside, FileLayout, ComplexOnOneSide>;
 
 }  // namespace mistake
 }  // namespace layerdiff

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "analyzer/explain/hypotheses.h"
-#include "analyzer/graph/onnx/opening.h"
+#include "analyzer/graph/foreign/runtime.h"
 
 namespace layerdiff {
 namespace {
@@ -95,7 +95,7 @@ std::optional<Explanation> non_finite(Suspect& suspect) {
   const DType dtype = program.dtype(program.result(found->step));
   // A runtime may compute a node in float32, and cast its result to the model's float16.
   if (const StepId node = program.origin(program.result(found->step));
-      node != kNone && onnx::is_runtimes(program.trace))
+      node != kNone && foreign::is_optimised(program.trace))
     found->step = node;
   const Side side = in_candidate ? Side::kCandidate : Side::kReference;
   mistake::NonFinite first = describe(program, *found, side, tally.non_finite_mismatches);

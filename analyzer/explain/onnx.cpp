@@ -3,6 +3,7 @@
 
 #include "analyzer/explain/blame.h"
 #include "analyzer/graph/arguments.h"
+#include "analyzer/graph/foreign/runtime.h"
 #include "analyzer/graph/load.h"
 #include "analyzer/graph/onnx/conventions.h"
 #include "analyzer/graph/onnx/opening.h"
@@ -13,7 +14,7 @@ namespace {
 
 std::optional<onnx::Convention> convention_at(const Program& program, StepId id) {
   const Step& step = program.steps[id];
-  const Operator* node = onnx::node_at(program.trace, step.event);
+  const Operator* node = foreign::node_at(program.trace, step.event);
   return node != nullptr ? onnx::convention_of(program.trace.schemas[node->schema], *node)
                          : onnx::convention_of(*step.schema, *step.op);
 }
@@ -127,12 +128,12 @@ std::optional<Explanation> other_padding(Suspect& suspect) {
   return std::nullopt;
 }
 
-void name_node(const Pair& pair, const Occurrence& first, Finding& finding) {
+void name_onnx_node(const Pair& pair, const Occurrence& first, Finding& finding) {
   const ProcessTrace& trace = pair.candidate.trace;
   if (!onnx::is_runtimes(trace)) return;
   GraphNode& named = finding.node.emplace();
   const StepId id = culprit_of(pair.candidate, first);
-  const Operator* node = id != kNone ? onnx::node_at(trace, pair.candidate.steps[id].event) : nullptr;
+  const Operator* node = id != kNone ? foreign::node_at(trace, pair.candidate.steps[id].event) : nullptr;
   if (first.blame.reference_step != kNone)
     finding.decided_at = number_taken_before(pair.reference, first.blame.reference_step);
   if (node == nullptr) return;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analyzer/explain/hypotheses.h"
+#include "analyzer/graph/arguments.h"
 
 namespace layerdiff {
 namespace {
@@ -58,8 +59,8 @@ std::optional<Rotary> find_rotary(const Suspect& suspect) {
   return rotary;
 }
 
-std::optional<Proof> reproduces_with(Suspect& suspect, const Rotary& rotary, NodeId node,
-                                     const auto& change) {
+std::optional<Proof> reproduces_with(Suspect& suspect, const Rotary& rotary, NodeId node, const auto& change,
+                                     std::optional<double> gain = std::nullopt) {
   const Program& program = suspect.reference;
   const Replay replay{program, rotary.steps, suspect.engine,
                       [&](NodeId in) { return widened(program.values(in)); }};
@@ -68,8 +69,17 @@ std::optional<Proof> reproduces_with(Suspect& suspect, const Rotary& rotary, Nod
   inputs.values[node] = mapped(program.values(node), change);
   for (const NodeId table : rotary.tables) {
     const auto outcome = replay.run(table, inputs, results);
-    if (!std::holds_alternative<Array>(outcome)) return std::nullopt;
-    tables.values[table] = std::get<Array>(outcome);
+    const Array* values = std::get_if<Array>(&outcome);
+    if (values == nullptr || (gain && (values->dtype != DType::kFloat64 || numel(*values) == 0)))
+      return std::nullopt;
+    tables.values[table] = *values;
+  }
+  if (gain && tables.values.size() == 2) {
+    // They are a sine and a cosine.
+    const double own =
+        std::hypot(doubles(tables.values.begin()->second)[0], doubles(tables.values.rbegin()->second)[0]);
+    for (auto& [table, values] : tables.values)
+      values = mapped(values, [&](double it) { return it * *gain / own; });
   }
   return suspect.reference_reproduces(tables);
 }
@@ -139,27 +149,101 @@ std::optional<Explanation> wrong_base(Suspect& suspect, const Rotary& rotary) {
   return std::nullopt;
 }
 
-// A channel can be turned with its neighbour, or with the one half a head away.
-std::optional<Explanation> wrong_pairing(Suspect& suspect, const Rotary& rotary) {
-  Changes changes;
-  for (const NodeId node : suspect.whole_frontier()) {
-    const auto values = rotary.rotated.contains(node) ? suspect.reference_value(node) : std::nullopt;
-    if (!values || values->shape.empty() || numel(*values) == 0 || values->shape.back() % 2 != 0) continue;
-    const int64_t channels = values->shape.back();
-    const Array pairs = reshaped(*values, {numel(*values) / channels, channels / 2, 2});
-    changes.values[node] = reshaped(permuted(pairs, std::array<size_t, 3>{0, 2, 1}), values->shape);
+// What the candidate's region multiplies its positions by, and then their sines.
+struct Turning {
+  Array frequencies;
+  double gain = 1;
+};
+
+std::optional<Turning> turning_offered(Suspect& suspect) {
+  const Program& program = suspect.candidate;
+  for (const StepId id : suspect.candidate_steps) {
+    const Step& step = program.steps[id];
+    const auto turn = std::ranges::find_if(step.children,
+                                           [&](StepId child) { return program.steps[child].is(Op::kTurns); });
+    if (step.follows_layer || step.operands.size() != 2 || turn == step.children.end() ||
+        program.parameter(step.operands[1].node) != nullptr || !program.writes(step.operands[1].node).empty())
+      continue;
+    const auto values = suspect.candidate_value(step.operands[1].node);
+    if (!values || values->shape.size() != 1 || numel(*values) < 2) continue;
+    const std::vector<StepId>& next = program.steps[*turn].children;
+    const Value* gain = next.size() == 1 && program.steps[next[0]].is(Op::kMultiply)
+                            ? program.steps[next[0]].argument(Arg::kOther)
+                            : nullptr;
+    return Turning{to_doubles(*values), gain != nullptr ? as_number(*gain).value_or(1) : 1};
   }
-  const auto proof = changes.values.empty() ? std::nullopt : suspect.reference_reproduces(changes);
+  return std::nullopt;
+}
+
+std::optional<Explanation> wrong_scaling(Suspect& suspect, const Rotary& rotary, const Turning& offered) {
+  const auto recorded = readable_values(suspect.reference, rotary.frequencies);
+  const Array& got = offered.frequencies;
+  if (!recorded || numel(*recorded) != numel(got)) return std::nullopt;
+  const Array ratios = combined(got, *recorded, std::divides<>());
+  const auto all = doubles(ratios);
+  const auto first =
+      std::ranges::find_if(all, [](double ratio) { return std::abs(ratio - 1) > kSameScale; }) - all.begin();
+  size_t next = 0;
+  const auto proof = first == std::ssize(all)
+                         ? std::nullopt
+                         : reproduces_with(
+                               suspect, rotary, rotary.frequencies,
+                               [&](double) { return doubles(got)[next++]; }, offered.gain);
   if (!proof) return std::nullopt;
-  return Explanation{Cause::kLayout, mistake::RotaryPairs{}, proof};
+  const bool is_even = std::ranges::max(all) - std::ranges::min(all) <= kSameScale * all[0];
+  return located(suspect, rotary,
+                 {Cause::kArgument,
+                  mistake::RotaryFrequencies{is_even ? std::optional(all[0]) : std::nullopt, first,
+                                             doubles(to_doubles(*recorded))[first], doubles(got)[first]},
+                  proof});
+}
+
+// It is seen and not proved, since no value of the reference's can stand for it.
+std::optional<Explanation> wrong_width(Suspect& suspect, const Rotary& rotary) {
+  const auto got = turning_offered(suspect);
+  const int64_t count = stored_elements(suspect.reference.geometry(rotary.frequencies));
+  if (!got || numel(got->frequencies) == count) return std::nullopt;
+  return spreading({Cause::kArgument, mistake::RotaryWidth{2 * count, 2 * numel(got->frequencies)}});
+}
+
+// A channel can be turned with its neighbour, or with the one half a head away. A converter that reorders
+// the rows to suit may do so for the queries and not for the keys.
+std::optional<Explanation> wrong_pairing(Suspect& suspect, const Rotary& rotary) {
+  for (const bool has_neighbours : {true, false}) {
+    Changes all;
+    for (const NodeId node : rotary.rotated) {
+      const StepId origin = suspect.reference.origin(node);
+      const bool is_half_turned = origin != kNone && suspect.reference.steps[origin].is(Op::kJoins);
+      const auto values = is_half_turned ? std::nullopt : suspect.reference_value(node);
+      if (!values || values->shape.empty() || numel(*values) == 0 || values->shape.back() % 2 != 0) continue;
+      const int64_t half = values->shape.back() / 2, rows = numel(*values) / half / 2;
+      const Array pairs = reshaped(*values, has_neighbours ? Shape{rows, half, 2} : Shape{rows, 2, half});
+      all.values[node] = reshaped(permuted(pairs, std::array<size_t, 3>{0, 2, 1}), values->shape);
+    }
+    std::vector<Changes> tried{all};
+    for (const auto& one : all.values) tried.push_back({.values = {one}});
+    for (const Changes& changes : std::span(tried).first(all.values.size() == 2 ? 3 : 1)) {
+      if (const auto proof = changes.values.empty() ? std::nullopt : suspect.reference_reproduces(changes))
+        return Explanation{Cause::kLayout, mistake::RotaryPairs{has_neighbours, &changes == tried.data()},
+                           proof};
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
+// The frequencies would otherwise pass for a wrong weight.
+std::optional<Explanation> other_rotary_scaling(Suspect& suspect) {
+  const auto offered = turning_offered(suspect);
+  const auto rotary = offered ? find_rotary(suspect) : std::nullopt;
+  return offered && rotary ? wrong_scaling(suspect, *rotary, *offered) : std::nullopt;
+}
+
 std::optional<Explanation> rotary_fault(Suspect& suspect) {
   const auto rotary = find_rotary(suspect);
   if (!rotary) return std::nullopt;
-  for (const auto hypothesis : {wrong_pairing, wrong_base, wrong_positions}) {
+  for (const auto hypothesis : {wrong_pairing, wrong_base, wrong_positions, wrong_width}) {
     if (auto explanation = hypothesis(suspect, *rotary)) return explanation;
   }
   return std::nullopt;

@@ -186,6 +186,33 @@ std::optional<Explanation> wrong_weights(Suspect& suspect) {
   return proved_weights(suspect, find_differences(suspect));
 }
 
+// The reference computes it from a weight, and the candidate has stored it.
+std::optional<Explanation> wrong_gain(Suspect& suspect) {
+  const Program& reference = suspect.reference;
+  std::vector<StepId> steps = suspect.reference_steps;
+  if (suspect.link.reference_reader != kNone) steps.push_back(suspect.link.reference_reader);
+  for (const StepId id : steps) {
+    const Operand* gain = computed_gain(reference, reference.steps[id]);
+    const StepId other = suspect.matching.candidate_of(id);
+    const NodeId stored = gain != nullptr && other != kNone
+                              ? main_weight(suspect.candidate, suspect.candidate.steps[other])
+                              : kNone;
+    if (stored == kNone) continue;
+    const auto wanted = readable_values(reference, gain->node),
+               got = readable_values(suspect.candidate, stored);
+    if (!wanted || !got || !comparable(*wanted, *got) || deviation(*wanted, *got) <= kExactRelation) continue;
+    const auto proof =
+        suspect.reference_reproduces({.values = {{gain->node, reshaped(widened(*got), wanted->shape)}}});
+    if (!proof) continue;
+    const StepId maker = reference.origin(gain->node);
+    const WeightRelation relation =
+        relate_weights(suspect, maker, main_weight(reference, reference.steps[maker]), *wanted, *got);
+    return Explanation{Cause::kWeights, mistake::Weights{.weights = {relation}, .is_computed = true}, proof,
+                       id, other};
+  }
+  return std::nullopt;
+}
+
 std::optional<Explanation> wrong_weights_among(Suspect& suspect,
                                                const std::map<NodeId, std::optional<Array>>& offered) {
   std::vector<WeightDifference> differences;

@@ -70,6 +70,25 @@ std::string name_of(const Program& program, const LayerResult& result) {
   return fmt::format("{}[{}:{}]", name, first, first + whole.shape.back() * part.numel() / whole.numel());
 }
 
+// A rotary embedding that pairs neighbours undoes one order of a head's rows. These have another, and are
+// given as it leaves them.
+Changes not_in_pairs(Suspect& suspect, const Changes& as_stored, const Changes& as_linked) {
+  const auto attention = std::ranges::find_if(suspect.reference_steps, [&](StepId id) {
+    return suspect.reference.steps[id].is(Op::kAttention) && !suspect.reference.steps[id].operands.empty();
+  });
+  Changes changes;
+  if (attention == suspect.reference_steps.end()) return changes;
+  const int64_t half =
+      suspect.reference.shape(suspect.reference.steps[*attention].operands[0].node).back() / 2;
+  for (const auto& [node, values] : as_stored.values) {
+    if (half == 0 || numel(values) % (2 * half) != 0) continue;
+    const Array pairs = reshaped(values, {numel(values) / half / 2, half, 2});
+    const Array halves = reshaped(permuted(pairs, std::array<size_t, 3>{0, 2, 1}), values.shape);
+    if (deviation(as_linked.values.at(node), halves) > 0) changes.values[node] = halves;
+  }
+  return changes;
+}
+
 }  // namespace
 
 std::optional<Explanation> exchanged_layers(Suspect& suspect) {
@@ -98,7 +117,7 @@ std::optional<Explanation> exchanged_layers(Suspect& suspect) {
 }
 
 std::optional<Explanation> reordered_rows(Suspect& suspect) {
-  Changes all;
+  Changes all, as_linked;
   std::vector<Changes> options;
   for (const size_t index : suspect.regions.frontier_links()) {
     const Link& link = suspect.links[index];
@@ -112,9 +131,12 @@ std::optional<Explanation> reordered_rows(Suspect& suspect) {
     if (feature_dims > offered.shape.size()) continue;
     all.values[link.reference] =
         reshaped(in_storage_order(widened(*values), offered, offered.shape.size() - feature_dims), shape);
+    as_linked.values[link.reference] = *values;
     options.push_back({.values = {{link.reference, all.values[link.reference]}}});
   }
   if (options.size() > 1) options.push_back(all);
+  if (Changes paired = not_in_pairs(suspect, all, as_linked); !paired.values.empty())
+    options.push_back(std::move(paired));
   for (const Changes& changes : options) {
     const auto proof = suspect.reference_reproduces(changes);
     if (!proof) continue;

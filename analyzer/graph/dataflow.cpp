@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analyzer/graph/foreign/runtime.h"
+
 namespace layerdiff {
 namespace {
 
@@ -80,7 +82,7 @@ class Connector {
   // A fused kernel is not seen. It must have read the results that nothing else has.
   void assume_parents(StepId id) {
     Step& step = program_.steps[id];
-    if (!announced_runs_.contains(step.run())) return;
+    if (!announced_runs_.contains(step.run()) || foreign::runtime_of(program_.trace) != nullptr) return;
     for (const Operand& operand : step.operands) {
       const Geometry& layout = program_.geometry(operand.node);
       const SnapshotId snapshot = program_.identity(operand.node);
@@ -149,6 +151,16 @@ bool computes_weight(const Program& program, StepId step) {
              is_computed_weight(program, program.steps[child], operand);
     });
   });
+}
+
+const Operand* computed_gain(const Program& program, const Step& step) {
+  if (!step.is(Op::kMultiply) || !step.follows_layer || step.has_weights()) return nullptr;
+  const auto found = std::ranges::find_if(step.operands, [&](const Operand& operand) {
+    const StepId id = program.origin(operand.node);
+    return id != kNone && program.shape(operand.node).size() == 1 && program.steps[id].is(Op::kAdd) &&
+           program.steps[id].has_weights() && program.steps[id].parents.empty();
+  });
+  return found == step.operands.end() ? nullptr : &*found;
 }
 
 NodeId main_weight(const Program& program, const Step& step) {

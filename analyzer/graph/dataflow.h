@@ -17,6 +17,9 @@ void declare_weights(Program& program, const std::vector<std::pair<StepId, NodeI
 bool is_computed_weight(const Program& program, const Step& layer, const Operand& operand);
 bool computes_weight(const Program& program, StepId step);
 
+// The factor of a product that the run makes of one weight alone, as a norm does of 1 + weight. Null if none.
+const Operand* computed_gain(const Program& program, const Step& step);
+
 // The largest of a step's weights, which identifies it best.
 NodeId main_weight(const Program& program, const Step& step);
 

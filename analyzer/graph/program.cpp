@@ -5,8 +5,8 @@
 
 #include "analyzer/graph/calls.h"
 #include "analyzer/graph/dataflow.h"
+#include "analyzer/graph/foreign/runtime.h"
 #include "analyzer/graph/load.h"
-#include "analyzer/graph/onnx/opening.h"
 #include "analyzer/tensor/metrics.h"
 #include "analyzer/tensor/stored_values.h"
 #include "recorder/error.h"
@@ -20,7 +20,7 @@ const Operand* Step::operand(Arg any) const {
 }
 
 Program::Program(ProcessTrace recorded)
-    : trace(onnx::with_nodes_opened(std::move(recorded))),
+    : trace(foreign::with_nodes_opened(std::move(recorded))),
       store_(std::make_unique<TensorStore>(trace)),
       nodes_on_(trace.snapshots.size()),
       writer_(trace.snapshots.size(), kNone) {
@@ -78,7 +78,8 @@ void Program::add_operator(const Operator& op, size_t event) {
   const SnapshotId first = std::ranges::min(op.written, {}, &Tensor::snapshot).snapshot;
   if (std::ranges::any_of(step.operands, [&](const Operand& in) { return snapshot_id(in.node) >= first; }))
     return;
-  if (const Operator* node = onnx::whole_node_at(trace, event)) step.recorded = &trace.schemas[node->schema];
+  if (const Operator* node = foreign::whole_node_at(trace, event))
+    step.recorded = &trace.schemas[node->schema];
   const auto meaning = portable_.add(trace, op);
   if (meaning.empty()) return add_step(std::move(step));
   nodes_on_.resize(trace.snapshots.size());

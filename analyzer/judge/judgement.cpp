@@ -112,7 +112,10 @@ void judge_by_replay(Trial& trial, const Evidence& evidence, bool same, Judgemen
   }
   // The allowance takes further replays, and is never less than this.
   const bool is_exact = said_differently <= kFloat32Epsilon;
-  decide(judgement, said_differently, is_exact ? kFloat32Epsilon : trial.allowance());
+  // Nor is it worth them to learn that a difference which is still plain has not healed.
+  const bool is_plain =
+      evidence.needs_replay && !trial.precision.is_reduced() && said_differently > kOutputDrift;
+  decide(judgement, said_differently, is_exact || is_plain ? kFloat32Epsilon : trial.allowance());
   // Neither replay can start from the other side's number, or from the part of a tensor that has no link.
   const Regions& regions = trial.regions;
   const bool reads_numbers = regions.reference.reads_numbers || regions.candidate.reads_numbers;

@@ -1,5 +1,6 @@
 #include "analyzer/quantization/audit.h"
 
+#include <climits>
 #include <ranges>
 
 namespace layerdiff {
@@ -147,7 +148,12 @@ class Placement {
   }
 
   void place(const Rounding& rounding) {
-    const StepId layer = layer_of(rounding);
+    StepId layer = layer_of(rounding);
+    // A run with no counterpart is near a paired one by way of its cache.
+    const StepId own = program_.origin(program_.view(rounding.tensor));
+    if (layer != kNone && own != kNone && program_.steps[own].run() > program_.steps[layer].run() &&
+        program_.steps[layer].run() != kNoRun)
+      layer = kNone;
     if (layer != kNone && !links_.empty()) {
       const auto link = links_.lower_bound(layer);
       const StepId other = side_ == Side::kCandidate ? layer : assessment_.matching.candidate_of(layer);
@@ -325,22 +331,34 @@ bool add_quantization(const Assessment& assessment, const Unrounding& unrounding
     }
     own.judge_ranges(std::move(spoiled));
 
-    mistake::Quantized quantized{side, {}, unrounding.incomplete ? std::nullopt : effect};
+    // Floats of 16 bits are a precision, and a finding of their own.
+    const auto known_effect = unrounding.incomplete ? std::nullopt : effect;
+    std::array kinds{mistake::Quantized{side, {}, known_effect},
+                     mistake::Quantized{side, {}, known_effect, true}};
+    const auto kind_of = [&](const Scheme& scheme) -> mistake::Quantized& {
+      return kinds[scheme.is_float && scheme.bits > CHAR_BIT ? 1 : 0];
+    };
     std::set<std::pair<Scheme, ModuleId>> seen;
     for (const PlacedRounding& it : own.placed) {
       const auto& scheme = it.rounding->scheme;
       if (!scheme || it.is_on_both_sides) continue;
-      quantized.schemes[*scheme] +=
+      kind_of(*scheme).schemes[*scheme] +=
           seen.emplace(*scheme, assessment.reference.steps[it.reference_step].module()).second ? 1 : 0;
       is_all_float &= scheme->is_float;
     }
+    kinds[1].shares_effect = !kinds[0].schemes.empty();
     for (PlacedRounding& it : own.placed) {
-      if (it.rounding->scheme && !it.is_on_both_sides)
-        occurrences.push_back(
-            occurrence_at(assessment, it, spreading({Cause::kQuantization, quantized, Proof()})));
+      if (const auto& scheme = it.rounding->scheme; scheme && !it.is_on_both_sides) {
+        const mistake::Quantized& kind = kind_of(*scheme);
+        occurrences.push_back(occurrence_at(
+            assessment, it,
+            spreading({kind.is_precision ? Cause::kPrecision : Cause::kQuantization, kind, Proof()})));
+      }
       if (!it.mistake) continue;
       it.mistake->side = side;
-      const Cause cause = it.mistake->kind == Quantizer::kKernel ? Cause::kKernel : Cause::kArgument;
+      const Cause cause = it.mistake->kind == Quantizer::kKernel      ? Cause::kKernel
+                          : it.mistake->kind == Quantizer::kOverflows ? Cause::kNonFinite
+                                                                      : Cause::kArgument;
       occurrences.push_back(occurrence_at(
           assessment, it, {cause, *it.mistake, Proof{Proof::kObserved, it.rounding->residual}}));
     }
@@ -354,7 +372,9 @@ bool add_quantization(const Assessment& assessment, const Unrounding& unrounding
 }
 
 bool drop_unfounded_findings(Findings& findings) {
-  const auto is_unfounded = [](const Finding& it) { return it.explanation.cause != Cause::kQuantization; };
+  const auto is_unfounded = [](const Finding& it) {
+    return !std::holds_alternative<mistake::Quantized>(it.explanation.what);
+  };
   return std::erase_if(findings.findings, is_unfounded) + std::erase_if(findings.warnings, is_unfounded) > 0;
 }
 

@@ -13,6 +13,7 @@ struct Edits {
   // They are made one at a time, when there is a program to take them.
   std::map<Tensor, std::function<Array()>> values;
   std::set<SnapshotId> in_other_units;
+  std::set<StepId> exact_gelus;
   std::vector<Rounding> roundings;
 
   bool is_empty() const { return values.empty() && copies.empty(); }
@@ -32,5 +33,11 @@ void restore_small_weights(const Program& program, const Program& other, Edits& 
 
 // For quantisers on plain tensors, and code that does the same by hand. It follows restore_weights().
 void unround_activations(const OpenedProgram& opened, const Program& other, Edits& edits);
+
+// A program of ggml's takes these in their place.
+void restore_ggml_weights(const OpenedProgram& opened, const Program& other, Edits& edits);
+void follow_exact_gelu(const Program& program, const Program& other, Edits& edits);
+void check_ggml_kernels(const OpenedProgram& opened, LazyEngine& engine, UnroundedProgram& result);
+Scheme scheme_of(const ggml::Format& format, Scheme::Time what);
 
 }  // namespace layerdiff

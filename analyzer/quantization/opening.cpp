@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "analyzer/graph/foreign/runtime.h"
 #include "analyzer/graph/onnx/opening.h"
 #include "analyzer/graph/quantized_operators.h"
 
@@ -142,7 +143,7 @@ OpenedProgram open_quantized(const std::shared_ptr<Program>& program) {
       before.resize(trace.snapshots.size() - program->trace.snapshots.size(),
                     std::ranges::min(op->written, {}, &Tensor::snapshot).snapshot);
     }
-    opened.kernels.push_back({onnx::start_of_node(trace, first), trace.events.size(),
+    opened.kernels.push_back({foreign::start_of_node(trace, first), trace.events.size(),
                               is_given_scale(trace.schemas[op->schema]) ||
                                   onnx::states_scale(program->trace, &event - program->trace.events.data()),
                               meaning.rounds_input, meaning.gives_levels});

@@ -1,6 +1,7 @@
 // Writes a program's quantised operators out as ATen's, which leaves their rounding in the values alone.
 #pragma once
 
+#include "analyzer/graph/ggml/kernels.h"
 #include "analyzer/quantization/unrounding.h"
 
 namespace layerdiff {
@@ -14,6 +15,7 @@ struct OpenedProgram {
 
   std::shared_ptr<Program> program;
   std::vector<Kernel> kernels;
+  ggml::Roundings ggml{program->trace};  // in their place
 
   std::vector<StepId> steps_of(const Kernel& kernel) const;
 };

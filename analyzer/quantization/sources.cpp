@@ -7,12 +7,6 @@
 namespace layerdiff {
 namespace {
 
-Tensor turned(Tensor matrix) {
-  std::ranges::reverse(matrix.geometry.shape);
-  std::ranges::reverse(matrix.geometry.strides);
-  return matrix;
-}
-
 std::vector<double> spread_sample(std::span<const double> values) {
   std::vector<double> some;
   for (size_t at = 0; at < values.size(); at += (values.size() / kPairingSample) | 1)

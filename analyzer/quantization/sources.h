@@ -5,6 +5,12 @@
 
 namespace layerdiff {
 
+inline Tensor turned(Tensor matrix) {
+  std::ranges::reverse(matrix.geometry.shape);
+  std::ranges::reverse(matrix.geometry.strides);
+  return matrix;
+}
+
 // An operand that a layer could take as its matrix or kernel.
 bool is_matrix_operand(const Program& program, const Step& step, const Operand& operand);
 // Whether its output features come last. It then has two dimensions.

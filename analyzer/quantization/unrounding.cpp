@@ -1,5 +1,6 @@
 #include "analyzer/quantization/unrounding.h"
 
+#include "analyzer/graph/ggml/opening.h"
 #include "analyzer/graph/overwrite.h"
 #include "analyzer/graph/quantized_operators.h"
 #include "analyzer/quantization/edits.h"
@@ -41,6 +42,7 @@ ProcessTrace edited_trace(const Program& recorded, const Edits& edits) {
           {{.kind = ValueKind::kTensor, .tensor = result}},
           {result}};
   }
+  for (const StepId id : edits.exact_gelus) ggml::make_gelu_exact(op_of(id));
   // One that writes nothing is no step.
   for (const StepId id : edits.removed) op_of(id).written.clear();
 
@@ -87,6 +89,8 @@ class Recomputation {
       } else if (!compute(id)) {
         obstacle = obstacle.value_or(short_name(step));
       }
+      if (result_.unchecked.contains(program_.snapshot_id(step.result())))
+        obstacle = obstacle.value_or(short_name(step));
       for (const NodeId output : step.outputs) {
         if (obstacle) result_.still_rounded[program_.snapshot_id(output)] = *obstacle;
       }
@@ -168,6 +172,11 @@ void leave_out_float_runs(const OpenedProgram& opened, const Program& other, Edi
 
 Edits edits_for(const OpenedProgram& opened, const OpenedProgram& other, LazyEngine& engine) {
   Edits edits;
+  if (ggml::is_runtimes(opened.program->trace)) {
+    restore_ggml_weights(opened, *other.program, edits);
+    follow_exact_gelu(*opened.program, *other.program, edits);
+    return edits;
+  }
   restore_weights(*opened.program, *other.program, engine, edits);
   restore_small_weights(*opened.program, *other.program, edits);
   unround_activations(opened, *other.program, edits);
@@ -177,9 +186,12 @@ Edits edits_for(const OpenedProgram& opened, const OpenedProgram& other, LazyEng
 
 UnroundedProgram unrounded(const OpenedProgram& opened, const Edits& edits, LazyEngine& engine) {
   const Program& recorded = *opened.program;
-  if (opened.kernels.empty() && edits.is_empty()) return {opened.program, opened.program};
+  if (opened.kernels.empty() && !opened.ggml.has_any() && edits.is_empty())
+    return {opened.program, opened.program};
   UnroundedProgram result{opened.program, rebuilt(recorded, edited_trace(recorded, edits)),
                           kernel_roundings(opened, engine)};
+  check_ggml_kernels(opened, engine, result);
+  result.has_other_gelu = !edits.exact_gelus.empty();
   result.roundings.insert(result.roundings.end(), edits.roundings.begin(), edits.roundings.end());
   for (Rounding& rounding : result.roundings)
     rounding.tensor = in_new_dtype(recorded, edits, rounding.tensor);
@@ -207,6 +219,10 @@ UnroundedProgram unrounded(const OpenedProgram& opened, const Edits& edits, Lazy
       if (recorded.steps[id].is(Op::kReplayable)) rewritten.insert(recorded.snapshot_id(recorded.result(id)));
     }
   }
+  for (const ggml::Kernel& kernel : opened.ggml.kernels) {
+    for (const StepId id : opened.steps_of({kernel.first_event, kernel.end_event}))
+      rewritten.insert(recorded.snapshot_id(recorded.result(id)));
+  }
   for (const auto& [id, source] : edits.copies) rewritten.insert(recorded.snapshot_id(recorded.result(id)));
   recomputation.run(rewritten);
   return result;
@@ -233,6 +249,11 @@ bool lacks_values(const Program& program) {
   return program.trace.damaged || !program.store().find_damage().empty() ||
          std::ranges::any_of(
              program.steps, [&](const Step& step) { return std::ranges::any_of(step.operands, is_lacking); });
+}
+
+bool lacks_results(const UnroundedProgram& it) {
+  return std::ranges::any_of(it.unchecked,
+                             [&](SnapshotId id) { return it.recorded->trace.snapshots[id].pieces.empty(); });
 }
 
 }  // namespace
@@ -265,9 +286,9 @@ std::optional<Unrounding> unround(const std::shared_ptr<Program>& reference,
   const bool is_changed = both.reference.program != reference || both.candidate.program != candidate;
   if (!is_changed && !is_expected && !either_records_quantization(*reference, *candidate))
     return std::nullopt;
-  if (lacks_values(*reference)) {
+  if (lacks_values(*reference) || lacks_results(both.reference)) {
     both.incomplete = Side::kReference;
-  } else if (lacks_values(*candidate)) {
+  } else if (lacks_values(*candidate) || lacks_results(both.candidate)) {
     both.incomplete = Side::kCandidate;
   }
   return is_changed || both.incomplete ? std::optional(std::move(both)) : std::nullopt;

@@ -23,6 +23,8 @@ struct UnroundedProgram {
   std::set<SnapshotId> recomputed;
   std::set<SnapshotId> in_other_units;              // than were recorded, such as levels
   std::map<SnapshotId, std::string> still_rounded;  // by the operator that could not be run again
+  std::set<SnapshotId> unchecked;  // results of kernels that could not be held to their inputs
+  bool has_other_gelu = false;     // than it was recorded with
 
   // Gives the program its activations back as they were recorded.
   void show_recorded();

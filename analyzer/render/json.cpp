@@ -48,6 +48,8 @@ Json describe(const Finding& finding) {
                 {{"reference", finding.reference_operators}, {"candidate", finding.candidate_operators}}}});
   if (const auto& node = finding.node; node && !node->op.empty())
     json["node"] = {{"name", node->name}, {"op", node->op}, {"attributes", node->attributes}};
+  if (const auto& node = finding.node; node && node->is_ggml)
+    json["gguf"] = {{"tensors", node->tensors}, {"keys", node->keys}};
   return json;
 }
 

@@ -59,6 +59,12 @@ Wording word(const Weights& it, Proof proof) {
             text("use what {} makes of the loaded parameters, and not a weight that was kept from before",
                  first.weight.maker)};
   }
+  if (const WeightRelation& first = it.weights[0]; it.is_computed) {
+    return {text("the reference adds a constant to {} and multiplies by the sum; your stored gain {}",
+                 first.weight,
+                 first.other == first.weight.name ? "lacks that constant" : relation_phrases(first).first),
+            replayed(proof, "with your gain"), "store that sum"};
+  }
   const Names sentences = each(it.weights, [&](const WeightRelation& wrong) {
     return spelled(wrong.weight) + (it.is_unfolded ? ", with the batch norm taken out again, " : " ") +
            relation_phrases(wrong).first;
@@ -170,12 +176,37 @@ Wording word(NoRotation, Proof proof) {
   return {"the reference rotates its queries and keys by their positions, and your program does not",
           replayed(proof, "without the rotation"), "apply the rotary embedding"};
 }
-Wording word(RotaryPairs, Proof proof) {
-  return {
-      "your rotary embedding pairs each channel with its neighbour, and the reference's with the one half a "
-      "head away",
-      replayed(proof, "with your pairs"),
-      "rotate the two halves of each head, or interleave the rows of the query and key weights"};
+Wording word(const RotaryPairs& it, Proof proof) {
+  const auto partner = [](bool is_neighbour) {
+    return is_neighbour ? "its neighbour" : "the one half a head away";
+  };
+  return {text("your rotary embedding pairs each channel with {}, and the reference's with {}{}",
+               partner(it.has_neighbours), partner(!it.has_neighbours),
+               it.of_all ? "" : ", in just one of the queries and the keys"),
+          replayed(proof, "with your pairs"),
+          it.has_neighbours
+              ? "rotate the two halves of each head, or interleave the rows of the query and key weights"
+              : "rotate neighbouring channels, or leave the rows of the query and key weights in order"};
+}
+Wording word(const RotaryWidth& it, Proof) {
+  return {text("the rotary embedding turns {} channels of each head here, and {} in the reference",
+               it.candidate, it.reference),
+          "", "", text("turn {} channels", it.reference)};
+}
+Wording word(const RotaryFrequencies& it, Proof proof) {
+  return {it.factor
+              ? text("the rotary frequencies are {:.6g} times the reference's, as if positions were scaled",
+                     *it.factor)
+              : text("the rotary frequencies are scaled otherwise: number {} is {:.6g} here and {:.6g} in "
+                     "the reference",
+                     it.first, it.candidate, it.reference),
+          replayed(proof, "with your frequencies"), "use the reference's type and factor of rotary scaling"};
+}
+Wording word(const OtherWindow& it, Proof proof) {
+  return {text("a token attends to the latest {} tokens here, and to {} in the reference", it.candidate,
+               it.reference),
+          replayed(proof, text("with a window of {}", std::min(it.candidate, it.reference))),
+          "give this layer the reference's sliding window, or none if that has none"};
 }
 Wording word(const RotaryBase& it, Proof proof) {
   return {text("the rotary base is {:.6g} here and {:.6g} in the reference", it.candidate, it.reference),
@@ -289,7 +320,8 @@ Wording wording_of(const Finding& finding) {
   const Explanation& explanation = finding.explanation;
   Wording wording = std::visit(
       [&](const auto& what) { return word(what, explanation.proof.value_or(Proof())); }, explanation.what);
-  if (finding.node) wording = for_export(finding, std::move(wording));
+  if (finding.node)
+    wording = (finding.node->is_ggml ? for_conversion : for_export)(finding, std::move(wording));
   wording = explanation.proof ? Wording{wording.message, wording.proof, wording.fix}
                               : Wording{wording.message, "", "", wording.hint};
   std::string& message = wording.message;

@@ -56,6 +56,12 @@ Wording word(const mistake::WrongFusion& it, Proof proof);
 Wording for_export(const Finding& finding, Wording wording);
 std::string node_phrase(const GraphNode& node);
 
+// ggml_mistakes.cpp
+Wording word(const mistake::OtherTokens& it, Proof proof);
+// With what the mistake means for a converter.
+Wording for_conversion(const Finding& finding, Wording wording);
+std::string file_phrase(const GraphNode& node);
+
 // step_mistakes.cpp
 Wording word(const mistake::Rearranged& it, Proof proof);
 Wording word(const mistake::UnusedMask& it, Proof proof);

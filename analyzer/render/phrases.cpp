@@ -165,6 +165,7 @@ std::vector<std::pair<std::string, std::string>> facts_of(const Report& report, 
   if (layers.size() > 1) add("layers", listed(layers));
   if (finding.runs.size() > 1) add("runs", listed(finding.runs));
   if (finding.node) add("node", node_phrase(*finding.node));
+  if (finding.node) add("gguf", file_phrase(*finding.node));
   add("yours", finding.candidate_source);
   add("theirs", finding.reference_source);
   return facts;

@@ -5,8 +5,9 @@ namespace {
 
 std::string scheme_phrase(const std::pair<const Scheme, size_t>& counted) {
   const auto& [scheme, modules] = counted;
-  const std::string type =
-      scheme.bits == 0 ? "integers" : text("{}{}", scheme.is_float ? "float" : "int", scheme.bits);
+  const std::string type = !scheme.type.empty() ? scheme.type
+                           : scheme.bits == 0 ? "integers"
+                                              : text("{}{}", scheme.is_float ? "float" : "int", scheme.bits);
   return text("{} to {}{}{} ({} module{})", scheme.what == Scheme::kWeights ? "weights" : "activations", type,
               scheme.what == Scheme::kDynamic ? " dynamically" : "",
               scheme.extent == Scheme::kGroup     ? text(" in groups of {}", scheme.group)
@@ -22,7 +23,15 @@ std::string levels_phrase(const Grid::Levels& levels) {
 }  // namespace
 
 Wording word(const mistake::Quantized& it, Proof) {
-  const std::string what = text("{} quantises {}", owner(it.side), each(it.schemes, scheme_phrase));
+  const std::string what = text("{} {} {}", owner(it.side), it.is_precision ? "rounds" : "quantises",
+                                each(it.schemes, scheme_phrase));
+  if (it.is_precision) {
+    return {it.effect && !it.shares_effect
+                ? text("{}, which moves its output by rel {:.1e}", what, *it.effect)
+                : what,
+            "each kernel gives what that rounding makes of its own inputs",
+            "pass --allow precision to accept that"};
+  }
   if (!it.effect)
     return {what + ", as far as the traces show", "that rounding is in the recorded operators or values",
             "pass --allow quantization to accept that"};
@@ -71,6 +80,12 @@ Wording word(const mistake::Quantizer& it, Proof proof) {
       return {
           text("{} has {}, and the reference's {}", what, levels_phrase(it.levels), levels_phrase(it.other)),
           "those are the two operators' arguments", "use the reference's scale and zero point"};
+    case kOverflows:
+      return {
+          text("{} kernel gives a NaN or an Inf, since a value does not fit the type that it is rounded to",
+               whose),
+          "on its own inputs, and with no rounding, the result is finite",
+          "keep this layer in a type with a wider range, such as bf16 or f32"};
     default:
       return {text("{} quantised kernel does not give what its inputs and scales say", whose),
               text("on its own inputs it is {:.3g} times further off than rounding explains", it.figure),

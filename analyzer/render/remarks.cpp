@@ -124,6 +124,10 @@ std::string say(const RoundedWithoutValues& it) {
   return text("quantisation noise could not be told from a mistake, because the {}'s trace lacks some values",
               it.side);
 }
+std::string say(TabledGelu) {
+  return "ggml has GELU's approximation by tanh where the reference has the exact form; that is within the "
+         "rounding of ggml's float16 table, so it counts as precision";
+}
 std::string say(RoundedRepeat) {
   return "your program runs the same input both with and without quantisation";
 }
@@ -156,7 +160,7 @@ std::string say(const FailedCall& it) {
 }
 std::string say(const OtherRuntime& it) {
   return text("the {} also runs {}, which is not compared", it.side,
-              it.is_onnx ? "an ONNX model" : "a model outside ONNX Runtime");
+              it.is_left_out ? it.runtime->model : text("a model outside {}", it.runtime->name));
 }
 
 std::string say(NoOutput) { return "no output of the reference could be compared"; }
@@ -291,7 +295,13 @@ std::string next_step(const Truncated&) {
 }
 std::string next_step(const MissingRank&) { return "record the same ranks on both sides"; }
 std::string next_step(const FewerProcesses&) { return "record as many on both sides"; }
-std::string next_step(const Fork&) { return "feed both programs the same tokens"; }
+std::string next_step(const Fork& it) {
+  if (it.chosen.empty()) return "feed both programs the same tokens";
+  return text(
+      "feed both programs the same tokens: record the reference again with tokens = [{}], and pass "
+      "prefix_allowed_tokens_fn=lambda _, ids: [tokens[min(len(ids) - prompt_length, {})]] to generate()",
+      fmt::join(it.chosen, ", "), it.chosen.size() - 1);
+}
 std::string next_step(const RoundedWithoutValues&) { return "record it again, with no --modules"; }
 std::string next_step(const FailedCall&) { return "put that right, and compare again"; }
 std::string next_step(RoundedRepeat) { return "record the quantised call alone"; }

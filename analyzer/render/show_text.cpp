@@ -5,9 +5,8 @@
 #include <cmath>
 #include <utility>
 
-#include "analyzer/graph/onnx/opening.h"
+#include "analyzer/graph/foreign/runtime.h"
 #include "analyzer/render/phrases.h"
-#include "common/onnx_records.h"
 
 namespace layerdiff {
 namespace {
@@ -137,12 +136,13 @@ std::string describe_in_words(const ShownPairs& shown, const SideBySide& pair, b
 std::string heading(const Program& program) {
   const ProcessTrace& trace = program.trace;
   const std::string rank = trace.property("rank");
+  const foreign::Runtime* runtime = foreign::runtime_of(trace);
   std::string text =
-      printable(
-          fmt::format("{}{}, {}, runs: {}", trace.property("program"), rank.empty() ? "" : ", rank " + rank,
-                      onnx::is_runtimes(trace) ? "ONNX Runtime " + trace.property(onnx::kRuntimeProperty)
+      printable(fmt::format("{}{}, {}, runs: {}", trace.property("program"),
+                            rank.empty() ? "" : ", rank " + rank,
+                            runtime != nullptr ? runtime->name + (" " + trace.property(runtime->property))
                                                : "LibTorch " + trace.property("libtorch"),
-                      program.runs.size())) +
+                            program.runs.size())) +
       "\n";
   if (!trace.incomplete.empty()) text += "Unfinished: " + printable(trace.incomplete) + "\n";
   for (const std::string& note : trace.notes) text += "Note: " + printable(note) + "\n";

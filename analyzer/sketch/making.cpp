@@ -5,7 +5,7 @@
 
 #include "analyzer/contract/obligations.h"
 #include "analyzer/formats/trace_tensors.h"
-#include "analyzer/graph/onnx/opening.h"
+#include "analyzer/graph/foreign/runtime.h"
 #include "analyzer/sketch/lines.h"
 #include "analyzer/sketch/sketch.h"
 #include "analyzer/tensor/digest.h"
@@ -140,8 +140,9 @@ class ContentsPacker {
 };
 
 void require_whole(const Program& program) {
-  if (onnx::is_runtimes(program.trace))
-    throw Error("a trace of ONNX Runtime cannot be made a sketch; make one of the PyTorch model's");
+  if (const foreign::Runtime* runtime = foreign::runtime_of(program.trace))
+    throw Error("a trace of " + std::string(runtime->name) +
+                " cannot be made a sketch; make one of the PyTorch model's");
   if (!program.trace.incomplete.empty()) throw Error("the trace is truncated: " + program.trace.incomplete);
   if (const std::string damage = program.store().find_damage(); !damage.empty()) throw Error(damage);
 }

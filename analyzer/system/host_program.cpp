@@ -17,6 +17,10 @@ namespace {
 // LibTorch registers every operator by its schema, so a copy has this text even when it is stripped.
 constexpr std::string_view kSchemaText = "native_batch_norm(Tensor input";
 
+constexpr std::string_view kGgmlFile = "libggml-base.so";
+// One of ggml's assertions, which a build keeps.
+constexpr std::string_view kGgmlText = "view_src == NULL || data_size == 0";
+
 // By name, with an empty path for one that the dynamic linker cannot find.
 using Libraries = std::map<std::string, fs::path>;
 
@@ -41,6 +45,10 @@ std::optional<LibTorch> libtorch_among(const Libraries& libraries) {
   return LibTorch::at(found->second);
 }
 
+bool links(const Libraries& libraries, std::string_view file) {
+  return std::ranges::any_of(libraries, [&](const auto& it) { return it.first.starts_with(file); });
+}
+
 bool changes_identity(const fs::path& binary) {
   struct stat status{};
   return ::stat(binary.c_str(), &status) == 0 &&
@@ -63,6 +71,10 @@ std::string obstacle_in(const fs::path& binary, const Libraries& libraries) {
   }
   std::vector<fs::path> parts{binary};
   for (const auto& [name, path] : libraries) parts.push_back(path);
+  if (!links(libraries, kGgmlFile) && text_after(binary, kGgmlText)) {
+    return "ggml is linked statically into " + binary.string() +
+           ", where the hook cannot see its graphs. Build it with -DBUILD_SHARED_LIBS=ON to record it";
+  }
   for (const fs::path& part : parts) {
     if (!text_after(part, kSchemaText)) continue;
     return "LibTorch is linked statically into " + part.string() +
@@ -110,8 +122,9 @@ HostProgram inspect_program(const fs::path& path) {
     const Libraries libraries = needed_libraries(path);
     host.libtorch = libtorch_among(libraries);
     host.obstacle = obstacle_in(path, libraries);
-    host.links_onnx_runtime = std::ranges::any_of(
-        libraries, [](const auto& it) { return it.first.starts_with("libonnxruntime.so"); });
+    host.links_onnx_runtime = links(libraries, "libonnxruntime.so");
+    host.links_ggml = links(libraries, kGgmlFile);
+    if (host.links_ggml) host.relation = "is linked to ggml";
     if (host.links_onnx_runtime) host.relation = "is linked to ONNX Runtime";
     if (libraries.contains(kLibTorchFile)) host.relation = "is linked to LibTorch";
   } else {

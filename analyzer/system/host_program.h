@@ -11,7 +11,7 @@ struct HostProgram {
   std::string relation;  // to LibTorch, as in "is linked to LibTorch"
   std::string
       obstacle;  // why it cannot be recorded, and the way out; empty if nothing is known to be in the way
-  bool links_onnx_runtime = false;
+  bool links_onnx_runtime = false, links_ggml = false;
 };
 
 // Takes an executable, a shared library, a Python interpreter or a script. Throws Error if there is none.

@@ -54,6 +54,7 @@ struct Scheme {
   bool is_float = false;
   enum Extent : uint8_t { kTensor, kChannel, kGroup } extent = kTensor;  // of one scale
   int64_t group = 0;
+  std::string type;  // where the runtime has a name for all that
 
   auto operator<=>(const Scheme&) const = default;
 };

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
+#include "analyzer/tensor/grid.h"
 #include "recorder/error.h"
 
 namespace layerdiff {
@@ -85,6 +87,34 @@ std::vector<double> row_fingerprints(const Program& program, const Matrix& matri
   std::ranges::transform(sums, fingerprints.begin(),
                          [](uint64_t sum) { return static_cast<double>(sum >> 11); });
   return fingerprints;
+}
+
+std::vector<double> like_features(const Pair& pair, const Matrix& reference, const Matrix& candidate) {
+  const int64_t width = std::min(reference.inputs, kRowProbe), count = reference.features;
+  const auto starts = [&](const Program& program, const Matrix& matrix) {
+    Tensor tensor = program.tensor(matrix.node);
+    if (matrix.feature_dim == 1) std::ranges::reverse(tensor.geometry.strides);
+    tensor.geometry.shape = {count, width};
+    const auto values = is_complex(tensor.geometry.dtype) ? std::nullopt : readable_values(program, tensor);
+    return values ? to_doubles(*values) : make_zeros(DType::kFloat64, {count, width});
+  };
+  if (width < static_cast<int64_t>(kUnitProbes) || count > kMostFeatures) return {};
+  const Array wanted = starts(pair.reference, reference), got = starts(pair.candidate, candidate);
+  const auto likeness = [&](int64_t feature, int64_t other) {
+    return correlation(doubles(wanted).subspan(feature * width, width),
+                       doubles(got).subspan(other * width, width));
+  };
+  std::vector<double> found;
+  bool is_in_order = true;
+  for (int64_t feature = 0; feature < count && is_in_order; ++feature)
+    is_in_order = likeness(feature, feature) > kSameUnit;
+  for (int64_t feature = 0; feature < count && !is_in_order; ++feature) {
+    const int64_t best =
+        std::ranges::max(std::views::iota(int64_t{0}, count), {}, std::bind_front(likeness, feature));
+    if (!(likeness(feature, best) > kSameUnit)) return {};
+    found.push_back(static_cast<double>(best));
+  }
+  return found;
 }
 
 std::optional<Tensor> select_features(Tensor tensor, size_t dim, const Geometry& features) {

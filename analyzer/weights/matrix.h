@@ -18,6 +18,10 @@ struct Share {
 // Empty if the values are missing.
 std::vector<double> row_fingerprints(const Program& program, const Matrix& matrix, DType precision);
 
+// For two matrices of one size whose values differ: for each of the reference's features, the candidate's
+// that is nearly the same. Empty if one has none, or if they are in order.
+std::vector<double> like_features(const Pair& pair, const Matrix& reference, const Matrix& candidate);
+
 // A view of some features of a tensor, which come last in it. Empty if they are not all in `dim`.
 std::optional<Tensor> select_features(Tensor tensor, size_t dim, const Geometry& features);
 

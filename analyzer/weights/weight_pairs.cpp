@@ -1,5 +1,6 @@
 #include "analyzer/weights/weight_pairs.h"
 
+#include <numeric>
 #include <ranges>
 
 #include "analyzer/tensor/relation.h"
@@ -84,12 +85,20 @@ std::span<const WeightPairs::Block> WeightPairs::blocks_of(NodeId reference_weig
 const WeightPairs::Block* WeightPairs::reordering(const Matrix& reference, const Matrix& candidate) {
   const auto [known, is_new] = reorderings_.try_emplace({reference.node, candidate.node});
   std::optional<Block>& block = known->second;
-  if (is_new && reference.inputs == candidate.inputs && pair_.same_weight(reference.node, candidate.node) &&
-      !pair_.equal_weights(reference.node, candidate.node, reference.feature_dim != candidate.feature_dim)) {
-    const auto view = find_rows(row_fingerprints(pair_.reference, reference, precision_),
-                                row_fingerprints(pair_.candidate, candidate, precision_));
-    if (view && !view->is_contiguous()) block = {entry_of(candidate.node), in_order_like(*view), *view};
+  if (!is_new || reference.inputs != candidate.inputs) return block ? &*block : nullptr;
+  std::optional<Geometry> view;
+  if (!pair_.same_weight(reference.node, candidate.node)) {
+    // Weights that are stale or scaled may have been reordered too.
+    const std::vector<double> like = like_features(pair_, reference, candidate);
+    std::vector<double> all(like.size());
+    std::iota(all.begin(), all.end(), 0);
+    if (!like.empty()) view = find_rows(like, all);
+  } else if (!pair_.equal_weights(reference.node, candidate.node,
+                                  reference.feature_dim != candidate.feature_dim)) {
+    view = find_rows(row_fingerprints(pair_.reference, reference, precision_),
+                     row_fingerprints(pair_.candidate, candidate, precision_));
   }
+  if (view && !view->is_contiguous()) block = {entry_of(candidate.node), in_order_like(*view), *view};
   return block ? &*block : nullptr;
 }
 

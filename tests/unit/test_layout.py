@@ -80,12 +80,12 @@ def test_the_stages_that_decide_hold_no_sentence():
 )
 def test_only_the_tables_test_an_operators_name(pattern):
     tables = ["graph/operators.cpp", "graph/device_operators.cpp", "graph/quantized_operators.cpp"]
-    tables += sources("graph/onnx")
+    tables += sources("graph/foreign", "graph/onnx", "graph/ggml")
     assert matches(pattern, sources("tensor", "graph", *DECIDING, "show", "render"), but=tables) == []
 
 
 def test_tuned_constants_stand_in_one_file():
     named = matches(r"constexpr (double|float|int\w*|size_t|ptrdiff_t|StepId) \w+", sources(*DECIDING))
     assert {text.split()[-1] for _, text in named} == {"kAbsent", "kBlock", "kMaxFindings", "kMaxRemarks"}
-    specified = sources("graph/onnx")  # whose figures are ONNX's defaults
+    specified = sources("graph/onnx", "graph/ggml")  # whose figures are their runtime's own
     assert matches(r"(?<![\w.])(\d+\.\d*[1-9]|\d+e-?\d+)", sources("graph", *DECIDING), but=specified) == []

@@ -1,27 +1,11 @@
 #include "analyzer/graph/onnx/node.h"
 
-#include <charconv>
 #include <cstring>
 
 #include "analyzer/tensor/metrics.h"
 
 namespace layerdiff::onnx {
 namespace {
-
-void add_step(Rewriting& rewriting, const Scope& scope, std::string_view spelling, Arguments arguments,
-              const std::vector<Value>& results) {
-  const auto parts = split(spelling, '.');
-  Schema schema{(spelling.find("::") == std::string_view::npos ? "aten::" : "") + std::string(parts[0]),
-                parts.size() > 1 ? std::string(parts[1]) : ""};
-  Operator op{.scope = scope, .results = results};
-  for (Given& given : arguments) {
-    schema.arguments.push_back({given.name, true, false});
-    op.arguments.push_back(std::move(given.value));
-  }
-  for (const Value& result : results) op.written.push_back(result.tensor);
-  op.schema = rewriting.schema_for(std::move(schema));
-  rewriting.made.events.emplace_back(std::move(op));
-}
 
 // A weight as the model has it, which the runtime has widened.
 Tensor as_halves(Node& node, size_t input) {
@@ -38,14 +22,6 @@ Tensor as_halves(Node& node, size_t input) {
   return known->second;
 }
 
-Shape broadcast(Shape a, Shape b) {
-  if (a.size() < b.size()) std::swap(a, b);
-  for (size_t dim = 1; dim <= b.size(); ++dim) {
-    if (a.end()[-dim] == 1) a.end()[-dim] = b.end()[-dim];
-  }
-  return a;
-}
-
 }  // namespace
 
 Tensor open_as_recorded(Rewriting& rewriting, const Tensor& tensor, const Scope& scope) {
@@ -54,13 +30,15 @@ Tensor open_as_recorded(Rewriting& rewriting, const Tensor& tensor, const Scope&
   const Tensor levels = rewriting.add_tensor(tensor.geometry.dtype, tensor.geometry.shape);
   rewriting.take_values(levels.snapshot, tensor);
   const bool is_one_grid = rewriting.scalings.at(tensor).axis < 0;
-  add_step(rewriting, scope, is_one_grid ? "int_repr" : "onnxruntime::levels",
-           {{"self", tensor_value(opened)}}, {tensor_value(levels)});
+  Steps(rewriting, scope)
+      .add(is_one_grid ? "int_repr" : "onnxruntime::levels", {{"self", tensor_value(opened)}},
+           {tensor_value(levels)});
   return levels;
 }
 
 Node::Node(Rewriting& all, const Operator& recorded)
-    : rewriting(all),
+    : Steps(all, recorded.scope),
+      rewriting(all),
       op(recorded),
       schema(all.recorded.schemas[op.schema]),
       opset(std::strtoll(schema.overload.c_str(), nullptr, 10)),
@@ -134,12 +112,7 @@ Value Node::number(size_t input) {
   require(numel(array) == 1);
   Value value{ValueKind::kFloat};
   value.real = doubles(to_doubles(array))[0];
-  if (array.dtype == DType::kFloat32) {
-    std::array<char, 32> digits{};
-    std::from_chars(digits.data(),
-                    std::to_chars(digits.begin(), digits.end(), static_cast<float>(value.real)).ptr,
-                    value.real);
-  }
+  if (array.dtype == DType::kFloat32) value.real = as_typed(static_cast<float>(value.real));
   if (is_inexact(array.dtype)) return value;
   Value whole{array.dtype == DType::kBool ? ValueKind::kBool : ValueKind::kInt, integers(input)[0]};
   if (array.dtype == DType::kInt64) std::memcpy(&whole.integer, array.data.get(), sizeof whole.integer);
@@ -212,70 +185,8 @@ Geometry Node::out(size_t output) const {
       recorded.shape);
 }
 
-std::vector<Value> Node::call_for(std::string_view spelling, Arguments arguments,
-                                  const std::vector<Geometry>& shapes) {
-  // ATen has hardly a kernel for the wider unsigned types.
-  for (const Given& given : arguments) {
-    const DType dtype = dtype_of(given.value);
-    require(spelling == "to.dtype" ||
-            (dtype != DType::kUInt16 && dtype != DType::kUInt32 && dtype != DType::kUInt64));
-  }
-  std::vector<Value> values;
-  for (const Geometry& like : shapes) {
-    require(Geometry::contiguous(like.dtype, like.shape).fits(UINT64_MAX >> 16));
-    values.push_back(tensor_value(rewriting.add_tensor(like.dtype, like.shape)));
-  }
-  add_step(rewriting, op.scope, spelling, std::move(arguments), values);
-  return values;
-}
-
-Value Node::call(std::string_view spelling, Arguments arguments, const Geometry& like) {
-  return call_for(spelling, std::move(arguments), {like})[0];
-}
-
 Value Node::call(std::string_view spelling, Arguments arguments, const Shape& shape) {
   return call(spelling, std::move(arguments), Geometry{out().dtype, shape});
-}
-
-Value Node::alike(std::string_view spelling, Arguments arguments) {
-  const Geometry like = arguments[0].value.tensor.geometry;
-  return call(spelling, std::move(arguments), like);
-}
-
-Value Node::binary(std::string_view name, const Value& self, const Given& other) {
-  return call(std::string(name) + ".Tensor", {{"self", self}, {"other", other.value}},
-              Geometry{dtype_of(self), broadcast(shape_of(self), shape_of(other.value))});
-}
-
-Value Node::reshape(const Value& value, const Shape& shape) {
-  if (const auto view = view_as(value, shape)) return *view;
-  return call("reshape", {{"self", value}, {"shape", shape}}, Geometry{dtype_of(value), shape});
-}
-
-Value Node::cast(const Value& value, DType dtype) {
-  if (dtype_of(value) == dtype) return value;
-  return call("to.dtype", {{"self", value}, {"dtype", dtype}}, Geometry{dtype, shape_of(value)});
-}
-
-Value Node::join(const std::vector<Value>& parts, int64_t axis) {
-  require(!parts.empty());
-  int64_t size = 0;
-  for (const Value& part : parts) size += size_of(part, axis);
-  return call("cat", {{"tensors", parts}, {"dim", axis}},
-              Geometry{dtype_of(parts[0]), with_size(shape_of(parts[0]), axis, size)});
-}
-
-Value Node::constant(const std::vector<double>& numbers, Shape shape, DType dtype) {
-  require(std::ssize(numbers) == numel(shape));
-  const Array array = make_array(dtype == DType::kInt64 ? dtype : DType::kFloat64, std::move(shape));
-  if (dtype == DType::kInt64) {
-    std::ranges::copy(numbers, reinterpret_cast<int64_t*>(array.data.get()));
-  } else {
-    std::ranges::copy(numbers, doubles(array).begin());
-  }
-  const auto stored = dtype == DType::kBool ? as_flags(array) : narrowed(array, dtype);
-  if (!stored) throw Unsupported();
-  return tensor_value(rewriting.add_constant(*stored));
 }
 
 }  // namespace layerdiff::onnx

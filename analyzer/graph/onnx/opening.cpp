@@ -3,6 +3,7 @@
 #include <ranges>
 #include <utility>
 
+#include "analyzer/graph/foreign/runtime.h"
 #include "analyzer/graph/onnx/table.h"
 #include "analyzer/tensor/metrics.h"
 #include "common/onnx_records.h"
@@ -10,8 +11,6 @@
 
 namespace layerdiff::onnx {
 namespace {
-
-constexpr const char* kOpened = "opened";
 
 class Opener {
  public:
@@ -208,16 +207,8 @@ class Opener {
 
   // For a result that is a step's in another order.
   bool fill_through(const Tensor& view, const Tensor& recorded) {
-    const uint64_t bytes = all_.made.snapshots[view.snapshot].bytes;
-    const auto values =
-        view.geometry.dense_bytes() == bytes && stored_elements(view.geometry) == view.geometry.numel()
-            ? all_.values(recorded)
-            : std::nullopt;
-    if (!values) return false;
-    const Array stored = make_array(values->dtype, values->shape);
-    scatter(view.geometry, values->data.get(), stored.data.get());
-    all_.put_values(view.snapshot, stored);
-    return true;
+    const auto values = all_.values(recorded);
+    return values && all_.fill_through(view, *values);
   }
 
   // Some meanings reach past the nodes before them, and few hosts ask for every output.
@@ -260,46 +251,14 @@ class Opener {
   bool in_halves_ = false;
 };
 
-const Operator* operator_at(const ProcessTrace& trace, size_t event, SiteId site) {
-  const auto* op = event < trace.events.size() ? std::get_if<Operator>(&trace.events[event]) : nullptr;
-  return op != nullptr && op->scope.site == site ? op : nullptr;
-}
-
 }  // namespace
 
 bool is_runtimes(const ProcessTrace& trace) { return trace.properties.contains(kRuntimeProperty); }
 
-ProcessTrace with_nodes_opened(ProcessTrace trace) {
-  if (!is_runtimes(trace) || !trace.properties.try_emplace(kOpened).second) return trace;
+void open_nodes(ProcessTrace& trace) {
   Opener opener(trace);
   for (const Event& event : trace.events) std::visit(opener, event);
   std::move(opener).move_into(trace);
-  return trace;
-}
-
-const Operator* node_at(const ProcessTrace& trace, size_t event) {
-  const auto* step = is_runtimes(trace) ? std::get_if<Operator>(&trace.events[event]) : nullptr;
-  for (; step != nullptr && step->scope.site != 0 && event < trace.events.size(); ++event) {
-    const auto* op = std::get_if<Operator>(&trace.events[event]);
-    if (op != nullptr && op->scope.site != step->scope.site) break;
-    if (op != nullptr && op->written.empty() && !trace.schemas[op->schema].name.starts_with("aten::"))
-      return op;
-  }
-  return nullptr;
-}
-
-const Operator* whole_node_at(const ProcessTrace& trace, size_t event) {
-  const Operator* node = node_at(trace, event);
-  return node != nullptr && operator_at(trace, event + 1, node->scope.site) == node &&
-                 operator_at(trace, event - 1, node->scope.site) == nullptr
-             ? node
-             : nullptr;
-}
-
-size_t start_of_node(const ProcessTrace& trace, size_t event) {
-  const auto* step = is_runtimes(trace) ? std::get_if<Operator>(&trace.events[event]) : nullptr;
-  while (step != nullptr && operator_at(trace, event - 1, step->scope.site) != nullptr) --event;
-  return event;
 }
 
 bool states_scale(const ProcessTrace& trace, size_t event) {

@@ -1,15 +1,6 @@
 #include "analyzer/graph/onnx/rewriting.h"
 
-#include "analyzer/tensor/stored_values.h"
-#include "recorder/error.h"
-
 namespace layerdiff::onnx {
-
-std::optional<Array> Rewriting::values(const Tensor& tensor) const try {
-  return store_.has(tensor) ? std::optional(read_array(store_, tensor)) : std::nullopt;
-} catch (const Error&) {
-  return std::nullopt;  // the program finds any damage again, for the report
-}
 
 Tensor Rewriting::open(const Tensor& tensor) {
   const auto [known, is_new] = opened.try_emplace(tensor, tensor);
@@ -20,36 +11,6 @@ Tensor Rewriting::open(const Tensor& tensor) {
   return known->second;
 }
 
-Tensor Rewriting::add_tensor(DType dtype, Shape shape) {
-  const Tensor tensor{static_cast<SnapshotId>(made.snapshots.size()),
-                      Geometry::contiguous(dtype, std::move(shape))};
-  made.snapshots.push_back(
-      {{tensor.snapshot, tensor.geometry.dense_bytes(), "cpu", SnapshotOrigin::kOperator}, {}});
-  return tensor;
-}
-
-Tensor Rewriting::add_constant(const Array& values) {
-  const Tensor tensor = add_tensor(values.dtype, values.shape);
-  made.snapshots.back().origin = SnapshotOrigin::kFirstSeen;
-  put_values(tensor.snapshot, values);
-  return tensor;
-}
-
-void Rewriting::take_values(SnapshotId into, const Tensor& tensor) {
-  const StoredSnapshot& from = recorded.snapshots[tensor.snapshot];
-  made.snapshots[into] = {{into, from.bytes, from.device, from.origin}, from.pieces};
-}
-
-void Rewriting::put_values(SnapshotId into, const Array& values) {
-  int64_t index = 0;
-  for (Bytes rest = bytes_of(values); !rest.empty();) {
-    const Bytes piece = rest.first(std::min<size_t>(rest.size(), kPieceBytes));
-    const Hash hash = made.snapshots[into].pieces[index++] = content_hash(piece);
-    if (recorded.blob(hash) == nullptr) made.contents[hash].assign(piece.begin(), piece.end());
-    rest = rest.subspan(piece.size());
-  }
-}
-
 // A lone number is a constant of the code, and integers are shapes and indices.
 void Rewriting::declare_weight(const Tensor& tensor, const std::string& name, ModuleId module) {
   const ModuleId model = recorded.modules[module].parent != 0 ? recorded.modules[module].parent : module;
@@ -57,23 +18,6 @@ void Rewriting::declare_weight(const Tensor& tensor, const std::string& name, Mo
   if (model != 0 && geometry.numel() > 1 &&
       (is_inexact(geometry.dtype) || geometry.dtype == DType::kInt8 || geometry.dtype == DType::kUInt8))
     made.events.emplace_back(Parameter{model, name, false, tensor});
-}
-
-SchemaId Rewriting::schema_for(Schema schema) {
-  Names key{schema.name, schema.overload};
-  for (const SchemaArgument& argument : schema.arguments) key.push_back(argument.name);
-  const auto [known, is_new] = schemas_.try_emplace(key, recorded.schemas.size() + schemas_.size());
-  if (is_new) made.schemas.push_back(std::move(schema));
-  return known->second;
-}
-
-void Rewriting::move_into(ProcessTrace& trace) && {
-  trace.schemas.insert(trace.schemas.end(), made.schemas.begin() + 1, made.schemas.end());
-  trace.snapshots = std::move(made.snapshots);
-  trace.events = std::move(made.events);
-  trace.quantized = std::move(made.quantized);
-  trace.contents.merge(made.contents);
-  trace.digests.clear();
 }
 
 }  // namespace layerdiff::onnx

@@ -1,12 +1,13 @@
-// The trace that is made of ONNX Runtime's, while its nodes are opened one by one.
+// What is known of a trace of ONNX Runtime, while its nodes are opened.
 #pragma once
 
 #include <set>
 
-#include "analyzer/tensor/array.h"
-#include "recorder/tensor_store.h"
+#include "analyzer/graph/foreign/steps.h"
 
 namespace layerdiff::onnx {
+
+using namespace foreign;
 
 // How integer levels stand for real numbers: (level - zero point) * scale.
 struct Scaling {
@@ -19,15 +20,11 @@ struct Scaling {
 // The runtime's own casts around a node that it has no kernel of float16 for.
 inline bool is_widening(const Site& node) { return node.function.starts_with("InsertedPrecisionFreeCast"); }
 
-// A tensor is "recorded" if it is numbered as the recording has it, and "opened" otherwise. Snapshots are
-// numbered as they are first needed, which keeps an operand's below its reader's.
-class Rewriting {
+class Rewriting : public TraceBuilder {
  public:
-  explicit Rewriting(const ProcessTrace& trace) : recorded(trace), store_(trace) {}
+  using TraceBuilder::TraceBuilder;
 
-  const ProcessTrace& recorded;
   const bool widens_halves = std::ranges::any_of(recorded.sites, is_widening);
-  ProcessTrace made;  // its schemas follow the recorded ones
   std::map<Tensor, Tensor> opened;
   std::map<Tensor, Scaling>
       scalings;  // of recorded levels that are opened as the numbers that they stand for
@@ -37,23 +34,10 @@ class Rewriting {
   std::map<SnapshotId, std::string> names;                             // of constants
   std::map<std::tuple<Tensor, Scaling, std::string>, Tensor> derived;  // from a constant, for some purpose
 
-  // Empty if they were not recorded.
-  std::optional<Array> values(const Tensor& tensor) const;
   // A tensor that nothing has opened otherwise is taken over as it is.
   Tensor open(const Tensor& tensor);
-  // With no values.
-  Tensor add_tensor(DType dtype, Shape shape);
-  Tensor add_constant(const Array& values);
-  void take_values(SnapshotId into, const Tensor& tensor);
-  void put_values(SnapshotId into, const Array& values);
   // For the model that this module or node is of.
   void declare_weight(const Tensor& tensor, const std::string& name, ModuleId module);
-  SchemaId schema_for(Schema schema);
-  void move_into(ProcessTrace& trace) &&;
-
- private:
-  TensorStore store_;
-  std::map<Names, SchemaId> schemas_;
 };
 
 }  // namespace layerdiff::onnx

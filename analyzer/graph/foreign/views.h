@@ -6,7 +6,7 @@
 
 #include "recorder/records.h"
 
-namespace layerdiff::onnx {
+namespace layerdiff::foreign {
 
 // The table has no meaning for a node as it stands.
 struct Unsupported : std::exception {};
@@ -36,4 +36,4 @@ Value expand(Value value, const Shape& shape);
 // Empty if its strides allow none.
 std::optional<Value> view_as(Value value, const Shape& shape);
 
-}  // namespace layerdiff::onnx
+}  // namespace layerdiff::foreign

@@ -1,8 +1,8 @@
-#include "analyzer/graph/onnx/views.h"
+#include "analyzer/graph/foreign/views.h"
 
 #include <numeric>
 
-namespace layerdiff::onnx {
+namespace layerdiff::foreign {
 
 int64_t axis_in(int64_t rank, int64_t axis) {
   require(axis >= -rank && axis < rank);
@@ -91,4 +91,4 @@ std::optional<Value> view_as(Value value, const Shape& shape) {
   return value;
 }
 
-}  // namespace layerdiff::onnx
+}  // namespace layerdiff::foreign

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "recorder/reader.h"
+
+namespace layerdiff::ggml {
+
+bool is_runtimes(const ProcessTrace& trace);
+
+void open_nodes(ProcessTrace& trace);
+
+}  // namespace layerdiff::ggml
