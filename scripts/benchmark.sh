@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds layerdiff, installs its peers, and runs the benchmark: benchmark.sh [--full] [SECTION...]
 source "$(dirname "$0")/setup.sh"
-cmake --build build --target layerdiff layerdiff_shim layerdiff_core layerdiff_onnx codec_driver scenarios >&2
+cmake --build build --target layerdiff layerdiff_shim layerdiff_core layerdiff_onnx layerdiff_ggml codec_driver scenarios >&2
 
 # The peers get an environment on top of the tests', so that what they require cannot change a test.
 peers=$(python -c 'import sys; print(sys.prefix)')-peers
@@ -14,4 +14,4 @@ if ! cmp -s benchmarks/requirements.txt "$peers/requirements.txt"; then
   "$peers/bin/python" -m pip install --quiet "torch==$torch_version" -r benchmarks/requirements.txt >&2
   cp benchmarks/requirements.txt "$peers/"
 fi
-PYTHONPATH="$PWD/build/lib/layerdiff/python" "$peers/bin/python" -m benchmarks "$@"
+PATH="$PATH:$development_cache/llama.cpp-9222/bin" PYTHONPATH="$PWD/build/lib/layerdiff/python" "$peers/bin/python" -m benchmarks "$@"

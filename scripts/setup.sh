@@ -38,24 +38,27 @@ activate_python_environment() {
   export PATH="$PWD/build/bin:$environment/bin:$PATH"
 }
 
-# Its Python package has no headers, which the C++ hosts need. Without them, their tests are skipped.
-install_onnx_runtime() {
-  onnx_runtime=$development_cache/onnxruntime-1.24.2
-  [ ! -e "$onnx_runtime/installed" ] && command -v micromamba >/dev/null || return 0
-  echo "Installing ONNX Runtime in $onnx_runtime" >&2
-  rm -rf "$onnx_runtime"
-  micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$onnx_runtime" \
-    'onnxruntime-cpp=1.24.2=*cpu*' >&2
-  touch "$onnx_runtime/installed"
+# The other runtimes, with the headers that the tests' hosts need. Without them, those tests are skipped.
+install_runtime() {
+  local prefix=$development_cache/$1
+  [ ! -e "$prefix/installed" ] && command -v micromamba >/dev/null || return 0
+  echo "Installing $2 in $prefix" >&2
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$prefix" "$2" >&2
+  touch "$prefix/installed"
 }
 
 install_system_packages
-install_onnx_runtime
+install_runtime onnxruntime-1.24.2 'onnxruntime-cpp=1.24.2=*cpu*'
+install_runtime llama.cpp-9222 'llama.cpp=9222=cpu*'
+install_runtime llama.cpp-6191 'llama.cpp=6191=cpu*'
+install_runtime whisper.cpp-1.8.3 'whisper.cpp=1.8.3'
 activate_python_environment
 export ORT_DISABLE_TELEMETRY=1
 export CCACHE_BASEDIR="$PWD" CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=pch_defines,time_macros
 cmake -S . -B build -G Ninja -DLAYERDIFF_TESTS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-  -DONNXRUNTIME="$onnx_runtime" \
+  -DONNXRUNTIME="$development_cache/onnxruntime-1.24.2" -DLLAMA_CPP="$development_cache/llama.cpp-9222" \
+  -DOLDER_LLAMA_CPP="$development_cache/llama.cpp-6191" -DWHISPER_CPP="$development_cache/whisper.cpp-1.8.3" \
   -DLAYERDIFF_BACKEND_CXX=../tests/compiler/c++ -DPython3_EXECUTABLE="$(command -v python3)" --log-level=WARNING >/dev/null
 # Each unit that includes LibTorch takes about 2 GB to compile.
 jobs=$(awk -v cores="$(nproc)" '/MemTotal/ { n = int($2 / 2e6); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)

@@ -80,7 +80,7 @@ def test_the_manylinux_wheel(archives, tmp_path):
     tool = Product(python.with_name("layerdiff"))
     libraries = list(python.parents[1].glob("lib/*/site-packages/layerdiff/**/*.so"))
     assert re.findall(r"path: .*?[\[:]/.*", succeed("readelf", "-d", *libraries).stdout) == []
-    assert "liblayerdiff_onnx.so" in [library.name for library in libraries]
+    assert {"liblayerdiff_onnx.so", "liblayerdiff_ggml.so"} <= {library.name for library in libraries}
     assert "building" in do_main_job(tool, python, archives, tmp_path)
     # These take the libraries that the wheel carries.
     assert tool.compare(archives["scripted"], archives["scripted"])["verdict"] == "match"

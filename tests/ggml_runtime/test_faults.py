@@ -1,0 +1,27 @@
+"""Each planted mistake of conversion is placed and explained, beneath quantisation too."""
+
+import pytest
+
+from .faults import FAULTS
+from .models import ALLOWED
+
+# Each is planted in one of the two, and in the other by the slow tests.
+CASES = [
+    pytest.param(name, kind, marks=[] if (index + offset) % 2 else pytest.mark.slow)
+    for index, name in enumerate(FAULTS)
+    for offset, kind in enumerate(["F32", "Q8_0"])
+]
+# Reordered columns of a quantised weight are traced to no source.
+WITH_SEQUELS = {("heads-in-turn", "Q8_0")}
+
+
+@pytest.mark.parametrize(("name", "kind"), CASES)
+def test_a_fault(tool, traces, name, kind):
+    fault = FAULTS[name]
+    report = tool.compare(*traces(fault.model, kind, plant=fault.plant, reference=fault.reference), *ALLOWED)
+    assert report["verdict"] == "diverged"
+    first, *others = report["findings"]
+    assert first["module"] in fault.modules.split(" "), first
+    assert first["cause"] in fault.cause.split() and fault.words in first["message"], first
+    assert fault.gguf in " ".join(first["gguf"]["tensors"] + first["gguf"]["keys"]), first
+    assert not others or (name, kind) in WITH_SEQUELS
