@@ -6,20 +6,24 @@ import shutil
 import sys
 
 import pytest
+from ggml_runtime.models import installed
 from product import BUILD, CHECKOUT, SCENARIOS, execute, succeed
 
 NUMBER = r"[-+]?\d[\d.]*(?:e[-+]?\d+)?"
 MARK = "@@ status"
+STATUSES = {"DIVERGED": 1, "INCONCLUSIVE": 2}
 
 
 def blocks(page, language):
     return "".join(re.findall(rf"^```{language}\n(.*?)^```", (CHECKOUT / page).read_text(), re.M | re.S))
 
 
-def run_in_one_shell(commands, directory):
+def run_in_one_shell(commands, directory, programs=()):
     """Returns each command's output and exit status."""
     script = "".join(f"{command}\necho {MARK} $?\n" for command in commands)
-    path = os.pathsep.join([str(BUILD / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]])
+    path = os.pathsep.join(
+        map(str, [BUILD / "bin", os.path.dirname(sys.executable), os.environ["PATH"], *programs])
+    )
     finished = execute("bash", "-c", script, cwd=directory, env={"PATH": path})
     results = re.findall(rf"(.*?){MARK} (\d+)\n", finished.stdout, re.S)
     assert len(results) == len(commands), finished.stderr
@@ -47,6 +51,7 @@ def pattern(line):
                 reason="the build found no headers of ONNX Runtime",
             ),
         ),
+        pytest.param("ggml", ["report.html"], marks=pytest.mark.slow),
     ],
 )
 def test_a_walk_through_runs_and_prints_what_it_shows(tmp_path, page, files):
@@ -55,9 +60,10 @@ def test_a_walk_through_runs_and_prints_what_it_shows(tmp_path, page, files):
     (tmp_path / "build" / "examples").symlink_to(BUILD / "examples")
     steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks(f"docs/{page}.md", "console"), re.M)
     assert len(steps) > 5
-    results = run_in_one_shell([command for command, _ in steps], tmp_path)
+    programs = [installed("llama-simple").parent] if page == "ggml" else []
+    results = run_in_one_shell([command for command, _ in steps], tmp_path, programs)
     for (command, shown), (output, status) in zip(steps, results):
-        assert status == int(shown.startswith("DIVERGED")), f"{command}\n{output}"
+        assert status == STATUSES.get(re.match(r"[A-Z]*", shown)[0], 0), f"{command}\n{output}"
         for line in shown.splitlines():
             assert re.search(pattern(line), output), f"{command} no longer prints\n{line}\nbut\n{output}"
     for name in files:
