@@ -1,4 +1,4 @@
-"""Recording llama.cpp, beside its own `llama-eval-callback`, which reads every node and prints a few values."""
+"""Recording llama.cpp, beside its own `llama-eval-callback`, which prints a few values of each node."""
 
 from __future__ import annotations
 

@@ -7,8 +7,28 @@ from product import BUILD, faults, succeed
 from .models import ALLOWED, host
 
 CHECK = BUILD / "bin" / "check_ggml_nodes"
-TYPES = """f16 bf16 q4_0 q4_1 q5_0 q5_1 q8_0 q2_K q3_K q4_K q5_K q6_K iq4_nl iq4_xs iq3_s iq3_xxs iq2_xxs iq2_s
-    mxfp4 nvfp4""".split()
+TYPES = [
+    "f16",
+    "bf16",
+    "q4_0",
+    "q4_1",
+    "q5_0",
+    "q5_1",
+    "q8_0",
+    "q2_K",
+    "q3_K",
+    "q4_K",
+    "q5_K",
+    "q6_K",
+    "iq4_nl",
+    "iq4_xs",
+    "iq3_s",
+    "iq3_xxs",
+    "iq2_xxs",
+    "iq2_s",
+    "mxfp4",
+    "nvfp4",
+]
 
 
 def layers(change=lambda weight: weight, middle=torch.relu):

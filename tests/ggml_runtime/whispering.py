@@ -27,8 +27,18 @@ NAMES = {
     "embed_tokens": "token_embedding",
     "embed_positions.weight": "positional_embedding",
 }
-SIZES = """vocab_size max_source_positions d_model encoder_attention_heads encoder_layers max_target_positions d_model
-    decoder_attention_heads decoder_layers num_mel_bins""".split()
+SIZES = [
+    "vocab_size",
+    "max_source_positions",
+    "d_model",
+    "encoder_attention_heads",
+    "encoder_layers",
+    "max_target_positions",
+    "d_model",
+    "decoder_attention_heads",
+    "decoder_layers",
+    "num_mel_bins",
+]
 
 
 def seeded_whisper(frames):
