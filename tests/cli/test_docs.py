@@ -51,7 +51,7 @@ def pattern(line):
                 reason="the build found no headers of ONNX Runtime",
             ),
         ),
-        pytest.param("ggml", ["report.html"], marks=pytest.mark.slow),
+        pytest.param("ggml", ["report.html"], marks=pytest.mark.slow, id="ggml"),
     ],
 )
 def test_a_walk_through_runs_and_prints_what_it_shows(tmp_path, page, files):

@@ -45,7 +45,7 @@ Value Rewriting::open(const Tensor& tensor) {
 }
 
 std::optional<Array> Rewriting::wide_values(const Tensor& tensor) const {
-  const auto own = is_complex(tensor.geometry.dtype) ? std::nullopt : values(tensor);
+  auto own = is_complex(tensor.geometry.dtype) ? std::nullopt : values(tensor);
   if (!own || own->dtype == opened_dtype(own->dtype)) return own;
   const Array numbers = to_doubles(*own);
   if (is_inexact(own->dtype)) return narrowed(numbers, DType::kFloat32);
