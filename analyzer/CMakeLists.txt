@@ -6,12 +6,16 @@ target_link_libraries(layerdiff_analyzer
   PRIVATE layerdiff::zip)
 # One unit for each stage, since the standard headers take most of a small file's time, in the compiler and in
 # clang-tidy. So the names in unnamed namespaces have to differ within a directory.
-set_target_properties(layerdiff_analyzer PROPERTIES UNITY_BUILD ${LAYERDIFF_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(source IN LISTS stages)
-  cmake_path(GET source PARENT_PATH directory)
-  cmake_path(GET directory FILENAME stage)
-  set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${stage})
-endforeach()
+function(layerdiff_unit_per_stage target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${LAYERDIFF_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH directory)
+    cmake_path(GET directory FILENAME stage)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${stage})
+  endforeach()
+endfunction()
+layerdiff_unit_per_stage(layerdiff_analyzer)
 
 include(render/page/EmbedPage.cmake)
 embed_page("${CMAKE_CURRENT_BINARY_DIR}/embedded")

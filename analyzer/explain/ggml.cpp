@@ -93,9 +93,9 @@ Names tensors_at_fault(const Pair& pair, const Occurrence& first, StepId id,
   } else if (std::holds_alternative<mistake::ExchangedResults>(what)) {
     for (const StepId step : siblings_of(candidate, id)) add_tensors(candidate, step, Arg::kWeight, tensors);
   } else if (std::holds_alternative<mistake::RotaryPairs>(what)) {
-    for (const StepId step :
-         reach(candidate, {rotations.begin(), rotations.end()}, &Step::parents, std::not_fn(is_layer)) |
-             std::views::reverse) {
+    const auto earlier =
+        reach(candidate, {rotations.begin(), rotations.end()}, &Step::parents, std::not_fn(is_layer));
+    for (const StepId step : earlier | std::views::reverse) {
       if (candidate.steps[step].run() == candidate.steps[id].run() && candidate.steps[step].is(Op::kProduct))
         add_tensors(candidate, step, Arg::kWeight, tensors);
     }

@@ -6,10 +6,10 @@ target_link_libraries(fuzz_reader PRIVATE layerdiff_recorder)
 
 # The analyzer's other stages would take most of a sanitized build's time.
 if(CMAKE_CXX_FLAGS MATCHES sanitize)
-  file(GLOB loading CONFIGURE_DEPENDS ../../analyzer/tensor/*.cpp ../../analyzer/graph/*.cpp
+  file(GLOB_RECURSE loading CONFIGURE_DEPENDS ../../analyzer/tensor/*.cpp ../../analyzer/graph/*.cpp
     ../../analyzer/system/subprocess.cpp)
   add_library(layerdiff_loading STATIC EXCLUDE_FROM_ALL ${loading})
-  set_target_properties(layerdiff_loading PROPERTIES UNITY_BUILD ${LAYERDIFF_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+  layerdiff_unit_per_stage(layerdiff_loading)
   target_link_libraries(layerdiff_loading PUBLIC layerdiff_common layerdiff::fmt)
   target_link_libraries(fuzz_reader PRIVATE layerdiff_loading -fsanitize=fuzzer)
 endif()
