@@ -40,7 +40,7 @@ std::vector<Value> Steps::call_for(std::string_view spelling, Arguments argument
   }
   std::vector<Value> values;
   for (const Geometry& like : shapes) {
-    require(Geometry::contiguous(like.dtype, like.shape).fits(UINT64_MAX >> 16));
+    require_bounded(like.shape);
     values.push_back(tensor_value(builder_.add_tensor(like.dtype, like.shape)));
   }
   add(spelling, std::move(arguments), values);
@@ -80,6 +80,7 @@ Value Steps::join(const std::vector<Value>& parts, int64_t axis) {
 }
 
 Value Steps::constant(const std::vector<double>& numbers, Shape shape, DType dtype) {
+  require_bounded(shape);
   require(std::ssize(numbers) == numel(shape));
   const Array array = make_array(dtype == DType::kInt64 ? dtype : DType::kFloat64, std::move(shape));
   if (dtype == DType::kInt64) {

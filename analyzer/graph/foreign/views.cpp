@@ -4,6 +4,10 @@
 
 namespace layerdiff::foreign {
 
+void require_bounded(const Shape& shape) {
+  require(Geometry{DType::kUInt8, shape, Shape(shape.size(), 0)}.fits(1));
+}
+
 int64_t axis_in(int64_t rank, int64_t axis) {
   require(axis >= -rank && axis < rank);
   return axis < 0 ? axis + rank : axis;
@@ -56,6 +60,7 @@ Value select(Value value, int64_t axis, int64_t index) {
 
 Value expand(Value value, const Shape& shape) {
   Geometry& geometry = value.tensor.geometry;
+  require_bounded(shape);
   require(shape.size() >= geometry.shape.size());
   geometry.strides.insert(geometry.strides.begin(), shape.size() - geometry.shape.size(), 0);
   geometry.shape.insert(geometry.shape.begin(), shape.size() - geometry.shape.size(), 1);
@@ -71,7 +76,8 @@ Value expand(Value value, const Shape& shape) {
 // From the innermost dimension outwards, each new one takes its size out of a run of evenly spaced elements.
 std::optional<Value> view_as(Value value, const Shape& shape) {
   const Geometry from = value.tensor.geometry;
-  require(std::ranges::none_of(shape, [](int64_t size) { return size < 0; }) && numel(shape) == from.numel());
+  require_bounded(shape);
+  require(numel(shape) == from.numel());
   Geometry& to = value.tensor.geometry = Geometry::contiguous(from.dtype, shape);
   to.offset = from.offset;
   if (from.is_contiguous() || from.numel() == 0) return value;

@@ -21,6 +21,9 @@ inline int64_t rank_of(const Value& value) { return std::ssize(shape_of(value));
 inline bool is_tensor(const Value& value) { return value.kind == ValueKind::kTensor; }
 inline Value tensor_value(const Tensor& tensor) { return {.kind = ValueKind::kTensor, .tensor = tensor}; }
 
+// For sizes that come from a node's arguments, before anything multiplies them.
+void require_bounded(const Shape& shape);
+
 // From the start, for one that may count from the end.
 int64_t axis_in(int64_t rank, int64_t axis);
 inline int64_t size_of(const Value& value, int64_t axis) {
