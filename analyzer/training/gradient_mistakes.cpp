@@ -108,11 +108,16 @@ class GradientExplainer {
   std::optional<std::pair<double, double>> common_factor(const std::vector<const Trained*>& all,
                                                          Which which) const {
     double product = 0, squares = 0;
+    bool is_noise = true;
     for (const Trained* it : all) {
       const Array wanted = steps_.values(*it, kReference, which);
+      is_noise &=
+          gauge_.error(*it, which, wanted, mapped(wanted, [](double) { return 0; })) <= gauge_.allowance();
+
       product += dot(wanted, steps_.values(*it, kCandidate, which));
       squares += dot(wanted, wanted);
     }
+    if (is_noise) return std::nullopt;  // any factor would fit
     const double factor = product / squares;
     // The floor for noise belongs to the reference's scale.
     double residual = 0;

@@ -56,7 +56,11 @@ double GradientGauge::error(const Trained& it, Which which, const Array& wanted,
   const auto own = sizes.by_module.find(it.pair->module);
   const double floor = std::max(kGradientFloor * (own != sizes.by_module.end() ? own->second : 0),
                                 kLoneGradientFloor * sizes.largest);
-  const double least = floor * floor * static_cast<double>(numel(wanted));
+  double least = floor * floor * static_cast<double>(numel(wanted));
+  // In a narrow dtype, terms that cancel leave as much noise as their neighbours have.
+  const double share = kGradientFloor * kGradientFloor;
+  if (allowance_ > kOutputDrift && tally.all.reference_squared < share * least) least /= share;
+
   return std::max(
       0.0,
       std::sqrt(tally.all.difference_squared / std::max(tally.all.reference_squared, least)) - it.rounding);
@@ -79,8 +83,8 @@ bool derive_gradients(StepPair& steps, Rerun& rerun, const TrainingStep& recorde
   const GradientGauge gauge(unchanged);
   const auto is_reproduced = [&](const Trained& it) {
     return gauge.error(it, &Course::raw_gradient,
-                       unchanged.values(it, Side::kReference, &Course::raw_gradient),
-                       paired_part(own.of(it.pair->reference.slot), it.pair->reference)) <= gauge.allowance();
+                       paired_part(own.of(it.pair->reference.slot), it.pair->reference),
+                       unchanged.values(it, Side::kReference, &Course::raw_gradient)) <= gauge.allowance();
   };
   const auto are_reproduced = [&] { return std::ranges::all_of(unchanged.trained, is_reproduced); };
   if (own.obstacle() != nullptr ||

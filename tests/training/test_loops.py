@@ -119,18 +119,39 @@ def test_checkpointing_matches(judge, is_reentrant):
 
 
 class Mixed(Job):
+    dtype, scale = torch.bfloat16, 65536.0
+
     def __call__(self):
-        self.scaler = torch.amp.GradScaler("cpu")
+        self.scaler = torch.amp.GradScaler("cpu", self.scale)
         super().__call__()
 
     def backward(self, x, labels):
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", self.dtype):
             loss = self.loss(x, labels)
         self.scaler.scale(loss).backward()
 
     def update(self):
         self.scaler.step(self.optimiser)
         self.scaler.update()
+
+
+class Halved(Mixed):
+    dtype, scale = torch.half, 256.0
+
+
+@pytest.mark.parametrize("narrow", [Mixed, Halved])
+def test_a_bias_before_a_norm_has_only_noise_in_16_bits(tool, record, narrow):
+    traces = record(Job("cnn", **SGD)), record(narrow("cnn", **SGD))
+    for pair in traces, traces[::-1]:
+        report = tool.compare(*pair, "--allow", "precision")
+        assert (report["verdict"], report["findings"]) == ("match", [])
+
+
+def test_no_factor_is_proved_for_a_gradient_that_is_zero(judge):
+    job = Job("cnn", **SGD)
+    job.net.conv.bias.register_hook(lambda gradient: gradient + 0.01)
+    [finding] = judge(Job("cnn", **SGD), job)["findings"]
+    assert (finding["module"], finding["cause"], finding["proved"]) == ("conv", "gradient", False)
 
 
 def test_autocast_with_loss_scaling(judge):
