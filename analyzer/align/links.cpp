@@ -159,7 +159,7 @@ void LinkBuilder::link_step(StepId id, LinkRole role) {
   }
   if (!matching.shares_of(id).empty()) return;
 
-  if (is_midway(id)) return;
+  if (is_midway(id) || link_after_scaling_back(id, role)) return;
   if (pair_.reference.steps[id].is(Op::kComposite) &&
       !is_same_kind(pair_.reference.steps[id], pair_.candidate.steps[counterpart])) {
     return link_written_out(id, role);

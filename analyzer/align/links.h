@@ -18,6 +18,7 @@ class LinkBuilder {
   Link& add(const Arranged& tensors, LinkRole role, bool primary);
   void link_step(StepId id, LinkRole role);
   bool is_midway(StepId id) const;
+
   bool has_folded_norm(StepId id) const;
   void link_operands(StepId id, StepId counterpart, LinkRole role);
   std::optional<Arranged> arrange_for(StepId id, NodeId reference, NodeId candidate);
@@ -37,6 +38,7 @@ class LinkBuilder {
   bool lacks_this_token(NodeId output, NodeId returned) const;
 
   void link_written_out(StepId id, LinkRole role);
+  bool link_after_scaling_back(StepId id, LinkRole role);
   void link_recurrence(StepId id, LinkRole role);
   void link_module_outputs();
   void link_state();

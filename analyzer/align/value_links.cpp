@@ -132,6 +132,34 @@ void LinkBuilder::link_written_out(StepId id, LinkRole role) {
   link_by_value(pair_.reference.result(id), offered, INFINITY, role);
 }
 
+// The candidate may divide a product's input by a factor, and give that back to its result.
+bool LinkBuilder::link_after_scaling_back(StepId id, LinkRole role) {
+  const Program& candidate = pair_.candidate;
+  const Step& product = candidate.steps[alignment_.matching.candidate_of(id)];
+  const auto is_one_free = [&](const std::vector<StepId>& steps, Op kind) {
+    return steps.size() == 1 && candidate.steps[steps[0]].is(kind) &&
+           alignment_.matching.reference_of(steps[0]) == kNone;
+  };
+  if (!product.is(Op::kProduct) || !is_one_free(product.parents, Op::kDivide) ||
+      !is_one_free(product.children, Op::kMultiply))
+    return false;
+  const std::vector<Operand>& divided = candidate.steps[product.parents[0]].operands;
+  bool has_factor = divided.size() == 1;  // a number, which may since have been multiplied by others
+  const auto reads_factor = [&](StepId step) {
+    return std::ranges::any_of(candidate.steps[step].operands, [&](const Operand& in) {
+      return candidate.identity(in.node) == candidate.identity(divided.back().node);
+    });
+  };
+  std::vector<NodeId> offered;
+  for (const Step* last = &product; is_one_free(last->children, Op::kMultiply | Op::kAdd);) {
+    has_factor = has_factor || reads_factor(last->children[0]);
+    last = &candidate.steps[last->children[0]];
+    has_factor = has_factor || std::ranges::any_of(last->parents, reads_factor);
+    offered.push_back(last->result());
+  }
+  return has_factor && link_by_value(pair_.reference.result(id), offered, INFINITY, role);
+}
+
 // One side spells out a recurrent layer or cell. The two steps read one weight, and give different things.
 void LinkBuilder::link_recurrence(StepId id, LinkRole role) {
   const Program &reference = pair_.reference, &candidate = pair_.candidate;

@@ -7,11 +7,6 @@ namespace {
 
 bool is_float8(DType dtype) { return is_inexact(dtype) && info(dtype).size == 1; }
 
-bool casts_to_float8(const Program& program, const Step& step) {
-  return step.is(Op::kCopies) && !step.operands.empty() && is_float8(program.dtype(step.result())) &&
-         info(program.dtype(step.operands[0].node)).size > 1;
-}
-
 Grid float8_grid(DType dtype, int64_t elements) {
   Grid::Levels levels{INFINITY, 0, 0};
   for (int bits = 1; bits <= INT8_MAX; ++bits) {
@@ -176,6 +171,11 @@ class ActivationUnrounder {
 };
 
 }  // namespace
+
+bool casts_to_float8(const Program& program, const Step& step) {
+  return step.is(Op::kCopies) && !step.operands.empty() && is_float8(program.dtype(step.result())) &&
+         info(program.dtype(step.operands[0].node)).size > 1;
+}
 
 void unround_activations(const OpenedProgram& opened, const Program& other, Edits& edits) {
   ActivationUnrounder unrounder(opened, other, edits);

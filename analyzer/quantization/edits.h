@@ -25,6 +25,8 @@ struct Edits {
   }
 };
 
+bool casts_to_float8(const Program& program, const Step& step);
+
 // For the weights of `program` that are rounded forms of those of `other`.
 void restore_weights(const Program& program, const Program& other, LazyEngine& engine, Edits& edits);
 

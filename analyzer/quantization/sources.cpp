@@ -30,7 +30,7 @@ Array norm_factors(const SourcePart& part, double eps) {
                   [&](double gain, double variance) { return gain / std::sqrt(variance + eps); });
 }
 
-// Any step on a stored scale passes for a layer in the graph.
+// In the graph, any step on a stored scale passes for a layer, and a product of levels does not.
 bool follows_real_layer(const Program& program, StepId id) {
   const auto is_layer = [&](StepId step) {
     return program.steps[step].is(Op::kProduct | Op::kConvolution | Op::kEmbedding | Op::kRecurrent |
@@ -62,9 +62,9 @@ bool is_matrix_operand(const Program& program, const Step& step, const Operand& 
   return (geometry.shape.size() == 2 || (geometry.shape.size() > 2 && step.is(Op::kConvolution))) &&
          geometry.numel() > 0 && !is_complex(geometry.dtype) &&
          (is_inexact(geometry.dtype) || step.is(Op::kProduct)) &&
-         (origin == kNone || !program.steps[origin].follows_layer ||
-          (step.has_role(operand.argument, Arg::kLearned | Arg::kRightFactor) &&
-           !follows_real_layer(program, origin)));
+         (origin == kNone || ((!program.steps[origin].follows_layer ||
+                               step.has_role(operand.argument, Arg::kLearned | Arg::kRightFactor)) &&
+                              !follows_real_layer(program, origin)));
 }
 
 bool has_features_last(const Program& program, const Step& step, const Operand& operand) {

@@ -53,7 +53,7 @@ class WeightRestorer {
     if ((fingerprint && shared_.contains(*fingerprint)) || (hash && shared_.contains(*hash))) return;
     const auto makers = makers_of(operand.node);
     const auto key = makers ? key_of(operand.node, *makers) : std::nullopt;
-    if (!key || !makers) return;
+    if (!key || !makers || is_rounded_input(step, operand, *makers)) return;
     const auto [known, is_new] = known_.try_emplace(*key);
     if (is_new) known->second = restore(id, operand, *makers);
     const std::optional<Restored>& restored = known->second;
@@ -92,6 +92,21 @@ class WeightRestorer {
   std::optional<std::vector<StepId>> makers_of(NodeId node) const {
     const Region region = region_behind(program_, {node}, [](StepId) { return true; });
     return region.steps.size() <= kMostMakers ? std::optional(region.steps) : std::nullopt;
+  }
+
+  // A first layer's input follows no layer, as a weight does not. But the call itself rounds it.
+  bool is_rounded_input(const Step& layer, const Operand& operand, const std::vector<StepId>& makers) const {
+    if (layer.has_role(operand.argument, Arg::kLearned | Arg::kRightFactor)) return false;
+    bool rounds = false;
+    for (const StepId id : makers) {
+      const Step& step = program_.steps[id];
+      rounds |= step.run() != kNoRun && (step.is(Op::kRounds) || casts_to_float8(program_, step));
+      for (const Operand& in : step.operands) {
+        if (program_.parameter(in.node) != nullptr && program_.numel(in.node) >= program_.numel(operand.node))
+          return false;
+      }
+    }
+    return rounds;
   }
 
   // Equal in each call.

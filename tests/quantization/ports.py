@@ -99,15 +99,24 @@ class ScaledLate(Int8):
 class Int8Kernel(Int8):
     def forward(self, x):
         return self.biased(
-            torch._weight_int8pack_mm(x.flatten(0, 1), self.levels, self.scale).unflatten(0, x.shape[:2])
+            torch._weight_int8pack_mm(x.flatten(0, -2), self.levels, self.scale).unflatten(0, x.shape[:-1])
         )
 
 
 class IntegerProduct(Int8):
     def forward(self, x):
-        levels, scale = symmetric(x.flatten(0, 1))
+        levels, scale = symmetric(x.flatten(0, -2))
         product = torch._int_mm(levels.clamp(-128, 127).to(torch.int8), self.levels.T)
-        return self.biased((product * (scale * self.scale)).unflatten(0, x.shape[:2]))
+        return self.biased((product * (scale * self.scale)).unflatten(0, x.shape[:-1]))
+
+
+class StaticProduct(Int8):
+    step = read_step = 0.025
+
+    def forward(self, x):
+        levels = (x.flatten(0, -2) / self.step).round().clamp(-128, 127).to(torch.int8)
+        product = torch._int_mm(levels, self.levels.T)
+        return self.biased((product * (self.read_step * self.scale)).unflatten(0, x.shape[:-1]))
 
 
 class Int4Kernel(Wrapped):
@@ -121,8 +130,8 @@ class Int4Kernel(Wrapped):
         )
 
     def forward(self, x):
-        product = torch._weight_int4pack_mm_for_cpu(x.flatten(0, 1), self.packed, 32, self.table)
-        return self.biased(product.unflatten(0, x.shape[:2]))
+        product = torch._weight_int4pack_mm_for_cpu(x.flatten(0, -2), self.packed, 32, self.table)
+        return self.biased(product.unflatten(0, x.shape[:-1]))
 
 
 class Float8(Wrapped):
@@ -139,11 +148,11 @@ class Float8(Wrapped):
 
 class Float8Kernel(Float8):
     def forward(self, x):
-        levels = (x.flatten(0, 1) / 0.02).clamp(-448, 448).to(torch.float8_e4m3fn)
+        levels = (x.flatten(0, -2) / 0.02).clamp(-448, 448).to(torch.float8_e4m3fn)
         product = torch._scaled_mm(
             levels, self.levels.T, torch.tensor(0.02), self.scale, out_dtype=torch.float32
         )
-        return self.biased(product.unflatten(0, x.shape[:2]))
+        return self.biased(product.unflatten(0, x.shape[:-1]))
 
 
 class Pair(Wrapped):
@@ -217,6 +226,7 @@ SCHEMES = {
             ScaledLate,
             Int8Kernel,
             IntegerProduct,
+            StaticProduct,
             Int4Kernel,
             Float8,
             Float8Kernel,

@@ -45,7 +45,7 @@ BENEATH_ANY = [
 FAULTS = [
     *(
         (scheme, *fault)
-        for scheme in ("dynamic", "int4", "ScaledLate", "Float8", "Pair")
+        for scheme in ("dynamic", "int4", "ScaledLate", "IntegerProduct", "StaticProduct", "Float8", "Pair")
         for fault in BENEATH_ANY
     ),
     *(
@@ -139,6 +139,12 @@ def test_a_mistake_is_one_finding_at_its_layer(judge, scheme, cause, fault):
         pytest.skip("its packing is known for AVX2 and AVX-512 alone")
     model, _, port, x = programs(scheme, fault)
     assert faults(judge(lambda: model(x), lambda: port(x), "--allow", "quantization")) == [(fault[1], cause)]
+
+
+def test_a_product_that_is_scaled_back_by_another_factor_is_placed(judge):
+    model, _, port, x = programs("StaticProduct", after(UP, read_step=times(1.01)))
+    report = judge(lambda: model(x), lambda: port(x), "--allow", "quantization")
+    assert [module for module, _ in faults(report)] == [UP]
 
 
 def test_many_of_them_move_the_output_less_than_the_quantisation_does():

@@ -31,7 +31,7 @@ def assert_only_quantized(report):
         ("simulated", "weights to int4 in groups of 16 (9 modules)"),
         *(
             (name, "weights to int8 per channel (9")
-            for name in ("Int8", "ScaledLate", "Int8Kernel", "IntegerProduct")
+            for name in ("Int8", "ScaledLate", "Int8Kernel", "IntegerProduct", "StaticProduct")
         ),
         *(
             (name, "weights to float8 (9 modules), activations to float8")
@@ -53,6 +53,18 @@ def test_a_scheme_is_named_once_and_can_be_allowed(tool, record, scheme, words):
     assert report["outputs"][0]["rel_l2"] == pytest.approx(error, rel=1e-3)
     assert float(report["warnings"][0]["message"].split()[-1]) == pytest.approx(error, rel=0.06)
     assert [cause for _, cause in faults(tool.compare(*traces))] == ["quantization"]
+
+
+@pytest.mark.parametrize("shape", [(24, 64), (2, 12, 64)], ids=str)
+@pytest.mark.parametrize("scheme", [name for name in SCHEMES if name not in ("static", "Int4Kernel")])
+def test_a_first_layers_rounded_input_is_no_weight(judge, scheme, shape):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 32)).requires_grad_(False)
+    x, *batches = torch.randn(5, *shape).clamp(-3, 3)
+    port = SCHEMES[scheme][1](model, batches)
+    assert_only_quantized(judge(lambda: model(x), lambda: port(x), *ALLOW))
+    port[1] = nn.LeakyReLU()
+    assert faults(judge(lambda: model(x), lambda: port(x), *ALLOW)) == [("1", "operator")]
 
 
 def test_recording_changes_no_bit_and_the_reference_may_be_the_quantised_side(tool, record):
