@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import statistics
 import sys
@@ -24,21 +25,23 @@ def run(scratch: Path, full: bool) -> Iterator[Table]:
     rows = []
     for kind, file in files.items():
         for sentences in (1, 16):
-            prompt = ["-m", file, "-p", " ".join([_SENTENCE] * sentences), "-c", 512, "-t", 2]
+            text = ["-m", file, "-p", " ".join([_SENTENCE] * sentences)]
+            tokens = len(json.loads(peak_memory("llama-tokenize", *text, "--ids", "--log-disable")[2]))
+            prompt = [*text, "-c", 512, "-t", 2]
             plain = ["llama-completion", *prompt, "-n", 1, "-no-cnv", "--no-warmup"]
             commands = [
                 plain,
                 ["llama-eval-callback", *prompt],
                 ["layerdiff", "run", "--force", "-o", scratch / "port", "--", *plain],
             ]
-            rounds = [[peak_memory(*command)[:2] for command in commands] for _ in range(6 if full else 2)][
-                1:
+            _warm_up, *rounds = [
+                [peak_memory(*command)[:2] for command in commands] for _ in range(10 if full else 2)
             ]
             medians = [[statistics.median(figures) for figures in zip(*side)] for side in zip(*rounds)]
             size = sum(path.stat().st_size for path in (scratch / "port").rglob("*.chunk"))
             figures = [f"{seconds:.2f} s, {memory / 1e6:.0f} MB" for seconds, memory in medians]
             figures[2] += f" ({medians[2][0] / medians[1][0]:.2f})"
-            rows.append([f"{kind}, {15 * sentences} tokens", *figures, f"{size / 1e6:.0f} MB"])
+            rows.append([f"{kind}, {tokens} tokens", *figures, f"{size / 1e6:.0f} MB"])
     yield Table(
         "llama.cpp",
         ["SmolLM2-135M's prompt", "Plain", "`llama-eval-callback`", "Recorded", "The trace"],

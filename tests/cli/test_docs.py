@@ -38,29 +38,30 @@ def pattern(line):
 
 
 @pytest.mark.parametrize(
-    ("page", "files"),
+    ("page", "files", "needs"),
     [
-        ("walkthrough", ["report.html", "bn1.npy", "repro/repro.py"]),
-        ("training", ["report.html"]),
-        ("quantization", ["report.html"]),
+        ("walkthrough", ["report.html", "bn1.npy", "repro/repro.py"], []),
+        ("training", ["report.html"], []),
+        ("quantization", ["report.html"], []),
         pytest.param(
             "onnx",
             ["report.html"],
+            [],
             marks=pytest.mark.skipif(
                 not (BUILD / "examples/onnx/infer").exists(),
                 reason="the build found no headers of ONNX Runtime",
             ),
         ),
-        pytest.param("ggml", ["report.html"], marks=pytest.mark.slow, id="ggml"),
+        pytest.param("ggml", ["report.html"], ["llama-simple"], marks=pytest.mark.slow, id="ggml"),
     ],
 )
-def test_a_walk_through_runs_and_prints_what_it_shows(tmp_path, page, files):
+def test_a_walk_through_runs_and_prints_what_it_shows(tmp_path, page, files, needs):
     (tmp_path / "build").mkdir()
     (tmp_path / "examples").symlink_to(CHECKOUT / "examples")
     (tmp_path / "build" / "examples").symlink_to(BUILD / "examples")
     steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks(f"docs/{page}.md", "console"), re.M)
     assert len(steps) > 5
-    programs = [installed("llama-simple").parent] if page == "ggml" else []
+    programs = [installed(program).parent for program in needs]
     results = run_in_one_shell([command for command, _ in steps], tmp_path, programs)
     for (command, shown), (output, status) in zip(steps, results):
         assert status == STATUSES.get(re.match(r"[A-Z]*", shown)[0], 0), f"{command}\n{output}"
