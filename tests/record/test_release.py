@@ -65,6 +65,16 @@ def test_a_mistake_is_found_and_proved(tool, traces):
     assert (faults(report), report["findings"][0]["proved"]) == (MISTAKE, True)
 
 
+def test_dynamo_does_not_see_the_recorder(tool, tmp_path):
+    script = (
+        "import networks, torch\n"
+        "print(torch.export.export(networks.seeded(), (networks.image(),), strict=True).graph_module.code)\n"
+    )
+    command, options = [sys.executable, "-c", script], {"cwd": CHECKOUT / "tests"}
+    recorded = tool("run", "-o", tmp_path / "trace", "--", *command, **options)
+    assert recorded.stdout == succeed(*command, **options).stdout, recorded.stderr
+
+
 @pytest.mark.skipif(torch.__version__ < (2, 9), reason="it has only the older TF32 settings")
 def test_the_newer_tf32_settings_are_read_beside_the_older(tool, tmp_path):
     mixed = (

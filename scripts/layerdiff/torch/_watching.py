@@ -36,6 +36,26 @@ def _is_from_signal_handler(error: Exception) -> bool:
     )
 
 
+def _hidden_from_dynamo(callback: Callable[..., object]) -> Callable[..., object]:
+    """Otherwise Dynamo takes it, and what it calls, for the program's code."""
+    frames: Any = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(callback.__code__, frames._FrameExecStrategy(skip, skip))
+        return callback
+
+    # Before PyTorch 2.7, skipping a function does not skip those that it calls.
+    def hidden(*arguments: object) -> object:
+        dynamo = frames.set_eval_frame(None)
+        try:
+            return callback(*arguments)
+        finally:
+            frames.set_eval_frame(dynamo)
+
+    frames.skip_code(hidden.__code__)
+    return hidden
+
+
 def _guarded(callback: Callable[..., object]) -> Callable[..., object]:
     """The program must not fail because recording did, and must get the exceptions that are its own."""
 
@@ -52,12 +72,7 @@ def _guarded(callback: Callable[..., object]) -> Callable[..., object]:
             _core.library().layerdiff_abandon(repr(error).encode(errors="backslashreplace"))
             return False
 
-    # Otherwise Dynamo takes it for the program's code. Before PyTorch 2.7 it makes it do nothing.
-    frames: Any = torch._C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(guarded.__code__, frames._FrameExecStrategy(skip, skip))
-    return guarded
+    return _hidden_from_dynamo(guarded)
 
 
 def _rest_before_messages() -> None:
