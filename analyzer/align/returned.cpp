@@ -23,11 +23,20 @@ std::optional<Arranged> view_taken_afterwards(const Pair& pair, NodeId output, N
                   returned, true};
 }
 
+// On a GPU the hook cannot read indices at once, so it records a write to some rows as one to all.
+bool is_partly_written(const Program& program, NodeId node) {
+  const StepId writer = program.origin(node);
+  const auto is_index = [&](const Operand& in) { return program.dtype(in.node) == DType::kInt64; };
+  return program.snapshot(node).base != 0 ||
+         (writer != kNone && program.steps[writer].is_in_place() && program.is_float(node) &&
+          std::ranges::any_of(program.steps[writer].operands, is_index));
+}
+
 // The rows in use, where the candidate writes its cache into room that it has set aside.
 std::optional<Arranged> start_of_cache(const Pair& pair, NodeId output, NodeId returned) {
   const Shape& wanted = pair.reference.shape(output);
   Tensor used = pair.candidate.tensor(returned);
-  if (pair.candidate.snapshot(returned).base == 0 || used.geometry.shape.size() != wanted.size())
+  if (!is_partly_written(pair.candidate, returned) || used.geometry.shape.size() != wanted.size())
     return std::nullopt;
   const auto [rows, room] = std::ranges::mismatch(wanted, used.geometry.shape);
   if (rows == wanted.end() || *rows > *room) return std::nullopt;

@@ -128,6 +128,25 @@ def test_buffers_that_change_unannounced_are_read_again(tool, record, device):
     assert sorted(shown) == sorted(seen)
 
 
+class Caching(nn.Module):
+    def __init__(self, room, start=0):
+        super().__init__()
+        self.key, self.room, self.start = nn.Linear(4, 4), room, start
+
+    def forward(self, x):
+        keys = self.key(x)
+        if self.room:
+            rows = torch.arange(self.start, self.start + len(x), device=x.device)
+            keys = x.new_zeros(self.room, 4).index_copy_(0, rows, keys)
+        return {"scores": x @ keys[self.start : self.start + len(x)].T, "cache": [keys]}
+
+
+@pytest.mark.parametrize(("start", "verdict"), [(0, "match"), (1, "diverged")])
+def test_a_cache_with_spare_room_is_held_to_one_that_grows(judge, device, start, verdict):
+    reference, port, x = seeded(Caching, 0), seeded(Caching, 7, start).to(device), ramp((3, 4))
+    assert judge(lambda: reference(x), lambda: port(x.to(device)))["verdict"] == verdict
+
+
 def test_weights_that_share_a_storage_keep_their_names(tool, device, tmp_path):
     tool.record(tmp_path / "port", SCENARIOS, "flat-weights", f"device={device}")
     shapes = {"weight_ih_l0": [8, 3], "weight_hh_l0": [8, 2], "bias_ih_l0": [8], "bias_hh_l0": [8]}
