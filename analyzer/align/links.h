@@ -18,7 +18,6 @@ class LinkBuilder {
   Link& add(const Arranged& tensors, LinkRole role, bool primary);
   void link_step(StepId id, LinkRole role);
   bool is_midway(StepId id) const;
-
   bool has_folded_norm(StepId id) const;
   void link_operands(StepId id, StepId counterpart, LinkRole role);
   std::optional<Arranged> arrange_for(StepId id, NodeId reference, NodeId candidate);

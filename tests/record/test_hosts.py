@@ -27,7 +27,9 @@ def ranks_in(tool, trace):
 
 
 def own_lines(stderr):
-    return [line for line in stderr.splitlines() if not line.startswith("layerdiff: ")]
+    """PyTorch's warnings start with the time and the process's number."""
+    lines = re.sub(r"^W\d{4} [\d:.]+ \d+ ", "", stderr, flags=re.M).splitlines()
+    return [line for line in lines if not line.startswith("layerdiff: ")]
 
 
 @pytest.fixture

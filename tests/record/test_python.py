@@ -260,7 +260,7 @@ def test_record_refuses_to_overwrite_or_nest(tmp_path):
 def test_run_records_an_unedited_script_and_keeps_its_sitecustomize(tool, record, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('customised')")
     (tmp_path / "infer.py").write_text(
-        "import torch, networks\n"
+        "import torch, networks, torchscript\n"
         "model = networks.seeded()\n"
         "torch.jit.trace(model, networks.image(5))\n"
         "with torch.inference_mode():\n"

@@ -195,7 +195,7 @@ def test_a_custom_operator_is_judged_by_error_growth(judge):
     def squash(x: torch.Tensor) -> torch.Tensor:
         return x.tanh() * gain[0]
 
-    model = calling(seeded(Layers, squash))
+    model = calling(seeded(Layers, torch.ops.layerdiff_tests.squash))
     report = judge(model, lambda: (gain.insert(0, 1.001), model()))
     (finding,) = report["findings"]
     assert (finding["op"], finding["cause"], finding["proved"]) == (
