@@ -52,8 +52,9 @@ class WeightRestorer {
     const auto fingerprint = program_.store().fingerprint(tensor), hash = program_.storage_hash(operand.node);
     if ((fingerprint && shared_.contains(*fingerprint)) || (hash && shared_.contains(*hash))) return;
     const auto makers = makers_of(operand.node);
-    const auto key = makers ? key_of(operand.node, *makers) : std::nullopt;
-    if (!key || !makers || is_rounded_input(step, operand, *makers)) return;
+    if (!makers || is_rounded_input(step, operand, *makers)) return;
+    const auto key = key_of(operand.node, *makers);
+    if (!key) return;
     const auto [known, is_new] = known_.try_emplace(*key);
     if (is_new) known->second = restore(id, operand, *makers);
     const std::optional<Restored>& restored = known->second;

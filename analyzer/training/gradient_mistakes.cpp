@@ -111,9 +111,8 @@ class GradientExplainer {
     bool is_noise = true;
     for (const Trained* it : all) {
       const Array wanted = steps_.values(*it, kReference, which);
-      is_noise &=
-          gauge_.error(*it, which, wanted, mapped(wanted, [](double) { return 0; })) <= gauge_.allowance();
-
+      is_noise = is_noise && gauge_.error(*it, which, wanted, make_zeros(wanted.dtype, wanted.shape)) <=
+                                 gauge_.allowance();
       product += dot(wanted, steps_.values(*it, kCandidate, which));
       squares += dot(wanted, wanted);
     }

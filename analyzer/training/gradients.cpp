@@ -60,7 +60,6 @@ double GradientGauge::error(const Trained& it, Which which, const Array& wanted,
   // In a narrow dtype, terms that cancel leave as much noise as their neighbours have.
   const double share = kGradientFloor * kGradientFloor;
   if (allowance_ > kOutputDrift && tally.all.reference_squared < share * least) least /= share;
-
   return std::max(
       0.0,
       std::sqrt(tally.all.difference_squared / std::max(tally.all.reference_squared, least)) - it.rounding);
